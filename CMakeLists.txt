@@ -1,0 +1,49 @@
+cmake_minimum_required(VERSION 3.25)
+project(ringlet VERSION 0.1.0 LANGUAGES CXX)
+
+option(RINGLET_TESTS "Build the C++ tests" OFF)
+option(RINGLET_NATIVE_ONLY "Compile kernels for this machine alone, which builds faster" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+include(cmake/dependencies.cmake)
+find_package(Threads REQUIRED)
+
+add_library(ringlet_options INTERFACE)
+target_include_directories(ringlet_options INTERFACE src)
+target_compile_options(ringlet_options INTERFACE
+  -Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare -fno-math-errno)
+target_link_libraries(ringlet_options INTERFACE ringlet_deps Threads::Threads)
+if(RINGLET_NATIVE_ONLY)
+  target_compile_definitions(ringlet_options INTERFACE HWY_COMPILE_ONLY_STATIC)
+  target_compile_options(ringlet_options INTERFACE -march=native)
+else()
+  target_compile_definitions(ringlet_options INTERFACE
+    "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2)")
+endif()
+
+# One static library a folder. A folder uses only those before it in this list.
+set(previous ringlet_options)
+foreach(layer support ir reference onnx passes runtime cpu api)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/${layer}/*.cpp)
+  if(sources)
+    add_library(ringlet_${layer} STATIC ${sources})
+    target_link_libraries(ringlet_${layer} PUBLIC ${previous})
+    set(previous ringlet_${layer})
+    if(layer MATCHES "support|runtime|cpu")
+      target_compile_options(ringlet_${layer} PRIVATE $<$<CONFIG:Quick>:-O2>)
+    endif()
+  endif()
+endforeach()
+
+if(RINGLET_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,65 @@
+// A compiled model: what the command, Python and the other front doors hold.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "onnx/model.hpp"
+#include "support/run_control.hpp"
+
+namespace ringlet {
+
+struct Options {
+  std::string target = "cpu";
+  int threads = 0;  // Zero takes every available core.
+  std::string precision = "f32";
+  bool strict = false;  // Refuse a model that needs a repair, instead of warning.
+};
+
+// An input or an output, with its type as the file declares it.
+struct Port {
+  std::string name;
+  onnx::DeclaredType type;
+  bool has_default = false;  // An initializer stands in if the input is left out.
+};
+
+enum class Stage : uint8_t { ir, optimized, steps, dot };
+
+// Immutable once loaded: any number of threads may run it at once.
+class Model {
+ public:
+  // `source` comes from onnx::read_model() or onnx::read_model_file().
+  Model(onnx::Model source, const Options& options);
+  Model(Model&&) noexcept;
+  Model& operator=(Model&&) noexcept;
+  ~Model();
+
+  const std::vector<Port>& inputs() const;
+  const std::vector<Port>& outputs() const;
+  const std::vector<std::pair<std::string, std::string>>& metadata() const;
+  const std::vector<std::string>& warnings() const;  // One for each kind of repair.
+  int threads() const;
+
+  // The position of a named input. Throws an error that lists the right names.
+  size_t input_index(std::string_view name) const;
+
+  // Takes one value for each of inputs(), absent where it is left out. They may be strided, and
+  // are only read. The outputs are dense, and own memory that nothing else will read or write.
+  std::vector<Datum> run(std::span<const Datum> inputs, const RunControl& control = {}) const;
+
+  // How many times a part of the model has had to be compiled during a run. Zero for any model
+  // whose ranks and axes do not depend on its data.
+  int64_t late_compilations() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+// The model's listing at one stage of compilation.
+std::string emit(onnx::Model source, const Options& options, Stage stage);
+
+}  // namespace ringlet

@@ -1,0 +1,18 @@
+// Brings a model into the simple form that the importer reads.
+#pragma once
+
+#include "onnx/model.hpp"
+#include "onnx/repairs.hpp"
+
+namespace ringlet::onnx {
+
+// Resolves names by lexical scope, and refuses undefined names, repeated definitions and cycles.
+// Afterwards:
+//  - calls of local functions are inlined, and no functions remain;
+//  - every value in the model has its own name, and the main graph's values keep theirs;
+//  - each graph's nodes are sorted, counting captures as edges, and keep their order if they were;
+//  - each node has its `opset` and `captures`, and a `name` (else its first output's old one).
+// A body's output may name an outer value, and is then among the captures.
+void resolve(Model& model, Repairs& repairs);
+
+}  // namespace ringlet::onnx
