@@ -13,9 +13,11 @@ double load_real(DType dtype, const void* element);
 int64_t load_integer(DType dtype, const void* element);
 
 // Rounds to nearest even. An overflow gives infinity, or NaN where the type has no infinity, or the
-// largest value where it has neither. To an integer type it truncates; to bool it tests for zero.
+// largest value where it has neither. To bool it tests for zero. To an integer type it truncates,
+// and saturates if the type has 32 bits or more; a narrower type wraps the i32. NaN gives zero in
+// every type that has no NaN, but for bool.
 void store_real(DType dtype, void* element, double value);
-// Wraps to an integer type's width.
+// Wraps to an integer type's width, rounds to a float type, and to bool tests for zero.
 void store_integer(DType dtype, void* element, int64_t value);
 
 // The extreme finite values of a numeric type.

@@ -1,0 +1,48 @@
+#include "support/debug.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "support/error.hpp"
+
+namespace ringlet {
+namespace {
+
+void set_switch(DebugSwitches& switches, std::string_view word) {
+  const std::string_view value = word.substr(word.find('=') + 1);
+  if (word == "verify") {
+    switches.verify = true;
+  } else if (word == "dump") {
+    switches.dump = true;
+  } else if (word.starts_with("skip=") && !value.empty()) {
+    switches.skipped.emplace_back(value);
+  } else if (word.starts_with("isa=") && !value.empty()) {
+    switches.isa = value;
+  } else {
+    fail(ErrorKind::invalid_input,
+         "RINGLET_DEBUG has no switch {}; it knows verify, dump, skip=PASS and isa=NAME",
+         quote(word));
+  }
+}
+
+}  // namespace
+
+DebugSwitches parse_debug_switches(std::string_view list) {
+  DebugSwitches switches;
+  for (size_t start = 0; start < list.size();) {
+    const size_t end = std::min(list.find(',', start), list.size());
+    if (end > start) set_switch(switches, list.substr(start, end - start));
+    start = end + 1;
+  }
+  return switches;
+}
+
+const DebugSwitches& debug_switches() {
+  static const DebugSwitches switches = [] {
+    const char* list = std::getenv("RINGLET_DEBUG");
+    return parse_debug_switches(list != nullptr ? list : "");
+  }();
+  return switches;
+}
+
+}  // namespace ringlet
