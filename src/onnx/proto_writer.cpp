@@ -1,0 +1,177 @@
+// Writes a model as a protobuf message.
+#include <algorithm>
+
+#include "onnx/proto.hpp"
+#include "onnx/proto_fields.hpp"
+#include "onnx/wire.hpp"
+
+namespace ringlet::onnx {
+namespace {
+
+using wire::Writer;
+
+std::string write_graph(const Graph& graph);
+
+std::string wrap(int number, std::string_view content) {
+  Writer out;
+  out.bytes(number, content);
+  return out.finish();
+}
+
+// Packs the low `bits` of each byte into one stream, lowest bits first.
+std::string pack(std::string_view elements, int bits) {
+  std::string stream;
+  unsigned window = 0;
+  int held = 0;
+  for (const char element : elements) {
+    window |= (static_cast<uint8_t>(element) & ((1U << bits) - 1)) << held;
+    held += bits;
+    if (held >= 8) {
+      stream += static_cast<char>(window);
+      window >>= 8;
+      held -= 8;
+    }
+  }
+  if (held > 0) stream += static_cast<char>(window);
+  return stream;
+}
+
+std::string write_tensor(const Tensor& tensor, std::string_view name = {}) {
+  const Tensor dense = tensor.reshaped(tensor.shape);
+  Writer out;
+  for (const int64_t extent : dense.shape) out.integer(proto::tensor::dims, extent);
+  out.integer(proto::tensor::dtype, static_cast<int>(dense.dtype));
+  out.bytes(proto::tensor::name, name);
+  const std::string_view raw(dense.as<char>(), dense.bytes());
+  if (dense.dtype == DType::string) {
+    for (const std::string_view text : std::span(dense.as<std::string_view>(), dense.size())) {
+      out.bytes(proto::tensor::strings, text);
+    }
+  } else if (bit_width(dense.dtype) < 8) {
+    out.bytes(proto::tensor::raw, pack(raw, bit_width(dense.dtype)));
+  } else {
+    out.bytes(proto::tensor::raw, raw);
+  }
+  return out.finish();
+}
+
+std::string write_shape(const std::vector<Dimension>& shape) {
+  Writer out;
+  for (const auto& [value, name] : shape) {
+    Writer dimension;
+    if (value) {
+      dimension.integer(proto::dimension::value, *value);
+    } else if (!name.empty()) {
+      dimension.bytes(proto::dimension::name, name);
+    }
+    out.bytes(proto::shape::dimension, dimension.finish());
+  }
+  return out.finish();
+}
+
+std::string write_type(const DeclaredType& type) {
+  using enum DeclaredType::Kind;
+  constexpr int element = proto::type_content::element;
+  std::string message;
+  if (type.kind == other) message = wrap(proto::type::map, "");
+  if (type.kind == tensor || type.kind == sequence) {
+    Writer out;
+    out.integer(element, static_cast<int>(type.dtype));
+    if (type.shape) out.bytes(proto::type_content::shape, write_shape(*type.shape));
+    message = wrap(proto::type::tensor, out.finish());
+  }
+  if (type.kind == sequence) message = wrap(proto::type::sequence, wrap(element, message));
+  return type.is_optional ? wrap(proto::type::optional, wrap(element, message)) : message;
+}
+
+std::string write_value_info(const ValueInfo& info) {
+  const std::string type = write_type(info.type);
+  return wrap(proto::value_info::name, info.name) +
+         (type.empty() ? "" : wrap(proto::value_info::type, type));
+}
+
+std::string write_attribute(const Attribute& attribute) {
+  const auto& forms = proto::attribute_forms;
+  const auto* form = std::ranges::find_if(forms, [&](const proto::AttributeForm& candidate) {
+    return candidate.kind == attribute.kind && candidate.is_list == attribute.is_list;
+  });
+  if (form == forms.end()) form = forms.begin();
+  Writer out;
+  out.bytes(proto::attribute::name, attribute.name);
+  out.integer(proto::attribute::form, form - forms.begin());
+  if (!attribute.reference.empty()) out.bytes(proto::attribute::reference, attribute.reference);
+  for (const float value : attribute.reals) out.real(form->field, value);
+  for (const int64_t value : attribute.integers) out.integer(form->field, value);
+  for (const std::string& value : attribute.strings) out.bytes(form->field, value);
+  for (const Tensor& value : attribute.tensors) out.bytes(form->field, write_tensor(value));
+  for (const Graph& value : attribute.graphs) out.bytes(form->field, write_graph(value));
+  for (const DeclaredType& value : attribute.types) out.bytes(form->field, write_type(value));
+  return out.finish();
+}
+
+std::string write_node(const Node& node) {
+  using namespace proto::node;
+  Writer out;
+  for (const std::string& value : node.inputs) out.bytes(input, value);
+  for (const std::string& value : node.outputs) out.bytes(output, value);
+  out.bytes(name, node.name);
+  out.bytes(op_type, node.op_type);
+  for (const Attribute& value : node.attributes) out.bytes(attribute, write_attribute(value));
+  if (!node.domain.empty()) out.bytes(domain, node.domain);
+  if (!node.overload.empty()) out.bytes(overload, node.overload);
+  return out.finish();
+}
+
+std::string write_graph(const Graph& graph) {
+  using namespace proto::graph;
+  Writer out;
+  for (const Node& value : graph.nodes) out.bytes(node, write_node(value));
+  out.bytes(name, graph.name);
+  for (const Initializer& weight : graph.initializers) {
+    out.bytes(initializer, write_tensor(weight.value, weight.name));
+  }
+  for (const ValueInfo& value : graph.inputs) out.bytes(input, write_value_info(value));
+  for (const ValueInfo& value : graph.outputs) out.bytes(output, write_value_info(value));
+  return out.finish();
+}
+
+std::string write_opset(const Opset& opset) {
+  Writer out;
+  out.bytes(proto::opset::domain, opset.domain);
+  out.integer(proto::opset::version, opset.version);
+  return out.finish();
+}
+
+std::string write_function(const Function& function) {
+  using namespace proto::function;
+  Writer out;
+  out.bytes(name, function.name);
+  for (const std::string& value : function.inputs) out.bytes(input, value);
+  for (const std::string& value : function.outputs) out.bytes(output, value);
+  for (const Node& value : function.nodes) out.bytes(node, write_node(value));
+  for (const Opset& value : function.opsets) out.bytes(opset, write_opset(value));
+  out.bytes(domain, function.domain);
+  for (const Attribute& value : function.defaults) {
+    out.bytes(default_attribute, write_attribute(value));
+  }
+  if (!function.overload.empty()) out.bytes(overload, function.overload);
+  return out.finish();
+}
+
+}  // namespace
+
+std::string write_model(const Model& model) {
+  using namespace proto::model;
+  Writer out;
+  out.integer(ir_version, model.ir_version);
+  out.bytes(producer, model.producer);
+  out.bytes(graph, write_graph(model.graph));
+  for (const Opset& value : model.opsets) out.bytes(opset, write_opset(value));
+  for (const auto& [key, value] : model.metadata) {
+    out.bytes(metadata, wrap(proto::entry::key, key) + wrap(proto::entry::value, value));
+  }
+  for (const Function& value : model.functions) out.bytes(function, write_function(value));
+  return out.finish();
+}
+
+}  // namespace ringlet::onnx
