@@ -67,6 +67,9 @@ struct Operand {
   std::variant<Expr, Extent, double> value;
 };
 
+// The operand as an array. A number or an extent becomes a scalar of this type.
+Expr materialise(Builder& builder, const Operand& operand, DType dtype);
+
 // At least one argument is an array.
 Expr apply(ScalarOp op, const std::vector<Operand>& arguments);
 Expr cast(const Expr& x, DType dtype);
@@ -149,6 +152,10 @@ Expr mean(const Expr& x, const Dims& axes);
 Expr matmul(const Expr& a, const Expr& b);  // Takes vectors too, as NumPy does.
 
 // Control ---------------------------------------------------------------------------------------
+
+// A new symbol for the iteration number of a loop, and the range of the number that ran.
+Extent iteration_symbol(const Extent& count);
+constexpr Range trip_range{.low = 0};
 
 // A counted loop. `body` gets the iteration number and the carried values. It returns the next
 // carried values, whose shapes do not change, and then rows. The results are the last carried

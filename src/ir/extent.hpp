@@ -107,6 +107,13 @@ Extent both(const Extent& a, const Extent& b);
 Extent either(const Extent& a, const Extent& b);
 Extent select(const Extent& condition, const Extent& if_true, const Extent& if_false);
 
+// The value of floor_div().
+inline int64_t floor_quotient(int64_t a, int64_t b) {
+  if (b == 0) return 0;
+  if (b == -1) return static_cast<int64_t>(-static_cast<uint64_t>(a));
+  return a / b - static_cast<int64_t>(a % b != 0 && (a < 0) != (b < 0));
+}
+
 // The term of this kind, simplified; and its value, given the values of its arguments.
 Extent make_term(Term::Kind kind, std::span<const Extent> arguments);
 int64_t evaluate_term(Term::Kind kind, std::span<const int64_t> arguments);

@@ -25,7 +25,7 @@ template <class... Args>
 // does not declare its own. Throws if those do not fit together.
 std::vector<Type> infer_types(const Node& node);
 
-// False if the extents differ on every run.
+// False if the extents are different constants.
 bool may_be_equal(const Extent& a, const Extent& b);
 
 // The shape that both broadcast to, assuming that they do.

@@ -1,0 +1,391 @@
+#include "ir/type_rules.hpp"
+
+#include <algorithm>
+
+namespace ringlet::ir {
+namespace {
+
+bool is_index(DType dtype) { return dtype == DType::i32 || dtype == DType::i64; }
+
+bool may_be_equal(const Shape& a, const Shape& b) {
+  return std::ranges::equal(
+      a, b, [](const Extent& x, const Extent& y) { return ir::may_be_equal(x, y); });
+}
+
+bool may_broadcast_to(const Shape& from, const Shape& to) {
+  return from.size() <= to.size() &&
+         std::equal(from.rbegin(), from.rend(), to.rbegin(), [](const Extent& a, const Extent& b) {
+           return ir::may_be_equal(a, b) || ir::may_be_equal(a, 1);
+         });
+}
+
+// One overload for each primitive that has a rule.
+class Rules {
+ public:
+  explicit Rules(const Node& node) : node_(node) {}
+
+  using Types = std::vector<Type>;
+
+  Types operator()(const Const& op) const { return one(op.value.dtype, shape_of(op.value.shape)); }
+  Types operator()(const Iota& op) const { return one(DType::i64, {op.count}); }
+  Types operator()(const Random& op) const { return one(DType::f32, op.shape); }
+
+  Types operator()(const Map& op) const {
+    std::vector<DType> dtypes;
+    for (size_t i = 0; i < count(); ++i) dtypes.push_back(broadcast_operand(i, op.shape));
+    return one(formula_dtype(op.formula, dtypes), op.shape);
+  }
+
+  Types operator()(const Reshape& op) const {
+    fit(ir::may_be_equal(product(shape(0)), product(op.shape)), "the sizes differ");
+    return like(op.shape);
+  }
+
+  Types operator()(const Transpose& op) const {
+    Dims sorted = op.permutation;
+    std::ranges::sort(sorted);
+    fit(sorted.size() == shape(0).size() && std::ranges::adjacent_find(sorted) == sorted.end(),
+        "the permutation does not name each axis once");
+    Shape result;
+    for (const int64_t axis : op.permutation) result.push_back(extent(0, axis));
+    return like(result);
+  }
+
+  Types operator()(const Broadcast& op) const {
+    broadcast_operand(0, op.shape);
+    return like(op.shape);
+  }
+
+  Types operator()(const Slice& op) const {
+    per_axis({op.starts.size(), op.steps.size(), op.shape.size()}, shape(0).size());
+    return like(op.shape);
+  }
+
+  Types operator()(const Concat& op) const {
+    Shape result = with(op.axis, 0);
+    for (size_t i = 0; i < count(); ++i) {
+      same_dtype(i);
+      fit(shape(i).size() == result.size(), "the ranks differ");
+      for (int64_t axis = 0; axis < std::ssize(result); ++axis) {
+        const Extent& part = shape(i)[axis];
+        if (axis == op.axis) {
+          result[axis] = result[axis] + part;
+          continue;
+        }
+        fit(ir::may_be_equal(result[axis], part), "the extents differ off the axis");
+        if (part.is_constant()) result[axis] = part;
+      }
+    }
+    return like(result);
+  }
+
+  Types operator()(const Pad& op) const {
+    same_dtype(1);
+    fit(shape(1).empty(), "the fill is not a scalar");
+    Shape result = shape(0);
+    per_axis({op.before.size(), op.after.size()}, result.size());
+    for (size_t i = 0; i < result.size(); ++i) result[i] = op.before[i] + result[i] + op.after[i];
+    return like(result);
+  }
+
+  Types operator()(const Gather& op) const { return like(gathered(op.axis, 1)); }
+
+  Types operator()(const Scatter& op) const {
+    same_dtype(1);
+    fit(may_be_equal(shape(1), gathered(op.axis, 2)), "the updates do not match the indices");
+    return like(shape(0));
+  }
+
+  Types operator()(const Reduce& op) const {
+    valid(op.combine != Combine::replace, "cannot combine by replacing");
+    valid(std::ranges::adjacent_find(op.axes, std::greater_equal()) == op.axes.end(),
+          "the axes do not rise");
+    Shape result = shape(0);
+    for (const int64_t axis : op.axes) {
+      extent(0, axis);
+      result[axis] = 1;
+    }
+    return like(result);
+  }
+
+  Types operator()(const ArgReduce& op) const { return one(DType::i64, with(op.axis, 1)); }
+  Types operator()(const Cumulative& op) const { return along(op.axis); }
+
+  Types operator()(const TopK& op) const {
+    const Shape result = with(op.axis, op.k);
+    return {like(result)[0], one(DType::i64, result)[0]};
+  }
+
+  Types operator()(const Pool& op) const {
+    per_axis({op.kernel.size() + 2}, shape(0).size());
+    return like(windowed(op.window, shape(0).back()));
+  }
+
+  Types operator()(const MatMul& op) const {
+    same_dtype(1);
+    const Shape& a = shape(0);
+    const Shape& b = shape(1);
+    fit(a.size() >= 2 && b.size() >= 2, "the operands are not matrices");
+    fit(ir::may_be_equal(a.back(), b[b.size() - 2]), "the inner extents differ");
+    Shape result = broadcast_shapes({a.begin(), a.end() - 2}, {b.begin(), b.end() - 2});
+    result.insert(result.end(), {a[a.size() - 2], b.back()});
+    return with_epilogue(op.epilogue, result);
+  }
+
+  Types operator()(const Conv& op) const {
+    filter(op.groups);
+    fit(ir::may_be_equal(shape(0).back(), shape(1).back() * op.groups), "the channels differ");
+    return with_epilogue(op.epilogue, windowed(op.window, shape(1).front()));
+  }
+
+  Types operator()(const ConvTranspose& op) const {
+    filter(op.groups);
+    fit(ir::may_be_equal(shape(0).back(), shape(1).front()), "the channels differ");
+    return with_epilogue(op.epilogue, windowed(op.window, shape(1).back() * op.groups));
+  }
+
+  Types operator()(const NonZero& /*op*/) const {
+    fit(!shape(0).empty(), "the operand is a scalar");
+    return one(DType::i64, {std::ssize(shape(0)), found()});
+  }
+
+  Types operator()(const Nms& /*op*/) const {
+    for (size_t i = 0; i < 4; ++i) valid(dtype(i) == DType::f32, "the operands must be float32");
+    fit(shape(0).size() == 3 && shape(1).size() == 3 && shape(2).empty() && shape(3).empty() &&
+            may_be_equal(shape(0), {shape(1)[0], shape(1)[2], 4}),
+        "the boxes and scores do not match");
+    return one(DType::i64, {found(), 3});
+  }
+
+  Types operator()(const Yield& /*op*/) const { return {}; }
+
+  Types operator()(const Check& op) const {
+    valid(op.text.size() == op.values.size() + 1, "the text must surround the values");
+    return {};
+  }
+
+  Types operator()(const SequenceMake& op) const {
+    Type type{Type::Kind::sequence, op.dtype, {}, Type::Rank::vacant};
+    for (size_t i = 0; i < count(); ++i) type = holding(type, i);
+    return {type};
+  }
+
+  Types operator()(const SequenceInsert& /*op*/) const { return {holding(sequence(), 1)}; }
+  Types operator()(const SequenceErase& /*op*/) const { return {sequence()}; }
+
+  Types operator()(const Length& /*op*/) const {
+    valid(type(0).kind == Type::Kind::sequence || type(0).is_optional,
+          "the operand must be a sequence or an optional");
+    found();
+    return {};
+  }
+
+  Types operator()(const ToHost& /*op*/) const {
+    valid(is_integer(dtype(0)) || dtype(0) == DType::boolean, "the operand must hold integers");
+    valid(product(shape(0)) == std::ssize(node_.binds), "it must bind a symbol to each element");
+    return {};
+  }
+
+  Types operator()(const FromScalars& op) const {
+    valid(is_integer(op.dtype) || op.dtype == DType::boolean, "the result must hold integers");
+    valid(element_count(op.shape) == std::ssize(op.values), "it needs a value for each element");
+    return one(op.dtype, shape_of(op.shape));
+  }
+
+  Types operator()(const Softmax& op) const { return along(op.axis); }
+
+  Types operator()(const LayerNorm& /*op*/) const {
+    const Shape row{extent(0, std::ssize(shape(0)) - 1)};
+    for (size_t i = 1; i < 3; ++i) {
+      same_dtype(i);
+      fit(may_be_equal(shape(i), row), "the scale and the bias must match the last axis");
+    }
+    return like(shape(0));
+  }
+
+  Types operator()(const Resample& op) const {
+    same_dtype(2);
+    valid(dtype(1) == DType::i64, "the positions must be int64");
+    fit(shape(1).size() == 2 && may_be_equal(shape(1), shape(2)), "the taps do not match");
+    return like(with(op.axis, shape(1)[0]));
+  }
+
+  template <class Primitive>
+    requires((Primitive::traits.flags & Traits::declares_type) != 0)
+  Types operator()(const Primitive& /*op*/) const {
+    fail(ErrorKind::internal, "{} declares its own types", Primitive::traits.name);
+  }
+
+ private:
+  std::string complaint(std::string_view problem) const {
+    std::string operands;
+    for (const Value* operand : node_.operands()) {
+      operands += (operands.empty() ? " of " : ", ") + to_string(operand->type);
+    }
+    return fmt::format("{}{}: {}", node_.traits().name, operands, problem);
+  }
+  void valid(bool holds, std::string_view problem) const {
+    if (!holds) throw Error(ErrorKind::invalid_model, complaint(problem));
+  }
+  void fit(bool holds, std::string_view problem) const {
+    if (!holds) throw ShapeError(complaint(problem));
+  }
+
+  size_t count() const { return node_.operands().size(); }
+  const Type& type(size_t operand) const {
+    valid(operand < count(), "an operand is missing");
+    return node_.operand(operand)->type;
+  }
+  const Type& plain(size_t operand) const {
+    valid(type(operand).is_plain(), "the operands must be tensors of known rank");
+    return type(operand);
+  }
+  DType dtype(size_t operand) const { return plain(operand).dtype; }
+  const Shape& shape(size_t operand) const { return plain(operand).shape; }
+  const Extent& extent(size_t operand, int64_t axis) const {
+    fit(axis >= 0 && axis < std::ssize(shape(operand)), "an axis is out of range");
+    return shape(operand)[axis];
+  }
+  const Extent& found() const {
+    valid(node_.binds.size() == 1, "it must bind one symbol");
+    return node_.binds[0];
+  }
+  void same_dtype(size_t operand) const {
+    valid(dtype(operand) == dtype(0), "the element types differ");
+  }
+  void per_axis(std::initializer_list<size_t> lengths, size_t rank) const {
+    for (const size_t length : lengths) fit(length == rank, "the attributes do not match the rank");
+  }
+
+  Types one(DType element, Shape result) const {
+    for (const Extent& length : result) fit(length.range().high >= 0, "an extent is negative");
+    Type tensor = Type::tensor(element, std::move(result));
+    if (count() > 0) tensor.memory = type(0).memory;
+    return {std::move(tensor)};
+  }
+  Types like(Shape result) const { return one(dtype(0), std::move(result)); }
+  Types along(int64_t axis) const { return like(with(axis, extent(0, axis))); }
+  Shape with(int64_t axis, const Extent& length) const {
+    extent(0, axis);
+    Shape result = shape(0);
+    result[axis] = length;
+    return result;
+  }
+
+  DType broadcast_operand(size_t operand, const Shape& to) const {
+    fit(may_broadcast_to(shape(operand), to), "an operand does not broadcast to the result");
+    return dtype(operand);
+  }
+
+  DType formula_dtype(const Formula& formula, const std::vector<DType>& operands) const {
+    valid(!formula.empty(), "the formula is empty");
+    for (int32_t index = 0; index < std::ssize(formula.code); ++index) {
+      const Instruction& instruction = formula.code[index];
+      std::array<DType, 3> arguments{};
+      for (int i = 0; i < arity(instruction.op); ++i) {
+        const int32_t argument = instruction.arguments[i];
+        valid(argument >= 0 && argument < index, "an instruction reads a later one");
+        arguments[i] = formula.code[argument].dtype;
+      }
+      if (instruction.op == ScalarOp::operand) {
+        valid(static_cast<size_t>(instruction.integer) < operands.size(), "an operand is missing");
+        arguments[0] = operands[instruction.integer];
+      }
+      valid(is_well_typed(instruction, arguments), "the element types do not fit the formula");
+    }
+    return formula.dtype();
+  }
+
+  static bool is_well_typed(const Instruction& instruction, std::array<DType, 3> arguments) {
+    const auto [a, b, c] = arguments;
+    const DType result = instruction.dtype;
+    switch (instruction.op) {
+      case ScalarOp::constant:
+      case ScalarOp::cast: return true;
+      case ScalarOp::bitcast: return bit_width(a) == bit_width(result);
+      case ScalarOp::equal:
+      case ScalarOp::less:
+      case ScalarOp::less_equal: return a == b && result == DType::boolean;
+      case ScalarOp::select: return a == DType::boolean && b == result && c == result;
+      default: return a == result && (arity(instruction.op) < 2 || b == result);
+    }
+  }
+
+  Types with_epilogue(const Formula& epilogue, const Shape& result) const {
+    valid(!epilogue.empty() || count() == 2, "only an epilogue takes further operands");
+    if (epilogue.empty()) return like(result);
+    std::vector<DType> dtypes{dtype(0)};
+    for (size_t i = 2; i < count(); ++i) dtypes.push_back(broadcast_operand(i, result));
+    return one(formula_dtype(epilogue, dtypes), result);
+  }
+
+  Shape gathered(int64_t axis, size_t first_index) const {
+    const Shape& indices = shape(first_index);
+    for (size_t i = first_index; i < count(); ++i) {
+      valid(is_index(dtype(i)), "the indices must be int32 or int64");
+      fit(may_be_equal(shape(i), indices), "the indices differ in shape");
+    }
+    const auto end = static_cast<int64_t>(axis + count() - first_index);
+    fit(axis >= 0 && end <= std::ssize(shape(0)), "an axis is out of range");
+    Shape result(shape(0).begin(), shape(0).begin() + axis);
+    result.insert(result.end(), indices.begin(), indices.end());
+    result.insert(result.end(), shape(0).begin() + end, shape(0).end());
+    return result;
+  }
+
+  void filter(int64_t groups) const {
+    same_dtype(1);
+    fit(shape(0).size() >= 2 && shape(1).size() == shape(0).size(), "the ranks differ");
+    valid(groups > 0, "there must be at least one group");
+  }
+
+  Shape windowed(const Window& window, const Extent& channels) const {
+    per_axis({window.strides.size(), window.dilations.size(), window.before.size(),
+              window.output.size()},
+             shape(0).size() - 2);
+    const auto is_positive = [](int64_t step) { return step > 0; };
+    valid(std::ranges::all_of(window.strides, is_positive) &&
+              std::ranges::all_of(window.dilations, is_positive),
+          "strides and dilations must be positive");
+    Shape result{shape(0)[0]};
+    result.insert(result.end(), window.output.begin(), window.output.end());
+    result.push_back(channels);
+    return result;
+  }
+
+  const Type& sequence() const {
+    valid(type(0).kind == Type::Kind::sequence && !type(0).is_optional, "it needs a sequence");
+    return type(0);
+  }
+
+  // The type of a sequence once it also holds this operand.
+  Type holding(const Type& list, size_t operand) const {
+    Type element = type(operand);
+    valid(element.kind == Type::Kind::tensor && !element.is_optional, "it needs a tensor");
+    valid(element.dtype == list.dtype || list.rank == Type::Rank::vacant,
+          "the element types differ");
+    element.kind = Type::Kind::sequence;
+    return common_type(list, element);
+  }
+
+  const Node& node_;
+};
+
+}  // namespace
+
+std::vector<Type> infer_types(const Node& node) { return std::visit(Rules(node), node.op); }
+
+bool may_be_equal(const Extent& a, const Extent& b) {
+  // Only constants count: a range can change under substitution, in code that a check guards.
+  return a == b || !a.is_constant() || !b.is_constant();
+}
+
+Shape broadcast_shapes(const Shape& a, const Shape& b) {
+  Shape result = a.size() >= b.size() ? a : b;
+  for (size_t i = 1; i <= std::min(a.size(), b.size()); ++i) {
+    result[result.size() - i] = broadcast(a[a.size() - i], b[b.size() - i]);
+  }
+  return result;
+}
+
+}  // namespace ringlet::ir
