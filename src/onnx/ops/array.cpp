@@ -1,0 +1,19 @@
+// Joins the tables of the array families.
+#include "onnx/ops/array.hpp"
+
+#include "onnx/ops/families.hpp"
+
+namespace ringlet::onnx {
+
+std::vector<Operator> array_operators() {
+  const std::span<const Operator> families[] = {
+      activation_operators(), arithmetic_operators(), cast_operators(),
+      generator_operators(),  indexing_operators(),   reduction_operators(),
+      search_operators(),     shape_operators(),      slicing_operators(),
+  };
+  std::vector<Operator> all;
+  for (const auto family : families) all.insert(all.end(), family.begin(), family.end());
+  return all;
+}
+
+}  // namespace ringlet::onnx

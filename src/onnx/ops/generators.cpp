@@ -1,0 +1,167 @@
+// Operators that make new tensors: constants, ranges and noise.
+#include <bit>
+#include <random>
+
+#include "onnx/ops/array.hpp"
+#include "onnx/ops/operands.hpp"
+
+namespace ringlet::onnx {
+namespace {
+
+Tensor constant_attribute(const Op& op) {
+  if (op.has("sparse_value")) return op.tensor("sparse_value");
+  if (op.has("value_int")) return Tensor::of<int64_t>({}, {op.integer("value_int")});
+  if (op.has("value_float")) return Tensor::of_reals(DType::f32, {}, {{op.real("value_float")}});
+  if (op.has("value_string")) return Tensor::of_strings({}, {op.string("value_string")});
+  if (op.has("value_ints")) {
+    const Dims values = op.integers("value_ints");
+    return Tensor::of({std::ssize(values)}, values);
+  }
+  if (op.has("value_floats")) {
+    const std::vector<double> values = op.reals("value_floats");
+    return Tensor::of_reals(DType::f32, {std::ssize(values)}, values);
+  }
+  if (op.has("value_strings")) {
+    const std::vector<std::string> values = op.strings("value_strings");
+    return Tensor::of_strings({std::ssize(values)}, values);
+  }
+  return op.tensor("value");
+}
+
+Expr constant_operator(Op& op) { return constant(op.builder(), constant_attribute(op)); }
+
+Expr constant_of_shape(Op& op) {
+  const Shape shape = op.extents(0);
+  for (const Extent& extent : shape) require_length(op.builder(), extent, "an extent");
+  if (!op.has("value")) return full(op.builder(), DType::f32, shape, 0);
+  return broadcast_to(as_scalar(constant(op.builder(), op.tensor("value"))), shape);
+}
+
+Expr eye_like(Op& op) {
+  const Expr x = op.input(0);
+  require_rank(x, 2, "the input");
+  const Expr rows = iota(op.builder(), x.extent(0), 0, 2);
+  const Expr columns = iota(op.builder(), x.extent(1), 1, 2);
+  return cast(equal(columns - rows, op.integer("k", 0)), op.dtype("dtype", x.dtype()));
+}
+
+// Ranges ----------------------------------------------------------------------------------------
+
+Expr integer_range(Op& op) {
+  ir::Builder& builder = op.builder();
+  const Extent start = op.extent(0);
+  const Extent limit = op.extent(1);
+  const Extent delta = op.extent(2);
+  builder.require(negate(equal(delta, 0)), "a range's delta is 0");
+  const Extent count = larger(builder, -floor_div(start - limit, delta), 0);
+  Expr values = iota(builder, count);
+  if (delta != 1) values = values * delta;
+  if (start != 0) values = values + start;
+  return values;
+}
+
+Expr real_range(Op& op) {
+  const Expr start = widen(as_scalar(op.input(0)));
+  const Expr limit = widen(as_scalar(op.input(1)));
+  const Expr delta = widen(as_scalar(op.input(2)));
+  const Expr steps = ceil(cast(limit - start, DType::f64) / cast(delta, DType::f64));
+  op.builder().require(as_extent(abs(steps) < infinity), "a range's length is not finite");
+  const Extent count = as_extent(maximum(steps, 0));
+  require_length(op.builder(), count, "a range's length");
+  return cast(iota(op.builder(), count), start.dtype()) * delta + start;
+}
+
+Expr range(Op& op) {
+  op.ignore("stash_type");  // Nothing accumulates: each element is computed from its position.
+  const DType dtype = op.input(0).dtype();
+  return cast(is_float(dtype) ? real_range(op) : integer_range(op), dtype);
+}
+
+// Noise -----------------------------------------------------------------------------------------
+
+int64_t fresh_seed() { return std::random_device()(); }
+
+Expr noise(const Op& op, Shape shape, bool normal) {
+  const int64_t seed = op.has("seed") ? std::bit_cast<int64_t>(op.real("seed")) : fresh_seed();
+  return {op.builder(), op.builder().add(ir::Random{std::move(shape), normal, seed})};
+}
+
+Expr normal(const Op& op, const Shape& shape, DType dtype) {
+  const Expr standard = widen(cast(noise(op, shape, true), dtype));
+  return cast(standard * op.real("scale", 1) + op.real("mean", 0), dtype);
+}
+
+Expr uniform(const Op& op, const Shape& shape, DType dtype) {
+  const double low = op.real("low", 0);
+  return cast(noise(op, shape, false) * (op.real("high", 1) - low) + low, dtype);
+}
+
+using Distribution = Expr (*)(const Op& op, const Shape& shape, DType dtype);
+
+template <Distribution draw>
+Expr random(Op& op) {
+  const Shape shape = ir::shape_of(op.integers("shape"));
+  for (const Extent& extent : shape) require_length(op.builder(), extent, "an extent");
+  return draw(op, shape, op.dtype("dtype", DType::f32));
+}
+
+template <Distribution draw>
+Expr random_like(Op& op) {
+  const Expr x = op.input(0);
+  return draw(op, x.shape(), op.dtype("dtype", x.dtype()));
+}
+
+Expr bernoulli(Op& op) {
+  const Expr chance = real_input(op, 0);
+  const Expr happens = noise(op, chance.shape(), false) < cast(chance, DType::f32);
+  return cast(happens, op.dtype("dtype", chance.dtype()));
+}
+
+// Each sample is the class whose log-probability is greatest once Gumbel noise is added.
+Expr multinomial(Op& op) {
+  const Expr logits = cast(real_input(op, 0), DType::f32);
+  require_rank(logits, 2, "the input");
+  const Extent samples = op.integer("sample_size", 1);
+  require_length(op.builder(), samples, "sample_size");
+  op.builder().require(less(0, logits.extent(1)), "there are no classes to draw from");
+  const Expr draws = noise(op, {logits.extent(0), samples, logits.extent(1)}, false);
+  const Expr scores = unsqueeze(logits, {1}) - log(-log(1 - maximum(draws, 0x1p-24)));
+  const Expr classes = make(ir::ArgReduce{Combine::max, 2}, {scores});
+  return cast(squeeze(classes, {2}), op.dtype("dtype", DType::i32));
+}
+
+Exprs dropout(Op& op) {
+  ir::Builder& builder = op.builder();
+  const Expr x = op.input(0);
+  op.ignore("ratio");  // An attribute only in the opsets that cannot train.
+  const int64_t seed = op.has("seed") ? op.integer("seed") : fresh_seed();
+  if (!op.has_input(2) || constant_number(op.input(2)) == 0.0) {
+    return {x, full(builder, op.opset() < 10 ? x.dtype() : DType::boolean, x.shape(), 1)};
+  }
+  const Expr given = op.has_input(1) ? op.input(1) : scalar(builder, DType::f32, 0.5);
+  const Expr ratio = select(as_scalar(op.input(2)), cast(as_scalar(given), DType::f32), 0);
+  builder.require(as_extent((ratio >= 0) & (ratio < 1)), "the ratio must be in [0, 1)");
+  const Expr kept = Expr(builder, builder.add(ir::Random{x.shape(), false, seed})) >= ratio;
+  const Expr wide = widen(x);
+  return {cast(select(kept, wide / cast(1 - ratio, wide.dtype()), 0), x.dtype()), kept};
+}
+
+constexpr Operator table[] = {
+    {"Bernoulli", 15, bernoulli},
+    {"Constant", 1, constant_operator},
+    {"ConstantOfShape", 9, constant_of_shape},
+    {"Dropout", 7, dropout},
+    {"EyeLike", 9, eye_like},
+    {"Multinomial", 7, multinomial},
+    {"RandomNormal", 1, random<normal>},
+    {"RandomNormalLike", 1, random_like<normal>},
+    {"RandomUniform", 1, random<uniform>},
+    {"RandomUniformLike", 1, random_like<uniform>},
+    {"Range", 11, range},
+};
+
+}  // namespace
+
+std::span<const Operator> generator_operators() { return table; }
+
+}  // namespace ringlet::onnx
