@@ -1,0 +1,261 @@
+// The multiply-add loops, written once for any number of lanes.
+#include "cpu/products/microkernels.hpp"
+
+#include <algorithm>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/products/microkernels.cpp"
+#include <hwy/foreach_target.h>
+
+#include "cpu/products/panels-inl.hpp"
+#include "cpu/products/sums-inl.hpp"
+
+// NOLINTBEGIN(*-avoid-c-arrays): registers.
+HWY_BEFORE_NAMESPACE();
+namespace ringlet::cpu::HWY_NAMESPACE::products {
+namespace {
+
+constexpr int64_t floats_per_line = 16;
+
+// Finishes and stores one row of sums from memory: the slow way, for ragged edges.
+HWY_NOINLINE void store_ragged(const Tile& tile, int64_t row, int64_t left, int64_t count,
+                               const float* sums) {
+  for (int64_t column = 0; column < count; column += lanes) {
+    const Partial access{static_cast<size_t>(std::min(lanes, count - column))};
+    Sums<1, 1> one{{{hn::LoadU(floats, sums + column)}}};
+    one.store(tile, row, left + column, access);
+  }
+}
+
+// Stores sums whose last vector may reach past the tile's last column.
+template <int Rows, int Vectors>
+HWY_INLINE void store_clipped(Sums<Rows, Vectors>& sums, const Tile& tile, int64_t left) {
+  if (HWY_LIKELY(left + Vectors * lanes <= tile.columns)) return sums.store(tile, 0, left);
+  HWY_ALIGN float spilled[Rows][Vectors * lanes];
+  sums.each([&](Vector& sum, int row, int64_t column)
+                HWY_ATTR { hn::Store(sum, floats, spilled[row] + column); });
+  for (int row = 0; row < Rows; ++row) {
+    store_ragged(tile, row, left, tile.columns - left, spilled[row]);
+  }
+}
+
+// Calls `Kernel<rows>::run`.
+template <template <int> class Kernel, int Rows = tile_rows>
+void with_rows(const Tile& tile) {
+  if constexpr (Rows > 1) {
+    if (tile.rows < Rows) return with_rows<Kernel, Rows - 1>(tile);
+  }
+  Kernel<Rows>::run(tile);
+}
+
+// Matrix times matrix ---------------------------------------------------------------------------
+
+template <int Rows>
+struct Multiply {
+  template <int Vectors>
+  static HWY_INLINE void step(Sums<Rows, Vectors>& sums, const float* const* a, int64_t k,
+                              const float* b) {
+    Vector right[Vectors];
+    RINGLET_UNROLLED for (int v = 0; v < Vectors; ++v) right[v] = hn::LoadU(floats, b + v * lanes);
+    RINGLET_UNROLLED for (int row = 0; row < Rows; ++row) {
+      const Vector left = hn::Set(floats, a[row][k]);
+      RINGLET_UNROLLED for (int v = 0; v < Vectors; ++v) {
+        sums.at[row][v] = hn::MulAdd(left, right[v], sums.at[row][v]);
+      }
+    }
+  }
+
+  // The result and the residuals are far away, and have the whole loop in which to arrive.
+  static HWY_INLINE void fetch_rows(const float* corner, int64_t step, int64_t width) {
+    RINGLET_UNROLLED for (int row = 0; row < Rows; ++row) {
+      RINGLET_UNROLLED for (int64_t column = 0; column < width; column += floats_per_line) {
+        __builtin_prefetch(corner + row * step + column);
+      }
+    }
+  }
+
+  template <int Vectors>
+  static HWY_NOINLINE void panel(const Tile& tile, int64_t index) {
+    if constexpr (Vectors > 1) {
+      if (tile.columns - index * panel_width <= (Vectors - 1) * lanes) {
+        return panel<Vectors - 1>(tile, index);
+      }
+    }
+    fetch_rows(tile.c + index * panel_width, tile.c_row_step, Vectors * lanes);
+    const float* b = reinterpret_cast<const float*>(tile.b) + index * tile.b_panel_step;
+    const std::byte* upcoming = tile.upcoming + index * tile.upcoming_panel_step;
+    const int64_t depth = tile.depth;
+    const int64_t b_step = tile.b_row_step;
+    const int64_t upcoming_step = tile.upcoming_step;
+    Sums<Rows, Vectors> sums;
+    sums.clear();
+    for (int64_t tap = 0; tap < tile.taps; ++tap) {
+      const float* a[Rows];
+      RINGLET_UNROLLED for (int row = 0; row < Rows; ++row) a[row] = tile.a[tap * tile_rows + row];
+      int64_t k = 0;
+      for (; k + prefetch_period <= depth; k += prefetch_period) {
+        __builtin_prefetch(upcoming, 0, 2);
+        upcoming += upcoming_step;
+        RINGLET_UNROLLED for (int i = 0; i < prefetch_period; ++i, b += b_step) {
+          step(sums, a, k + i, b);
+        }
+      }
+      for (; k < depth; ++k, b += b_step) step(sums, a, k, b);
+    }
+    store_clipped(sums, tile, index * panel_width);
+  }
+
+  static void run(const Tile& tile) {
+    for (int64_t index = 0; index * panel_width < tile.columns; ++index) {
+      panel<panel_vectors>(tile, index);
+    }
+  }
+};
+
+// Row times matrix ------------------------------------------------------------------------------
+
+// Eight sums hide the latency of two multiply-add units.
+constexpr int row_vectors = 8;
+
+// Takes as many strips of `Vectors` as fit, from column `left` on, and leaves the rest to narrower.
+template <class Stored, int Vectors = row_vectors>
+void multiply_row_by(const Tile& tile, int64_t left = 0) {
+  const float* a = tile.a[0];
+  for (; tile.columns - left > (Vectors - 1) * lanes; left += Vectors * lanes) {
+    const Stored* b = reinterpret_cast<const Stored*>(tile.b) +
+                      left / panel_width * tile.b_panel_step + left % panel_width;
+    Sums<1, Vectors> sums;
+    sums.clear();
+    for (int64_t k = 0; k < tile.depth; ++k, b += tile.b_row_step) {
+      const Vector factor = hn::Set(floats, a[k]);
+      sums.each([&](Vector& sum, int, int64_t column) HWY_ATTR {
+        const Stored* from = b + column / panel_width * tile.b_panel_step + column % panel_width;
+        sum = hn::MulAdd(factor, load_widened(from), sum);
+      });
+    }
+    store_clipped(sums, tile, left);
+  }
+  if constexpr (Vectors > 1) multiply_row_by<Stored, Vectors / 2>(tile, left);
+}
+
+void multiply_row(const Tile& tile, DType storage) {
+  if (storage == DType::f32) return multiply_row_by<float>(tile);
+  if (storage == DType::f16) return multiply_row_by<hwy::float16_t>(tile);
+  multiply_row_by<hwy::bfloat16_t>(tile);
+}
+
+// Dot products ----------------------------------------------------------------------------------
+
+// Writes to out[row * out_step + column], counting from `top` and `left`.
+template <int Rows, int Columns>
+void dot_block(const Tile& tile, int64_t top, int64_t left, float* out, int64_t out_step) {
+  const float* b = reinterpret_cast<const float*>(tile.b) + left * tile.b_panel_step;
+  Sums<Rows, Columns> sums;
+  sums.clear();
+  for (int64_t tap = 0; tap < tile.taps; ++tap, b += tile.depth) {
+    const float* const* a = tile.a + tap * tile_rows + top;
+    const auto step = [&](int64_t k, auto access) HWY_ATTR {
+      sums.each([&](Vector& sum, int row, int64_t lane) HWY_ATTR {
+        const float* column = b + lane / lanes * tile.b_panel_step;
+        sum = hn::MulAdd(access.load(a[row] + k), access.load(column + k), sum);
+      });
+    };
+    int64_t k = 0;
+    for (; k + lanes <= tile.depth; k += lanes) step(k, Whole{});
+    if (k < tile.depth) step(k, Partial{static_cast<size_t>(tile.depth - k)});
+  }
+  sums.each([&](Vector& sum, int row, int64_t lane)
+                HWY_ATTR { out[row * out_step + lane / lanes] = hn::ReduceSum(floats, sum); });
+}
+
+void dot(const Tile& tile) {
+  constexpr int64_t strip = 32;
+  constexpr int group = 4;
+  for (int64_t left = 0; left < tile.columns; left += strip) {
+    const int64_t count = std::min(strip, tile.columns - left);
+    float sums[tile_rows][strip];
+    int64_t column = 0;
+    for (; column + group <= count; column += group) {
+      for (int row = 0; row < tile.rows; ++row) {
+        dot_block<1, group>(tile, row, left + column, &sums[row][column], strip);
+      }
+    }
+    for (; column < count; ++column) {
+      int row = 0;
+      for (; row + 3 <= tile.rows; row += 3) {
+        dot_block<3, 1>(tile, row, left + column, &sums[row][column], strip);
+      }
+      for (; row < tile.rows; ++row) {
+        dot_block<1, 1>(tile, row, left + column, &sums[row][column], strip);
+      }
+    }
+    for (int row = 0; row < tile.rows; ++row) store_ragged(tile, row, left, count, sums[row]);
+  }
+}
+
+// Depthwise -------------------------------------------------------------------------------------
+
+template <int Rows>
+struct Depthwise {
+  template <int Vectors, class Access>
+  static HWY_INLINE void strip(const Tile& tile, int64_t left, Access access) {
+    const float* b = reinterpret_cast<const float*>(tile.b) +
+                     left / panel_width * tile.b_panel_step + left % panel_width;
+    Sums<Rows, Vectors> sums;
+    sums.clear();
+    const float* const* a = tile.a;
+    for (int64_t tap = 0; tap < tile.taps; ++tap, a += tile_rows, b += panel_width) {
+      sums.each([&](Vector& sum, int row, int64_t column) HWY_ATTR {
+        sum = hn::MulAdd(access.load(a[row] + left + column), hn::LoadU(floats, b + column), sum);
+      });
+    }
+    if constexpr (std::is_same_v<Access, Whole>) {
+      sums.store(tile, 0, left);
+    } else {
+      store_clipped(sums, tile, left);
+    }
+  }
+
+  static void run(const Tile& tile) {
+    int64_t left = 0;
+    for (; left + 2 * lanes <= tile.columns; left += 2 * lanes) strip<2>(tile, left, Whole{});
+    for (; left < tile.columns; left += lanes) {
+      strip<1>(tile, left, Partial{static_cast<size_t>(std::min(lanes, tile.columns - left))});
+    }
+  }
+};
+
+}  // namespace
+}  // namespace ringlet::cpu::HWY_NAMESPACE::products
+
+namespace ringlet::cpu::HWY_NAMESPACE {
+
+const Microkernels* microkernel_table() {
+  using namespace products;
+  static constexpr Microkernels table{
+      .lanes = lanes,
+      .panel_width = panel_width,
+      .multiply = with_rows<Multiply>,
+      .multiply_row = multiply_row,
+      .dot = dot,
+      .depthwise = with_rows<Depthwise>,
+      .pack_panel = pack_panel,
+      .narrow = narrow,
+      .widen = widen,
+  };
+  return &table;
+}
+
+}  // namespace ringlet::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+// NOLINTEND(*-avoid-c-arrays)
+
+#if HWY_ONCE
+namespace ringlet::cpu {
+
+HWY_EXPORT(microkernel_table);
+
+const Microkernels& microkernels() { return *HWY_DYNAMIC_DISPATCH(microkernel_table)(); }
+
+}  // namespace ringlet::cpu
+#endif

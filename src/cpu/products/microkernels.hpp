@@ -1,0 +1,99 @@
+// The innermost loops of products, which are compiled once for each instruction set.
+//
+// The right-hand matrix is read in panels: strips of a few vectors' width. Packed, a panel is
+// contiguous, row after row, and the last one is padded with zeros.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "support/dtype.hpp"
+
+namespace ringlet::cpu {
+
+// With 16 registers, 6 rows of 2 vectors leave room for the operands; with 32, 6 rows of 4 do.
+constexpr int tile_rows = 6;
+
+// A matrix with contiguous rows that is added to a result. A bias has a step of 0.
+struct Addend {
+  const float* data = nullptr;  // Null if there is none.
+  int64_t row_step = 0;
+};
+
+// What happens to sums before they leave their registers:
+// activation(sum * scale + addends[0] + addends[1]) + addends[2].
+struct Finish {
+  enum class Activation : uint8_t { none, clamp, leaky };
+  static constexpr int addends_before = 2;
+  static constexpr int addend_count = 3;
+
+  float scale = 1;
+  Activation activation = Activation::none;
+  float low = 0;  // Of a clamp, which keeps NaN.
+  float high = 0;
+  float slope = 0;  // Of a leaky rectifier, below zero.
+  std::array<Addend, addend_count> addends;
+};
+
+// Up to `tile_rows` rows of c = a * b, across any number of columns. Steps are in elements.
+//
+// A row of `a` comes in `taps` pieces of `depth` contiguous elements. So a convolution's window
+// needs no copy: each tap points into the image, or at zeros.
+struct Tile {
+  int rows = 0;
+  int64_t columns = 0;
+  int64_t taps = 1;
+  int64_t depth = 0;
+  const float* const* a = nullptr;  // [taps][tile_rows]
+
+  const std::byte* b = nullptr;
+  int64_t b_row_step = 0;
+  int64_t b_panel_step = 0;
+
+  float* c = nullptr;
+  int64_t c_row_step = 0;
+  bool accumulate = false;         // Adds to what `c` holds.
+  const Finish* finish = nullptr;  // Null to store plain sums.
+
+  // Memory that a later tile will want. While `multiply` works on panel p, it fetches from
+  // p * upcoming_panel_step bytes on, moving by `upcoming_step` bytes every `prefetch_period` rows.
+  const std::byte* upcoming = nullptr;
+  int64_t upcoming_step = 0;
+  int64_t upcoming_panel_step = 0;
+};
+constexpr int prefetch_period = 4;
+
+// A matrix of float32 at any alignment. Steps are in elements.
+struct StridedMatrix {
+  const std::byte* data;
+  int64_t rows;
+  int64_t columns;
+  int64_t row_step;
+  int64_t column_step;
+};
+
+struct Microkernels {
+  int64_t lanes;
+  int64_t panel_width;
+
+  // Reads whole vectors of `b`, even at a ragged edge.
+  void (*multiply)(const Tile& tile);
+  // The same for one row and one tap, where `b` holds f32, f16 or bf16.
+  void (*multiply_row)(const Tile& tile, DType storage);
+  // For a `b` whose columns are contiguous, each `b_panel_step` after the last.
+  void (*dot)(const Tile& tile);
+  // Each tap has a row of `b`, and multiplies `a` by it element by element.
+  void (*depthwise)(const Tile& tile);
+
+  // Copies at most a panel's width of columns to rows that are `row_step` apart, and pads them.
+  void (*pack_panel)(const StridedMatrix& from, float* to, int64_t row_step);
+  // Between f32 and f16 or bf16, for whole vectors. `narrow` says whether every value survived.
+  bool (*narrow)(const float* from, int64_t count, DType storage, std::byte* to);
+  void (*widen)(const std::byte* from, int64_t count, DType storage, float* to);
+};
+
+// Those of the current instruction set.
+const Microkernels& microkernels();
+
+}  // namespace ringlet::cpu

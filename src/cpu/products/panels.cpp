@@ -1,0 +1,111 @@
+#include "cpu/products/panels.hpp"
+
+#include <array>
+#include <atomic>
+#include <cstring>
+
+namespace ringlet::cpu {
+namespace {
+
+// Up to this many columns, dot products do less work than a vector that is mostly padding.
+constexpr int64_t most_dot_columns = 2;
+// A task packs a block of about this many rows and columns, which reads whole kilobytes of the
+// source whichever way that lies.
+constexpr int64_t block_side = 256;
+constexpr int64_t widest_panel = 64;
+
+class Packer {
+ public:
+  Packer(const Matrices& from, const Panels& panels, std::byte* to)
+      : from_(from), panels_(panels), to_(to) {}
+
+  bool pack_block(int64_t matrix, Interval panels, Interval rows) const {
+    // Sixteen rows of every panel at a time, if the source's rows are what is contiguous.
+    const int64_t stride = from_.column_step == 1 ? 16 : block_side;
+    for (int64_t row = rows.begin; row < rows.end;) {
+      const int64_t count = std::min({stride, rows.end - row, from_.depth - row % from_.depth});
+      for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
+        if (!pack_piece(matrix, panel, row, count)) return false;
+      }
+      row += count;
+    }
+    return true;
+  }
+
+ private:
+  bool pack_piece(int64_t matrix, int64_t panel, int64_t row, int64_t rows) const {
+    const int64_t width = panels_.width;
+    const int64_t offset = from_.offsets[matrix] + from_.tap_offsets[row / from_.depth] +
+                           row % from_.depth * from_.row_step + panel * width * from_.column_step;
+    const StridedMatrix piece{from_.data + offset * float_bytes, rows,
+                              std::min(width, from_.columns - panel * width), from_.row_step,
+                              from_.column_step};
+    std::byte* to =
+        to_ + (matrix * matrix_step_ + panel * panels_.panel_step() + row * width) * element_size_;
+    if (width == 1) {
+      for (int64_t i = 0; i < rows; ++i) {
+        std::memcpy(to + i * float_bytes, piece.data + i * piece.row_step * float_bytes,
+                    float_bytes);
+      }
+    } else if (panels_.storage == DType::f32) {
+      kernels_.pack_panel(piece, reinterpret_cast<float*>(to), width);
+    } else {
+      alignas(line_bytes) std::array<float, block_side * widest_panel> wide;
+      kernels_.pack_panel(piece, wide.data(), width);
+      return kernels_.narrow(wide.data(), rows * width, panels_.storage, to);
+    }
+    return true;
+  }
+
+  const Matrices& from_;
+  const Panels& panels_;
+  std::byte* to_;
+  const Microkernels& kernels_ = microkernels();
+  int64_t matrix_step_ = panels_.matrix_step();
+  int64_t element_size_ = size_of(panels_.storage);
+};
+
+}  // namespace
+
+Panels Panels::of(int64_t rows, int64_t columns, DType storage) {
+  if (columns <= most_dot_columns) return {1, rows, columns, DType::f32};
+  return {microkernels().panel_width, rows, columns, storage};
+}
+
+bool pack(const Matrices& from, const Panels& panels, std::byte* to, ThreadPool& threads) {
+  const Packer packer(from, panels, to);
+  // Taps lie between one another in the source, so few columns of all of them fit in the cache.
+  const bool has_taps = from.tap_offsets.size() > 1;
+  const int64_t row_blocks = has_taps ? 1 : divide_up(panels.rows, block_side);
+  const int64_t column_blocks = has_taps ? panels.count() : divide_up(panels.columns, block_side);
+  const int64_t blocks = std::ssize(from.offsets) * row_blocks * column_blocks;
+  const int64_t elements = std::ssize(from.offsets) * panels.matrix_step();
+  const int64_t tasks = std::min(blocks, divide_up(elements, block_side * block_side));
+  std::atomic<bool> is_exact = true;
+  threads.run(tasks, [&](int64_t task, int /*worker*/) {
+    const Interval share = part_of(blocks, tasks, task);
+    for (int64_t block = share.begin; block < share.end && is_exact; ++block) {
+      const int64_t strip = block / row_blocks;
+      if (!packer.pack_block(strip / column_blocks,
+                             part_of(panels.count(), column_blocks, strip % column_blocks),
+                             part_of(panels.rows, row_blocks, block % row_blocks, 16))) {
+        is_exact = false;
+      }
+    }
+  });
+  return is_exact;
+}
+
+Dims offsets_of(DimsView shape, DimsView strides) {
+  Dims offsets{0};
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    Dims longer;
+    for (const int64_t offset : offsets) {
+      for (int64_t i = 0; i < shape[axis]; ++i) longer.push_back(offset + i * strides[axis]);
+    }
+    offsets = std::move(longer);
+  }
+  return offsets;
+}
+
+}  // namespace ringlet::cpu

@@ -1,0 +1,114 @@
+// A block of sums that lives in registers, and how it is finished and stored.
+#include "cpu/products/microkernels.hpp"
+
+#if defined(RINGLET_CPU_PRODUCTS_SUMS_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef RINGLET_CPU_PRODUCTS_SUMS_INL
+#undef RINGLET_CPU_PRODUCTS_SUMS_INL
+#else
+#define RINGLET_CPU_PRODUCTS_SUMS_INL
+#endif
+
+#include <hwy/highway.h>
+
+// An array stays in registers only if every loop over it is unrolled.
+#define RINGLET_UNROLLED _Pragma("GCC unroll 24")
+
+HWY_BEFORE_NAMESPACE();
+namespace ringlet::cpu::HWY_NAMESPACE::products {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using Floats = hn::ScalableTag<float>;
+using Vector = hn::Vec<Floats>;
+constexpr Floats floats;
+constexpr int64_t lanes = hn::MaxLanes(floats);
+constexpr int panel_vectors = HWY_REGISTERS >= 32 ? 4 : 2;
+constexpr int64_t panel_width = panel_vectors * lanes;
+
+// Two ways to reach memory: by whole vectors, or by the first few lanes of one.
+struct Whole {
+  HWY_INLINE Vector load(const float* from) const { return hn::LoadU(floats, from); }
+  HWY_INLINE void store(Vector value, float* to) const { hn::StoreU(value, floats, to); }
+};
+struct Partial {
+  size_t count;
+  HWY_INLINE Vector load(const float* from) const { return hn::LoadN(floats, from, count); }
+  HWY_INLINE void store(Vector value, float* to) const { hn::StoreN(value, floats, to, count); }
+};
+
+HWY_INLINE Vector clamp_keeping_nan(Vector value, Vector low, Vector high) {
+#if HWY_ARCH_X86  // Where either is NaN, these instructions give their second operand.
+  return hn::Min(high, hn::Max(low, value));
+#else
+  return hn::IfThenElse(hn::IsNaN(value), value, hn::Min(high, hn::Max(low, value)));
+#endif
+}
+
+template <int Rows, int Vectors>
+struct Sums {
+  Vector at[Rows][Vectors];  // NOLINT(*-avoid-c-arrays): a template would drop the alignment.
+
+  // Calls `visit(sum, row, column)` for each vector.
+  template <class Visit>
+  HWY_INLINE void each(const Visit& visit) {
+    RINGLET_UNROLLED for (int row = 0; row < Rows; ++row) {
+      RINGLET_UNROLLED for (int vector = 0; vector < Vectors; ++vector) {
+        visit(at[row][vector], row, vector * lanes);
+      }
+    }
+  }
+
+  HWY_INLINE void clear() {
+    each([](Vector& sum, int, int64_t) HWY_ATTR { sum = hn::Zero(floats); });
+  }
+
+  template <class Access>
+  HWY_INLINE void add(const Addend& addend, int64_t top, int64_t left, Access access) {
+    if (addend.data == nullptr) return;
+    const float* corner = addend.data + top * addend.row_step + left;
+    each([&](Vector& sum, int row, int64_t column) HWY_ATTR {
+      sum = hn::Add(sum, access.load(corner + row * addend.row_step + column));
+    });
+  }
+
+  HWY_INLINE void activate(const Finish& finish) {
+    if (finish.activation == Finish::Activation::clamp) {
+      const Vector low = hn::Set(floats, finish.low);
+      const Vector high = hn::Set(floats, finish.high);
+      each([&](Vector& sum, int, int64_t) HWY_ATTR { sum = clamp_keeping_nan(sum, low, high); });
+    } else if (finish.activation == Finish::Activation::leaky) {
+      const Vector slope = hn::Set(floats, finish.slope);
+      each([&](Vector& sum, int, int64_t) HWY_ATTR {
+        sum = hn::IfThenElse(hn::Lt(sum, hn::Zero(floats)), hn::Mul(sum, slope), sum);
+      });
+    }
+  }
+
+  template <class Access>
+  HWY_INLINE void apply(const Finish& finish, int64_t top, int64_t left, Access access) {
+    if (finish.scale != 1) {
+      const Vector scale = hn::Set(floats, finish.scale);
+      each([&](Vector& sum, int, int64_t) HWY_ATTR { sum = hn::Mul(sum, scale); });
+    }
+    add(finish.addends[0], top, left, access);
+    add(finish.addends[1], top, left, access);
+    activate(finish);
+    add(finish.addends[2], top, left, access);
+  }
+
+  // Finishes the sums and writes them at this row and column of the tile.
+  template <class Access = Whole>
+  HWY_INLINE void store(const Tile& tile, int64_t top, int64_t left, Access access = {}) {
+    const int64_t step = tile.c_row_step;
+    if (tile.accumulate) add({tile.c, step}, top, left, access);
+    if (tile.finish != nullptr) apply(*tile.finish, top, left, access);
+    float* corner = tile.c + top * step + left;
+    each([&](Vector& sum, int row, int64_t column)
+             HWY_ATTR { access.store(sum, corner + row * step + column); });
+  }
+};
+
+}  // namespace ringlet::cpu::HWY_NAMESPACE::products
+HWY_AFTER_NAMESPACE();
+
+#endif
