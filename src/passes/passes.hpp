@@ -9,13 +9,19 @@ namespace ringlet::passes {
 
 // What every target runs first: simplification, folding, merging and dead code.
 std::vector<Pass> common_passes();
+// What a target runs once it has expanded the composites that it does not claim: layout and fusion.
+std::vector<Pass> fusion_passes();
 
 void simplify(ir::Function& function);
+void simplify_formulas(ir::Function& function);
 void fold_constants(ir::Function& function);
 void merge_duplicates(ir::Function& function);
 void remove_dead_code(ir::Function& function);
+void hoist_invariants(ir::Function& function);
 void sink_transposes(ir::Function& function);
+void fold_into_convs(ir::Function& function);
 void fuse_maps(ir::Function& function);
+void fuse_maps_across_views(ir::Function& function);  // In fuse_maps.cpp.
 void fuse_epilogues(ir::Function& function);
 
 }  // namespace ringlet::passes

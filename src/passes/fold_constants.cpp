@@ -1,0 +1,122 @@
+// Computes at load what depends only on constants, unless the result would take much more memory.
+//
+//   %w = const f32[512, 512]                  %v = const f32[512, 512]
+//   %v = map mul(%w, 0.5)             =>      %y = matmul %x, %v
+//   %y = matmul %x, %v
+//
+// A quantised weight stays narrow, and a broadcast stays a view.
+#include <algorithm>
+
+#include "ir/simplify.hpp"
+#include "passes/passes.hpp"
+#include "passes/rewriting.hpp"
+#include "passes/substitution.hpp"
+#include "reference/reference.hpp"
+
+namespace ringlet::passes {
+
+using namespace ir;
+
+namespace {
+
+// Room for index tables and masks, which stay in L2, but not for a widened weight.
+constexpr double most_added_bytes = 128 << 10;
+// The reference target does this many multiply-adds in about a tenth of a second.
+constexpr double most_work = 1 << 23;
+
+// Sizes are reals, which cannot overflow.
+double count_elements(const Shape& shape) {
+  double count = 1;
+  for (const Extent& extent : shape) count *= static_cast<double>(extent.range().high);
+  return count;
+}
+
+double stored_bytes(const Tensor& tensor) {
+  auto bytes = static_cast<double>(size_of(tensor.dtype));
+  for (int axis = 0; axis < tensor.rank(); ++axis) {
+    if (tensor.strides[axis] != 0) bytes *= static_cast<double>(tensor.shape[axis]);
+  }
+  return bytes;
+}
+
+bool has_constant_inputs(const Node& node) {
+  if (!std::ranges::all_of(node.operands(), constant_of)) return false;
+  bool is_static = true;
+  for_each_symbol(node, [&](const Extent& symbol) {
+    if (std::ranges::count(node.binds, symbol) == 0) is_static = false;
+  });
+  return is_static;
+}
+
+bool is_computable(const Node& node) {
+  const Traits& traits = node.traits();
+  if (node.is<Const>() || traits.has(Traits::declares_type) || traits.has(Traits::composite)) {
+    return false;
+  }
+  return is_plain_computation(node) && node.result_count() > 0 && node.result()->type.is_plain() &&
+         has_constant_inputs(node);
+}
+
+bool is_affordable(const Node& node) {
+  double added_bytes = 0;
+  for (const Value* result : node.results()) {
+    added_bytes += count_elements(result->shape()) * static_cast<double>(size_of(result->dtype()));
+  }
+  if (!node.binds.empty()) added_bytes = count_elements(node.operand(0)->shape()) * sizeof(int64_t);
+  for (const Value* operand : node.operands()) added_bytes -= stored_bytes(*constant_of(operand));
+  if (added_bytes > most_added_bytes) return false;
+
+  const double results = count_elements(node.result()->shape());
+  if (node.is<MatMul>()) {
+    return results * count_elements({node.operand(0)->shape().back()}) <= most_work;
+  }
+  if (node.is<Conv>() || node.is<ConvTranspose>()) {
+    const double positions = results / count_elements({node.result()->shape().back()});
+    return positions * count_elements(node.operand(1)->shape()) <= most_work;
+  }
+  return true;
+}
+
+// Empty if the node fails, which it must then do when run: it may be in a branch that never is.
+std::vector<Tensor> try_compute(const Node& node) {
+  std::vector<Tensor> operands;
+  for (const Value* operand : node.operands()) operands.push_back(*constant_of(operand));
+  try {
+    return reference::compute(node.op, operands);
+  } catch (const Error&) {
+    return {};
+  }
+}
+
+void fold(Node& node, Substitution& substitution) {
+  Builder builder(node, reference::compute);
+  if (node.traits().has(Traits::view)) {
+    if (Value* view = ir::simplify(builder, node)) replace_node(node, view);
+    return;
+  }
+  if (!is_affordable(node)) return;
+  const std::vector<Tensor> results = try_compute(node);
+  if (results.empty()) return;
+
+  for (size_t index = 0; index < results.size(); ++index) {
+    substitution.match(node.result(index)->shape(), shape_of(results[index].shape), node.binds);
+    node.result(index)->replace_uses_with(builder.insert(Const{results[index]}).result());
+  }
+  erase_node(node);
+}
+
+void fold_in(Region& region, Substitution& substitution) {
+  substitution.visit(region, [&](Node& node) {
+    for (const auto& inner : node.regions()) fold_in(*inner, substitution);
+    if (is_computable(node)) fold(node, substitution);
+  });
+}
+
+}  // namespace
+
+void fold_constants(Function& function) {
+  Substitution substitution;
+  fold_in(function, substitution);
+}
+
+}  // namespace ringlet::passes

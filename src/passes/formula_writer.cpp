@@ -1,0 +1,42 @@
+// Joins the formulas of several nodes into one, with one list of operands.
+#include "passes/formula_writer.hpp"
+
+#include <algorithm>
+
+namespace ringlet::passes {
+
+using namespace ir;
+
+namespace {
+
+// Enough for an LSTM cell, while a block of every operand and temporary still fits in L1.
+constexpr size_t most_operands = 16;
+constexpr size_t most_instructions = 64;
+
+}  // namespace
+
+int32_t FormulaWriter::read(Value* value) {
+  for (auto known = definitions_.rbegin(); known != definitions_.rend(); ++known) {
+    if (known->first == value) return known->second;
+  }
+  const int32_t instruction = formula_.operand(std::ssize(operands_), value->dtype());
+  operands_.push_back(value);
+  define(value, instruction);
+  return instruction;
+}
+
+int32_t FormulaWriter::write(const Formula& formula, const Values& operands) {
+  std::vector<int32_t> instructions;
+  for (Value* operand : operands) instructions.push_back(read(operand));
+  return formula_.splice(formula, instructions);
+}
+
+void FormulaWriter::define(Value* value, int32_t instruction) {
+  definitions_.emplace_back(value, instruction);
+}
+
+bool FormulaWriter::fits() const {
+  return operands_.size() <= most_operands && formula_.code.size() <= most_instructions;
+}
+
+}  // namespace ringlet::passes

@@ -1,0 +1,71 @@
+// Moves work that is the same in every iteration to before its loop.
+//
+//   loop n (%h = %h0) {                  %w = map exp(%a)
+//     %w = map exp(%a)           =>      loop n (%h = %h0) {
+//     yield matmul %h, %w                  yield matmul %h, %w
+//   }                                    }
+//
+// The loop may not run at all. So a node stays if it may fail, or if it may rely on a check in the
+// body: one that came before it, and mentions one of its symbols.
+#include <algorithm>
+#include <unordered_set>
+
+#include "passes/passes.hpp"
+#include "passes/rewriting.hpp"
+
+namespace ringlet::passes {
+
+using namespace ir;
+
+namespace {
+
+using Symbols = std::unordered_set<Extent, ExtentHash>;
+
+bool mentions(const Node& node, const Symbols& symbols) {
+  const auto is_listed = [&](const Extent& symbol) { return symbols.contains(symbol); };
+  bool found = false;
+  for_each_symbol(node, [&](const Extent& symbol) { found = found || is_listed(symbol); });
+  for (const Value* operand : node.operands()) {
+    for (const Extent& extent : operand->shape()) {
+      found = found || std::ranges::any_of(symbols_in(extent), is_listed);
+    }
+  }
+  return found;
+}
+
+bool can_hoist(const Node& node, const Symbols& pinned) {
+  if (!is_plain_computation(node) || node.traits().has(Traits::may_fail)) return false;
+  // A position in a sequence relies on a check of its length, even if it is a constant.
+  const auto is_outer_tensor = [&](const Value* value) {
+    return value->type.is_plain() && &value->region() != &node.parent();
+  };
+  return std::ranges::all_of(node.operands(), is_outer_tensor) && !mentions(node, pinned);
+}
+
+void hoist_from(Node& loop) {
+  Region& body = loop.region();
+  // Symbols that have their values, or have been checked, only inside the body.
+  Symbols pinned(body.binds.begin(), body.binds.end());
+  for (Node* node : body.nodes()) {
+    if (const auto* check = node->as<Check>()) {
+      if (check->condition == 0) return;
+      for (const Extent& symbol : symbols_in(check->condition)) pinned.insert(symbol);
+    } else if (can_hoist(*node, pinned)) {
+      node->move_to(loop.parent(), &loop);
+    } else {
+      pinned.insert(node->binds.begin(), node->binds.end());
+    }
+  }
+}
+
+}  // namespace
+
+void hoist_invariants(Function& function) {
+  for (Node* node : function.nodes()) {
+    // Inner loops first, so that what leaves them can go on leaving.
+    for (const auto& region : node->regions()) hoist_invariants(*region);
+    if (node->is<Loop>()) hoist_from(*node);
+  }
+}
+
+}  // namespace ringlet::passes

@@ -1,0 +1,37 @@
+// The order of the target-neutral passes.
+#include "passes/passes.hpp"
+
+namespace ringlet::passes {
+
+std::vector<Pass> common_passes() {
+  return {
+      {"remove_dead_code", remove_dead_code},
+      {"fold_constants", fold_constants},
+      {"merge_duplicates", merge_duplicates},
+      // Merged symbols prove checks and conditions, and inlined branches bring more to merge.
+      {"simplify", simplify},
+      {"simplify_formulas", simplify_formulas},
+      {"merge_duplicates", merge_duplicates},
+      {"remove_dead_code", remove_dead_code},
+  };
+}
+
+std::vector<Pass> fusion_passes() {
+  return {
+      {"sink_transposes", sink_transposes},
+      {"remove_dead_code", remove_dead_code},
+      {"fold_into_convs", fold_into_convs},
+      // Before fusion, which would tie invariant work to work that varies.
+      {"hoist_invariants", hoist_invariants},
+      {"merge_duplicates", merge_duplicates},
+      {"fuse_maps", fuse_maps},
+      {"simplify_formulas", simplify_formulas},
+      // A product has the first claim on a map. Views then move for those that are left.
+      {"fuse_epilogues", fuse_epilogues},
+      {"fuse_maps_across_views", fuse_maps_across_views},
+      {"simplify", simplify},
+      {"remove_dead_code", remove_dead_code},
+  };
+}
+
+}  // namespace ringlet::passes
