@@ -6,28 +6,27 @@
 #include <cstdint>
 #include <memory>
 
+#include "cpu/strided.hpp"
 #include "ir/formula.hpp"
 
 namespace ringlet::cpu {
 
-// A matrix of operand elements. Strides are in elements, and fastest when `column` is 0 or 1.
-struct Strided {
-  const std::byte* data;
-  int64_t row;
-  int64_t column;
-};
+struct FormulaCode;
 
 class CompiledFormula {
  public:
+  // The formula casts no number to a string.
   explicit CompiledFormula(const ir::Formula& formula);
 
   // `out` may be the very elements of an operand. Allocates nothing, and threads may share it.
   void run(int64_t rows, int64_t columns, const Strided* operands, std::byte* out,
            int64_t out_row_stride) const;
 
+  // The work for each element, as task_count() measures it.
+  int64_t work() const;
+
  private:
-  struct Code;
-  std::shared_ptr<const Code> code_;
+  std::shared_ptr<const FormulaCode> code_;
 };
 
 }  // namespace ringlet::cpu

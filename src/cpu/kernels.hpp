@@ -1,0 +1,39 @@
+// The CPU's kernels, other than the products. Those that give an optional decline some element
+// types, which then go to fallback_kernel().
+#pragma once
+
+#include <optional>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "ir/graph.hpp"
+#include "runtime/kernel.hpp"
+
+namespace ringlet::cpu {
+
+using runtime::Call;
+using runtime::Kernel;
+using runtime::Needs;
+using runtime::View;
+
+// Runs any primitive but a composite on the reference target: slowly, and it allocates.
+Kernel fallback_kernel(const ir::Node& node);
+
+Kernel copy_kernel(DType dtype);
+std::optional<Kernel> tuned_kernel(const ir::Map& op, const ir::Node& node);
+Kernel tuned_kernel(const ir::Iota& op, const ir::Node& node);
+Kernel tuned_kernel(const ir::Concat& op, const ir::Node& node);
+Kernel tuned_kernel(const ir::Pad& op, const ir::Node& node);
+
+template <class State>
+Kernel make_kernel(std::string_view name, State state, std::vector<Needs> needs = {},
+                   ir::Extents scalars = {}) {
+  Kernel kernel = Kernel::of(std::move(state));
+  kernel.name = name;
+  kernel.needs = std::move(needs);
+  kernel.scalars = std::move(scalars);
+  return kernel;
+}
+
+}  // namespace ringlet::cpu

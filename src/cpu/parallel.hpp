@@ -1,0 +1,32 @@
+// Decides whether work is worth sharing among threads, and shares it.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "support/thread_pool.hpp"
+
+namespace ringlet::cpu {
+
+// `work` counts the likes of adding two floats that are in L2, about 0.15 ns each. A task must be
+// long enough to repay its dispatch and moving its data between cores: about 4 microseconds.
+// A thread gets up to four, so that a slow one can hand some over.
+inline int64_t task_count(const ThreadPool& threads, int64_t work) {
+  constexpr int64_t least_work = int64_t{24} * 1024;
+  const int64_t most = work / least_work;
+  if (most < 2 || threads.size() == 1) return 1;
+  const int64_t size = threads.size();
+  return most < size ? most : std::min<int64_t>(most / size, 4) * size;
+}
+
+// Calls `body(begin, end)` on ranges that together cover [0, count).
+template <class Body>
+void for_ranges(ThreadPool& threads, int64_t count, int64_t work_each, const Body& body) {
+  const int64_t tasks = std::min(count, task_count(threads, count * work_each));
+  if (tasks <= 1) return body(int64_t{0}, count);
+  threads.run(tasks, [&](int64_t task, int /*worker*/) {
+    body(count * task / tasks, count * (task + 1) / tasks);
+  });
+}
+
+}  // namespace ringlet::cpu

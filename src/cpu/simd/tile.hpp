@@ -1,0 +1,42 @@
+// The precompiled elementwise loops from which a formula is assembled.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "cpu/strided.hpp"
+#include "ir/formula.hpp"
+
+namespace ringlet::cpu {
+
+// Where a routine writes. Neither extent is zero.
+struct Tile {
+  std::byte* out;
+  int64_t out_row;  // In elements.
+  int64_t rows;
+  int64_t columns;
+};
+
+// Each argument's column stride is 0 or 1. The output may be the very elements of an argument.
+// A routine with fewer than three arguments ignores the rest.
+using TileRoutine = void (*)(const Tile& tile, const Strided& a, const Strided& b,
+                             const Strided& c);
+
+// Chains of f32 instructions that have a routine of their own.
+enum class Idiom : uint8_t {
+  multiply_add,  // a * b + c, rounded twice
+  clamp,         // min(max(a, b), c)
+  leaky_relu,    // a < 0 ? a * b : a
+  gelu_erf,
+  gelu_tanh,
+  silu,
+  hard_swish,
+};
+
+// These give routines for the current instruction set, or null if there is none.
+TileRoutine idiom_routine(Idiom idiom);
+TileRoutine arithmetic_routine(ir::ScalarOp op, DType argument);
+TileRoutine cast_routine(DType from, DType to);
+TileRoutine select_routine(int64_t element_size);
+
+}  // namespace ringlet::cpu

@@ -1,0 +1,52 @@
+#include "cpu/target.hpp"
+
+#include <variant>
+
+#include "cpu/kernels.hpp"
+#include "cpu/products/products.hpp"
+#include "ir/composites.hpp"
+#include "passes/passes.hpp"
+
+namespace ringlet::cpu {
+namespace {
+
+std::optional<Kernel> find_tuned_kernel(const ir::Node& node) {
+  const auto find = [&](const auto& op) -> std::optional<Kernel> {
+    if constexpr (requires { tuned_kernel(op, node); }) {
+      return tuned_kernel(op, node);
+    } else if constexpr (requires { op.epilogue; }) {
+      return product_kernel(node);
+    } else {
+      return {};
+    }
+  };
+  return std::visit(find, node.op);
+}
+
+Kernel kernel_for(const ir::Node& node) {
+  std::optional<Kernel> tuned = find_tuned_kernel(node);
+  return tuned ? std::move(*tuned) : fallback_kernel(node);
+}
+
+void expand_unclaimed_composites(ir::Function& function) {
+  ir::expand_composites(function,
+                        [](const ir::Node& node) { return find_tuned_kernel(node).has_value(); });
+}
+
+std::vector<passes::Pass> pass_list(ThreadPool& threads) {
+  std::vector<passes::Pass> list = passes::common_passes();
+  list.push_back({"expand_composites", expand_unclaimed_composites});
+  for (passes::Pass& pass : passes::fusion_passes()) list.push_back(std::move(pass));
+  list.push_back({"pack_weights", [&](ir::Function& function) { pack_weights(function, threads); }});
+  list.push_back({"remove_dead_code", passes::remove_dead_code});
+  return list;
+}
+
+}  // namespace
+
+const runtime::Target& target() {
+  static constexpr runtime::Target cpu{pass_list, kernel_for, copy_kernel, allocate_bytes};
+  return cpu;
+}
+
+}  // namespace ringlet::cpu
