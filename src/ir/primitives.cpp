@@ -33,6 +33,12 @@ constexpr auto table = make_table(static_cast<const Op*>(nullptr));
 
 }  // namespace
 
+std::span<const std::string_view> names(StringFunction) {
+  static constexpr auto list = std::to_array<std::string_view>(
+      {"join", "lower", "upper", "print", "parse", "count_pieces", "piece"});
+  return list;
+}
+
 std::span<const std::string_view> names(PadMode) {
   static constexpr auto list =
       std::to_array<std::string_view>({"constant", "reflect", "edge", "wrap"});

@@ -78,6 +78,24 @@ struct Map {
   void fields(auto& f) { f("formula", formula), f("shape", shape); }
 };
 
+enum class StringFunction : uint8_t { join, lower, upper, print, parse, count_pieces, piece };
+std::span<const std::string_view> names(StringFunction);
+
+// (operands...) of one shape. `join` (a, b), `lower`, `upper`, `print` (a number) and `piece`
+// (text, i64 position; empty past the last) give strings, `parse` a number, and `count_pieces` i64.
+// Pieces lie between delimiters, or between runs of spaces if that is empty.
+struct Strings {
+  static constexpr Traits traits{"strings", Traits::may_fail};
+  StringFunction function = StringFunction::join;
+  DType dtype = DType::string;  // Of the result.
+  std::string delimiter;
+  int64_t most_splits = -1;  // Negative for no limit.
+  void fields(auto& f) {
+    f("function", function), f("dtype", dtype), f("delimiter", delimiter);
+    f("most_splits", most_splits);
+  }
+};
+
 // Views -----------------------------------------------------------------------------------------
 
 struct Reshape {
@@ -350,6 +368,7 @@ struct Length {
 
 // The same value under a wider or narrower type: wraps or unwraps an optional, forgets or recovers
 // a rank. Binds the extents that it learns, and fails if the value does not have the type.
+// A scalar type accepts one element of any rank, and an undefined element type accepts any.
 // With no operand it gives an absent optional.
 struct Retype {
   static constexpr Traits traits{"retype", Traits::declares_type | Traits::may_fail};
@@ -399,11 +418,12 @@ struct Resample {
   void fields(auto& f) { f("axis", axis); }
 };
 
-using Op = std::variant<Const, Packed, Iota, Random, Map, Reshape, Transpose, Broadcast, Slice,
-                        Concat, Pad, Gather, Scatter, Reduce, ArgReduce, Cumulative, TopK, Pool,
-                        MatMul, Conv, ConvTranspose, NonZero, Nms, If, Loop, Yield, Check, Deferred,
-                        SequenceMake, SequenceInsert, SequenceErase, SequenceAt, SequenceJoin,
-                        Length, Retype, ToHost, FromScalars, Softmax, LayerNorm, Resample>;
+using Op =
+    std::variant<Const, Packed, Iota, Random, Map, Strings, Reshape, Transpose, Broadcast, Slice,
+                 Concat, Pad, Gather, Scatter, Reduce, ArgReduce, Cumulative, TopK, Pool, MatMul,
+                 Conv, ConvTranspose, NonZero, Nms, If, Loop, Yield, Check, Deferred, SequenceMake,
+                 SequenceInsert, SequenceErase, SequenceAt, SequenceJoin, Length, Retype, ToHost,
+                 FromScalars, Softmax, LayerNorm, Resample>;
 
 const Traits& traits_of(const Op& op);
 std::optional<Op> op_named(std::string_view name);  // With default attributes.

@@ -36,6 +36,17 @@ class Rules {
     return one(formula_dtype(op.formula, dtypes), op.shape);
   }
 
+  Types operator()(const Strings& op) const {
+    valid((dtype(0) == DType::string) != (op.function == StringFunction::print),
+          "the operand has the wrong element type");
+    if (op.function == StringFunction::join || op.function == StringFunction::piece) {
+      valid(dtype(1) == (op.function == StringFunction::join ? DType::string : DType::i64),
+            "the second operand has the wrong element type");
+      fit(may_be_equal(shape(0), shape(1)), "the shapes differ");
+    }
+    return one(op.dtype, shape(0));
+  }
+
   Types operator()(const Reshape& op) const {
     fit(ir::may_be_equal(product(shape(0)), product(op.shape)), "the sizes differ");
     return like(op.shape);
