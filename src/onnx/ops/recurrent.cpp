@@ -1,0 +1,272 @@
+// RNN, GRU and LSTM, as loops. The input's share of every gate is one product before the loop.
+#include <algorithm>
+#include <cctype>
+
+#include "onnx/ops/network.hpp"
+
+namespace ringlet::onnx {
+namespace {
+
+using namespace network;
+
+// Activations ------------------------------------------------------------------------------------
+
+struct Activation {
+  std::string_view name;  // In lower case.
+  Expr (*function)(const Expr& x, double alpha, double beta);
+  std::optional<double> alpha, beta;  // Present if the function takes it.
+
+  Expr operator()(const Expr& x) const { return function(x, alpha.value_or(0), beta.value_or(0)); }
+};
+
+constexpr Activation known_activations[] = {
+    {"sigmoid", [](const Expr& x, double, double) { return sigmoid(x); }},
+    {"tanh", [](const Expr& x, double, double) { return tanh(x); }},
+    {"relu", [](const Expr& x, double, double) { return maximum(x, 0); }},
+    {"softsign", [](const Expr& x, double, double) { return x / (abs(x) + 1); }},
+    {"softplus", [](const Expr& x, double, double) { return softplus(x); }},
+    {"affine", [](const Expr& x, double a, double b) { return x * a + b; }, 1, 0},
+    {"scaledtanh", [](const Expr& x, double a, double b) { return tanh(x * b) * a; }, 1, 1},
+    {"hardsigmoid", [](const Expr& x, double a, double b) { return clamp(x * a + b, 0, 1); }, 0.2,
+     0.5},
+    {"leakyrelu", [](const Expr& x, double a, double) { return select(x < 0, x * a, x); }, 0.01},
+    {"thresholdedrelu", [](const Expr& x, double a, double) { return select(x > a, x, 0); }, 1},
+    {"elu", [](const Expr& x, double a, double) { return select(x < 0, (exp(x) - 1) * a, x); }, 1},
+};
+
+Activation activation_named(std::string_view name) {
+  const auto is_same = [](uint8_t given, uint8_t lower) { return std::tolower(given) == lower; };
+  for (const Activation& known : known_activations) {
+    if (std::ranges::equal(name, known.name, is_same)) return known;
+  }
+  fail(ErrorKind::unsupported, "the activation {} is not supported", quote(name));
+}
+
+// Those of every direction. Each that takes an alpha or a beta uses up the next one.
+std::vector<Activation> activations_of(const Op& op, const std::vector<std::string>& defaults,
+                                       int64_t directions) {
+  std::vector<std::string> names = op.strings("activations", std::vector<std::string>());
+  if (names.empty()) {
+    for (int64_t i = 0; i < directions; ++i) {
+      names.insert(names.end(), defaults.begin(), defaults.end());
+    }
+  }
+  if (names.size() < defaults.size() * directions) {
+    fail(ErrorKind::invalid_model, "there are {} activations, but {} are needed", names.size(),
+         defaults.size() * directions);
+  }
+  const std::vector<double> alphas = op.reals("activation_alpha", std::vector<double>());
+  const std::vector<double> betas = op.reals("activation_beta", std::vector<double>());
+  auto alpha = alphas.begin();
+  auto beta = betas.begin();
+  std::vector<Activation> activations;
+  for (const std::string& name : names) {
+    Activation& activation = activations.emplace_back(activation_named(name));
+    if (activation.alpha && alpha != alphas.end()) activation.alpha = *alpha++;
+    if (activation.beta && beta != betas.end()) activation.beta = *beta++;
+  }
+  return activations;
+}
+
+// Cells ------------------------------------------------------------------------------------------
+
+// The parameters of one direction.
+struct Cell {
+  Extent hidden;
+  Expr recurrence;  // [hidden, gates * hidden]
+  Expr late_bias;   // If present, the recurrent bias, which the step's input then lacks.
+  Expr peepholes;   // [3 * hidden], if present.
+  std::span<const Activation> activations;
+  std::optional<double> clip;
+  bool couples_gates = false;
+
+  Expr gate(const Expr& gates, int64_t first, int64_t count = 1) const {
+    return slice(gates, -1, first * hidden, count * hidden);
+  }
+  Expr activate(size_t which, const Expr& x) const {
+    return activations[which](clip ? clamp(x, -*clip, *clip) : x);
+  }
+};
+
+// A step takes the input's share of the gates and the states, of which the first is the output.
+using Step = Exprs (*)(const Cell& cell, const Expr& input, const Exprs& states);
+
+Exprs rnn_step(const Cell& cell, const Expr& input, const Exprs& states) {
+  return {cell.activate(0, matmul(states[0], cell.recurrence) + input)};
+}
+
+Exprs gru_step(const Cell& cell, const Expr& input, const Exprs& states) {
+  const Expr& h = states[0];
+  const bool resets_last = static_cast<bool>(cell.late_bias);
+  const Expr recurrent = resets_last ? matmul(h, cell.recurrence) + cell.late_bias
+                                     : matmul(h, cell.gate(cell.recurrence, 0, 2));
+  const Expr update = cell.activate(0, cell.gate(recurrent, 0) + cell.gate(input, 0));
+  const Expr reset = cell.activate(0, cell.gate(recurrent, 1) + cell.gate(input, 1));
+  const Expr recalled = resets_last ? reset * cell.gate(recurrent, 2)
+                                    : matmul(reset * h, cell.gate(cell.recurrence, 2));
+  const Expr candidate = cell.activate(1, recalled + cell.gate(input, 2));
+  return {(1 - update) * candidate + update * h};
+}
+
+Exprs lstm_step(const Cell& cell, const Expr& input, const Exprs& states) {
+  const Expr gates = matmul(states[0], cell.recurrence) + input;
+  const auto open = [&](int64_t which, const Expr& memory) {
+    const Expr sum = cell.gate(gates, which);
+    return cell.activate(0, cell.peepholes ? sum + cell.gate(cell.peepholes, which) * memory : sum);
+  };
+  const Expr admit = open(0, states[1]);
+  const Expr keep = cell.couples_gates ? 1 - admit : open(2, states[1]);
+  const Expr memory = keep * states[1] + admit * cell.activate(1, cell.gate(gates, 3));
+  return {open(1, memory) * cell.activations[2](memory), memory};
+}
+
+// Layers -----------------------------------------------------------------------------------------
+
+struct Kind {
+  Step step;
+  int64_t gates;
+  size_t states;
+  std::vector<std::string> default_activations;
+  bool has_late_bias = false;
+  bool couples_gates = false;
+};
+
+// One node's inputs, checked, widened and with time first.
+class Layer {
+ public:
+  Layer(const Op& op, Kind kind)
+      : op_(op),
+        kind_(std::move(kind)),
+        direction_(op.choice("direction", {"forward", "reverse", "bidirectional"})),
+        directions_(direction_ == 2 ? 2 : 1),
+        is_batch_first_(op.flag("layout")),
+        activations_(activations_of(op, kind_.default_activations, directions_)),
+        hidden_(op.has("hidden_size") ? count_attribute(op, "hidden_size")
+                                      : op.input(2).extent(-1)) {
+    const Expr x = time_first(with_rank(widened(op.input(0)), 3, "the input"));
+    x_ = with_shape(x, {x.extent(0), x.extent(1), op.input(1).extent(-1)}, "the input");
+    if (op.has_input(4)) {
+      const Expr lengths = with_shape(op.input(4), {batch()}, "sequence_lens");
+      lengths_ = unsqueeze(cast(lengths, DType::i64), {1});
+      require_all((lengths_ >= 0) & (lengths_ <= steps()), "a sequence length is out of range");
+    }
+  }
+
+  Exprs run() const {
+    std::vector<Exprs> parts(1 + kind_.states);
+    for (int64_t direction = 0; direction < directions_; ++direction) {
+      const Exprs results = run(direction);
+      for (size_t i = 0; i < parts.size(); ++i) parts[i].push_back(results[i]);
+    }
+    Exprs outputs(parts.size());
+    for (size_t i = 0; i < parts.size(); ++i) {
+      if (!parts[i][0]) continue;
+      const Expr all = cast(stack(parts[i], -3), op_.input(0).dtype());
+      outputs[i] = is_batch_first_ ? move_axis(all, -2, 0) : all;
+    }
+    return outputs;
+  }
+
+ private:
+  const Extent& steps() const { return x_.extent(0); }
+  const Extent& batch() const { return x_.extent(1); }
+  Expr time_first(const Expr& x) const { return is_batch_first_ ? move_axis(x, 1, 0) : x; }
+
+  // One direction's part of an input, or false if that is omitted.
+  Expr parameter(size_t input, int64_t direction, const Shape& shape, std::string_view what) const {
+    if (!op_.has_input(input) && input > 2) return {};
+    const Expr all = with_shape(op_.input(input), joined({directions_}, shape), what);
+    return widened(index(all, 0, direction));
+  }
+
+  Exprs initial_states(int64_t direction) const {
+    Exprs states(kind_.states, full(op_.builder(), x_.dtype(), {batch(), hidden_}, 0));
+    for (size_t i = 0; i < states.size(); ++i) {
+      if (!op_.has_input(5 + i)) continue;
+      const Expr all = time_first(with_rank(widened(op_.input(5 + i)), 3, "an initial state"));
+      states[i] =
+          index(with_shape(all, {directions_, batch(), hidden_}, "an initial state"), 0, direction);
+    }
+    return states;
+  }
+
+  // Gives the output at every step, if it is wanted, and then the last states.
+  Exprs run(int64_t direction) const {
+    const Extent width = kind_.gates * hidden_;
+    const size_t count = kind_.default_activations.size();
+    Cell cell{.hidden = hidden_,
+              .recurrence = transpose(parameter(2, direction, {width, hidden_}, "R"), {1, 0}),
+              .peepholes = parameter(7, direction, {3 * hidden_}, "P"),
+              .activations = std::span(activations_).subspan(direction * count, count),
+              .clip = op_.has("clip") ? std::optional(op_.real("clip")) : std::nullopt,
+              .couples_gates = kind_.couples_gates};
+    const Expr weights = parameter(1, direction, {width, x_.extent(2)}, "W");
+    Expr inputs = matmul(x_, transpose(weights, {1, 0}));
+    if (kind_.has_late_bias) cell.late_bias = scalar(op_.builder(), x_.dtype(), 0);
+    if (const Expr biases = parameter(3, direction, {2 * width}, "B")) {
+      const Expr early = slice(biases, 0, 0, width);
+      const Expr late = slice(biases, 0, width, width);
+      inputs = inputs + (kind_.has_late_bias ? early : early + late);
+      if (kind_.has_late_bias) cell.late_bias = late;
+    }
+    return unroll(cell, inputs, initial_states(direction), direction == 1 || direction_ == 1);
+  }
+
+  Exprs unroll(const Cell& cell, const Expr& inputs, const Exprs& initial, bool backwards) const {
+    const bool wants_rows = op_.wants_output(0);
+    const auto step = [&](const Extent& iteration, const Exprs& states) {
+      const Extent time = backwards ? steps() - 1 - iteration : iteration;
+      Exprs next = kind_.step(cell, index(inputs, 0, time), states);
+      // Beyond its length a sequence holds still, so in reverse it starts from its own end.
+      for (size_t i = 0; lengths_ && i < next.size(); ++i) {
+        next[i] = select(time < lengths_, next[i], states[i]);
+      }
+      if (wants_rows) next.push_back(next[0]);
+      return next;
+    };
+    Exprs results = repeat(op_.builder(), steps(), initial, step);
+    Expr rows;
+    if (wants_rows) {
+      rows = backwards ? reverse(results.back(), 0) : results.back();
+      if (lengths_) rows = select(iota(op_.builder(), steps(), 0, 3) < lengths_, rows, 0);
+      results.pop_back();
+    }
+    // As in ONNX Runtime, a sequence of no length ends in zeros.
+    for (Expr& state : results) state = lengths_ ? select(lengths_ > 0, state, 0) : state;
+    results.insert(results.begin(), rows);
+    return results;
+  }
+
+  const Op& op_;
+  Kind kind_;
+  size_t direction_;  // Forward, reverse or both.
+  int64_t directions_;
+  bool is_batch_first_;
+  std::vector<Activation> activations_;
+  Extent hidden_;
+  Expr x_;        // [steps, batch, features]
+  Expr lengths_;  // i64 [batch, 1], if present.
+};
+
+Exprs rnn(Op& op) { return Layer(op, {rnn_step, 1, 1, {"Tanh"}}).run(); }
+
+Exprs gru(Op& op) {
+  return Layer(op, {gru_step, 3, 1, {"Sigmoid", "Tanh"}, op.flag("linear_before_reset")}).run();
+}
+
+Exprs lstm(Op& op) {
+  return Layer(op, {lstm_step, 4, 2, {"Sigmoid", "Tanh", "Tanh"}, false, op.flag("input_forget")})
+      .run();
+}
+
+constexpr Operator table[] = {
+    {"GRU", 7, gru},
+    {"LSTM", 7, lstm},
+    {"RNN", 7, rnn},
+};
+
+}  // namespace
+
+std::span<const Operator> recurrent_operators() { return table; }
+
+}  // namespace ringlet::onnx

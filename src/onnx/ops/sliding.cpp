@@ -1,0 +1,97 @@
+#include "onnx/ops/sliding.hpp"
+
+#include "onnx/ops/network.hpp"
+
+namespace ringlet::onnx::network {
+
+Dims sizes_attribute(const Op& op, std::string_view name, size_t count, int64_t least) {
+  Dims values = op.integers(name, Dims{});
+  if (values.empty()) values.assign(count, least);
+  if (values.size() != count) {
+    ir::fail_shape("{} has {} values, but the input's rank calls for {}", name, values.size(),
+                   count);
+  }
+  for (const int64_t value : values) {
+    if (value < least || value > ir::longest_axis) {
+      fail(ErrorKind::invalid_model, "{} {} is out of range", name, to_string(values));
+    }
+  }
+  return values;
+}
+
+Shape kernel_of(const Op& op, const Expr& weights) {
+  const Dims declared = op.integers("kernel_shape", Dims{});
+  if (declared.empty()) return spatial_shape(weights);
+  const Shape shape = joined({weights.extent(0), weights.extent(1)}, ir::shape_of(declared));
+  return spatial_shape(with_shape(weights, shape, "the filter"));
+}
+
+Sliding Sliding::read(const Op& op, Shape input, Shape kernel) {
+  const size_t rank = input.size();
+  op.builder().require(rank > 0 && kernel.size() == rank, "a window of ", kernel,
+                       " cannot slide over the spatial extents ", input);
+  for (const Extent& taps : kernel) {
+    op.builder().require(less(0, taps), "the window ", kernel, " is empty");
+  }
+  Sliding sliding{std::move(input), std::move(kernel), sizes_attribute(op, "strides", rank, 1),
+                  sizes_attribute(op, "dilations", rank, 1)};
+  const size_t choice = op.choice("auto_pad", {"NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID", ""});
+  sliding.padding = static_cast<Padding>(choice % 4);  // Some exporters write "" for NOTSET.
+  Dims pads = sizes_attribute(op, "pads", 2 * rank, 0);
+  if (sliding.padding != Padding::given) pads.assign(2 * rank, 0);
+  sliding.before = ir::shape_of(std::span(pads).first(rank));
+  sliding.after = ir::shape_of(std::span(pads).last(rank));
+  return sliding;
+}
+
+Sliding Sliding::over(const Op& op, Shape input, Shape kernel, bool round_up) {
+  Sliding s = read(op, std::move(input), std::move(kernel));
+  for (int64_t axis = 0; axis < s.rank(); ++axis) {
+    const Extent& length = s.input[axis];
+    const Extent stride = s.strides[axis];
+    Extent count = ceil_div(length, stride);
+    if (s.padding == Padding::same_upper || s.padding == Padding::same_lower) {
+      s.share_padding(axis, max((count - 1) * stride + s.span(axis) - length, 0));
+    } else {
+      const Extent travel = s.before[axis] + length + s.after[axis] - s.span(axis);
+      // No window starts beyond the input.
+      count = round_up
+                  ? min(ceil_div(travel, stride) + 1, ceil_div(s.before[axis] + length, stride))
+                  : floor_div(travel, stride) + 1;
+      op.builder().require(less_equal(0, count), "the window ", s.kernel,
+                           " does not fit the spatial extents ", s.input);
+    }
+    s.output.push_back(count);
+  }
+  return s;
+}
+
+void Sliding::share_padding(int64_t axis, const Extent& total) {
+  before[axis] = padding == Padding::same_upper ? floor_div(total, 2) : ceil_div(total, 2);
+  after[axis] = total - before[axis];
+}
+
+Expr Sliding::positions(ir::Builder& builder, int64_t axis) const {
+  return iota(builder, kernel[axis], 0, 2) * dilations[axis] +
+         (iota(builder, output[axis]) * strides[axis] - before[axis]);
+}
+
+Expr Sliding::spread_positions(ir::Builder& builder, int64_t axis) const {
+  Shape shape(2 * rank(), 1);
+  shape[axis] = kernel[axis];
+  shape[rank() + axis] = output[axis];
+  return reshape(positions(builder, axis), shape);
+}
+
+Taps all_taps(ir::Builder& builder, const Sliding& sliding) {
+  Expr flat = scalar(builder, DType::i64, 0);
+  Expr is_inside = scalar(builder, DType::boolean, 1);
+  for (int64_t axis = 0; axis < sliding.rank(); ++axis) {
+    const Expr position = sliding.spread_positions(builder, axis);
+    flat = flat * sliding.input[axis] + position;
+    is_inside = is_inside & (position >= 0) & (position < sliding.input[axis]);
+  }
+  return {select(is_inside, flat, 0), is_inside};
+}
+
+}  // namespace ringlet::onnx::network

@@ -1,0 +1,45 @@
+// Softmax and its relatives.
+#include "onnx/ops/network.hpp"
+
+namespace ringlet::onnx {
+namespace {
+
+using namespace network;
+
+// Before opset 13, these operators act on `axis` and all later axes together.
+Expr over_axis(const Op& op, Expr (*function)(const Expr& x, int64_t axis)) {
+  const Expr x = op.input(0);
+  const bool flattens = op.opset() < 13;
+  const int64_t axis = x.axis(op.integer("axis", flattens ? 1 : -1));
+  const Expr y = function(widened(flattens ? flattened_from(x, axis) : x), axis);
+  return reshape(cast(y, x.dtype()), x.shape());
+}
+
+Expr softmax(Op& op) {
+  return over_axis(op, [](const Expr& x, int64_t axis) { return make(ir::Softmax{axis}, {x}); });
+}
+
+Expr log_softmax(Op& op) {
+  return over_axis(op,
+                   [](const Expr& x, int64_t axis) { return make(ir::Softmax{axis, true}, {x}); });
+}
+
+Expr hardmax(Op& op) {
+  return over_axis(op, [](const Expr& x, int64_t axis) {
+    const Expr position = iota(x.builder(), x.extent(axis), axis, x.rank());
+    const Expr is_best = equal(x, reduce(x, Combine::max, {axis})) | ~equal(x, x);
+    return equal(position, reduce(select(is_best, position, x.extent(axis)), Combine::min, {axis}));
+  });
+}
+
+constexpr Operator table[] = {
+    {"Hardmax", 1, hardmax},
+    {"LogSoftmax", 1, log_softmax},
+    {"Softmax", 1, softmax},
+};
+
+}  // namespace
+
+std::span<const Operator> softmax_operators() { return table; }
+
+}  // namespace ringlet::onnx
