@@ -2,6 +2,8 @@ cmake_minimum_required(VERSION 3.25)
 project(ringlet VERSION 0.1.0 LANGUAGES CXX)
 
 option(RINGLET_TESTS "Build the C++ tests" OFF)
+option(RINGLET_PYTHON "Build the Python module, which needs nanobind" ${RINGLET_TESTS})
+option(RINGLET_BENCHMARKS "Build the kernel benchmarks" OFF)
 option(RINGLET_NATIVE_ONLY "Compile kernels for this machine alone, which builds faster" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -12,6 +14,17 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+# The kernels are vectorised by hand, so -O3 would only lengthen the build.
+string(REPLACE -O3 -O2 CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+
+find_program(RINGLET_CCACHE ccache)
+if(RINGLET_CCACHE AND NOT DEFINED CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER "${RINGLET_CCACHE}")
+endif()
 
 include(cmake/dependencies.cmake)
 find_package(Threads REQUIRED)
@@ -37,11 +50,28 @@ foreach(layer support ir reference onnx passes runtime cpu api)
     add_library(ringlet_${layer} STATIC ${sources})
     target_link_libraries(ringlet_${layer} PUBLIC ${previous})
     set(previous ringlet_${layer})
-    if(layer MATCHES "support|runtime|cpu")
+    if(layer MATCHES "support|reference|runtime|cpu")
       target_compile_options(ringlet_${layer} PRIVATE $<$<CONFIG:Quick>:-O2>)
     endif()
   endif()
 endforeach()
+
+# The reference's plain loops fold constants, so they are worth vectorising.
+target_compile_options(ringlet_reference PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=dynamic>)
+# a * b + c rounds twice on every target. A kernel that wants one rounding asks for it.
+target_compile_options(ringlet_reference PRIVATE -ffp-contract=off)
+target_compile_options(ringlet_cpu PRIVATE -ffp-contract=off)
+
+include(cmake/package.cmake)
+
+if(RINGLET_BENCHMARKS)
+  file(GLOB programs CONFIGURE_DEPENDS bench/kernels/*.cpp)
+  foreach(program IN LISTS programs)
+    cmake_path(GET program STEM name)
+    add_executable(bench_${name} ${program})
+    target_link_libraries(bench_${name} PRIVATE ringlet_api)
+  endforeach()
+endif()
 
 if(RINGLET_TESTS)
   enable_testing()

@@ -1,0 +1,23 @@
+"""Compiles and runs ONNX models, control flow included.
+
+>>> model = ringlet.load("model.onnx")
+>>> outputs = model.run({"x": x})
+"""
+
+from ringlet._core import version as _version
+from ringlet._errors import Error, InvalidInput, InvalidModel, ModelWarning, RunError, Unsupported
+from ringlet._model import Model, load
+from ringlet._values import Port
+
+__version__: str = _version
+__all__ = [
+    "Error",
+    "InvalidInput",
+    "InvalidModel",
+    "Model",
+    "ModelWarning",
+    "Port",
+    "RunError",
+    "Unsupported",
+    "load",
+]

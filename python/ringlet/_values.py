@@ -1,0 +1,152 @@
+"""Converts the values that the extension module cannot take or give as they are."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ringlet._core import dtype_names
+from ringlet._errors import InvalidInput
+
+Array: TypeAlias = NDArray[Any]
+# An element type's number, a shape, and the elements: an array that DLPack can describe, or
+# encoded strings in row-major order.
+Tensor: TypeAlias = tuple[int, tuple[int, ...], Array | list[bytes]]
+
+_STRING = dtype_names.index("string")
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output, as the model declares it."""
+
+    name: str
+    dtype: np.dtype[Any] | None
+    """The element type, which is `object` for strings, or None if none is declared."""
+    shape: tuple[int | str | None, ...] | None
+    """Each axis has a number, a symbol or None. The shape is None if none is declared."""
+    is_sequence: bool
+    is_optional: bool
+    has_default: bool
+    """An initializer stands in if the input is left out."""
+
+    def __str__(self) -> str:
+        kind = "optional " * self.is_optional + "sequence of " * self.is_sequence
+        extents = ["..."] if self.shape is None else ["?" if n is None else n for n in self.shape]
+        return f"{self.name}: {kind}{_name_of(self.dtype)}[{', '.join(map(str, extents))}]"
+
+
+@cache
+def numpy_dtype(number: int) -> np.dtype[Any] | None:
+    """Return the element type that ONNX gives this number."""
+    name = dtype_names[number]
+    if name == "undefined":
+        return None
+    if name == "string":
+        return np.dtype(object)
+    if name not in np.sctypeDict:
+        import ml_dtypes  # Slow to import, and few models need it.
+
+        scalar_type: type[np.generic] = getattr(ml_dtypes, name)
+        return np.dtype(scalar_type)
+    return np.dtype(name)
+
+
+def _name_of(dtype: np.dtype[Any] | None) -> str:
+    if dtype is None:
+        return "undefined"
+    return "string" if dtype.kind in "OSUT" else dtype.name
+
+
+@cache
+def _number_of(dtype: np.dtype[Any]) -> int:
+    name = _name_of(dtype)
+    if name not in dtype_names:
+        raise TypeError(f"its elements are {name}")
+    return dtype_names.index(name)
+
+
+@cache
+def _holds_integers(dtype: np.dtype[Any]) -> bool:
+    return dtype.name.startswith(("int", "uint", "bool"))
+
+
+def _convert_numbers(value: object, dtype: np.dtype[Any]) -> Array:
+    """Convert Python's numbers. Floats may round, but integers must stay exactly as they are."""
+    given = np.asarray(value)
+    if given.dtype == dtype:
+        return given
+    if given.dtype.kind in "OSUT" or (given.dtype.kind == "c" and dtype.kind != "c"):
+        raise TypeError(f"it is a {type(value).__name__} that does not convert")
+    if not _holds_integers(dtype):
+        return given.astype(dtype)
+    # From the original, since NumPy makes floats of a list that mixes small and huge integers.
+    with np.errstate(invalid="ignore"):
+        converted = np.asarray(value, dtype if dtype.kind in "iu" else None).astype(dtype)
+    changed = converted.astype(given.dtype) != given
+    if changed.any():
+        raise ValueError(f"that cannot hold {given[changed].flat[0]}")
+    return converted
+
+
+def _as_array(value: Any, dtype: np.dtype[Any] | None) -> Array:
+    """Anything that has an element type of its own keeps it, and the model checks that."""
+    if isinstance(value, np.ndarray | np.generic):
+        return np.asarray(value)
+    if isinstance(value, int | float | complex | str | bytes | list | tuple | range):
+        if dtype is None or dtype.kind == "O":
+            return np.asarray(value, dtype)
+        return _convert_numbers(value, dtype)
+    array = np.from_dlpack(value) if hasattr(value, "__dlpack__") else np.asarray(value)
+    if array.dtype.kind == "O" and array.ndim == 0:
+        raise TypeError(f"it is a {type(value).__name__}")
+    return array
+
+
+def _encode(element: object) -> bytes:
+    if isinstance(element, str):
+        return element.encode(errors="surrogateescape")
+    if isinstance(element, bytes):
+        return element
+    raise TypeError(f"it holds Python objects of type {type(element).__name__}")
+
+
+def _prepare_tensor(value: object, dtype: np.dtype[Any] | None) -> Tensor:
+    array = _as_array(value, dtype)
+    number = _number_of(array.dtype)
+    if number == _STRING:
+        return number, array.shape, [_encode(element) for element in array.flat]
+    if not array.dtype.isnative or any(stride % array.itemsize for stride in array.strides):
+        array = array.astype(array.dtype.newbyteorder("="), order="C")
+    # Only the layout is read from the array, and DLPack lacks some element types.
+    return (
+        number,
+        array.shape,
+        array if array.dtype.kind == "c" else array.view(f"u{array.itemsize}"),
+    )
+
+
+def prepare(ports: Sequence[Port], index: int, value: object) -> Tensor | list[Tensor] | None:
+    """Convert a value by the declared type of the input that it is for."""
+    port = ports[index]
+    try:
+        if value is None:
+            return None
+        if not port.is_sequence:
+            return _prepare_tensor(value, port.dtype)
+        if not isinstance(value, list | tuple):
+            raise TypeError(f"it is a {type(value).__name__} and not a list")
+        return [_prepare_tensor(item, port.dtype) for item in value]
+    except (TypeError, ValueError, OverflowError, BufferError, RuntimeError) as error:
+        wanted = "a sequence of " * port.is_sequence + _name_of(port.dtype)
+        raise InvalidInput(f"input {port.name!r} takes {wanted}, but {error}") from None
+
+
+def restore(number: int, shape: list[int], elements: Array | list[str]) -> Array:
+    """Give an output its element type, if it is strings or one that DLPack or NumPy lacks."""
+    if isinstance(elements, list):
+        return np.array(elements, object).reshape(shape)
+    return elements.view(np.dtype(numpy_dtype(number)))

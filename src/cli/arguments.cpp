@@ -1,0 +1,107 @@
+// The grammar of the command line. Only this file includes CLI11, which is slow to compile.
+#include "cli/arguments.hpp"
+
+#include <CLI/CLI.hpp>
+
+namespace ringlet::cli {
+namespace {
+
+CLI::Validator at_least(int lowest) {
+  const auto check = [lowest](const std::string& text) -> std::string {
+    if (std::strtod(text.c_str(), nullptr) >= lowest) return {};
+    return "expected a number of at least " + std::to_string(lowest) + ", not " + text;
+  };
+  return {check, ""};
+}
+
+CLI::Validator one_of(const std::vector<std::string>& choices) { return CLI::IsMember(choices); }
+
+void add_common_flags(CLI::App& command, Arguments& arguments) {
+  command.option_defaults()->group("Common");
+  command.add_option("--target", arguments.target, "Where to run [cpu]")
+      ->check(one_of({"cpu", "reference", "cuda", "hip", "opencl"}));
+  command.add_option("--threads", arguments.threads, "How many threads to use [0: every core]")
+      ->check(at_least(0));
+  command.add_option("--precision", arguments.precision, "The arithmetic to allow [f32]")
+      ->check(one_of({"f32", "bf16", "f16", "int8"}));
+  command.add_flag("--strict", arguments.strict, "Refuse a model that needs a repair");
+  command.add_flag("--json", arguments.json, "Print the result as JSON");
+}
+
+void add_input_flags(CLI::App& command, InputFlags& flags) {
+  command.option_defaults()->group("Inputs (what is not given is filled in)");
+  const auto add_repeatable = [&](const char* name, std::vector<std::string>& values,
+                                  const char* form, const char* help) {
+    command.add_option(name, values, help)->type_name(form)->allow_extra_args(false);
+  };
+  add_repeatable("--input", flags.inputs, "NAME=FILE|VALUE", "A .npy or .pb file, or one value");
+  command.add_option("--data", flags.data, "A .npz file, or a folder of input_I.pb files")
+      ->type_name("PATH");
+  add_repeatable("--dim", flags.dims, "SYMBOL=N", "The extent of a named axis, as in batch=4");
+  add_repeatable("--shape", flags.shapes, "NAME=SHAPE", "An input's shape, as in x=1x3x224x224");
+  command.add_option("--seed", flags.seed, "Seeds the values that are filled in [0]")
+      ->check(at_least(0));
+}
+
+void add_commands(CLI::App& app, Arguments& arguments) {
+  const auto add = [&](const char* name, Status (*function)(const Arguments&), const char* help) {
+    return app.add_subcommand(name, help)->callback([&arguments, function] {
+      arguments.command = function;
+    });
+  };
+  CLI::App* running = add("run", run, "Run a model once, and summarise or save its outputs");
+  CLI::App* timing = add("bench", bench, "Measure load time, run time and peak memory");
+  CLI::App* verifying = add("verify", verify, "Check against stored outputs, or the reference");
+  CLI::App* inspecting = add("inspect", inspect, "Show inputs, outputs, operators and bodies");
+  CLI::App* compiling = add("compile", compile, "Compile a model, and print one of its stages");
+  CLI::App* listing = add("ops", ops, "List the supported operators and opsets");
+
+  for (CLI::App* command : {running, timing, inspecting, compiling}) {
+    command->add_option("MODEL", arguments.model, "An ONNX file")->required()->type_name("");
+  }
+  running->add_option("--output", arguments.output_folder, "Write each output to DIR/NAME.npy")
+      ->type_name("DIR");
+  CLI::Option* runs =
+      timing->add_option("--runs", arguments.runs, "How many runs to time")->check(at_least(1));
+  timing->add_option("--seconds", arguments.seconds, "How long to go on timing runs [2]")
+      ->check(at_least(0))
+      ->excludes(runs);
+  verifying->add_option("PATH", arguments.paths, "An ONNX file, a model's folder, or their parent")
+      ->required()
+      ->type_name("");
+  verifying->add_option("--rtol", arguments.rtol, "Relative tolerance [data.json's, or 1e-4]")
+      ->check(at_least(0));
+  verifying->add_option("--atol", arguments.atol, "Absolute tolerance [data.json's, or 1e-5]")
+      ->check(at_least(0));
+  compiling->add_option("--emit", arguments.stage, "The stage to print")
+      ->check(one_of({"ir", "optimized", "steps", "dot"}));
+
+  for (CLI::App* command : {running, timing, verifying}) {
+    add_input_flags(*command, arguments.input_flags);
+  }
+  for (CLI::App* command : {running, timing, verifying, inspecting, compiling, listing}) {
+    add_common_flags(*command, arguments);
+  }
+}
+
+}  // namespace
+
+std::optional<Arguments> parse_arguments(int count, const char* const* words) {
+  Arguments arguments;
+  CLI::App app("Compiles and runs ONNX models, control flow included.", "ringlet");
+  app.set_version_flag("--version", "ringlet " RINGLET_VERSION);
+  app.require_subcommand(0, 1);
+  add_commands(app, arguments);
+  try {
+    app.parse(count, words);
+  } catch (const CLI::Success& request) {
+    app.exit(request);
+    return std::nullopt;
+  } catch (const CLI::ParseError& error) {
+    throw UsageError(error.what());
+  }
+  if (arguments.command == nullptr) throw UsageError("no command was given\n\n" + app.help());
+  return arguments;
+}
+
+}  // namespace ringlet::cli

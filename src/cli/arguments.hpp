@@ -1,0 +1,62 @@
+// The command line, parsed into plain values.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+namespace ringlet::cli {
+
+// Of several outcomes, the largest is reported.
+enum class Status : uint8_t { success, mismatch, bad_usage, refused, fault };
+
+// The command line makes no sense, whatever the model is.
+struct UsageError : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+// The flags that say what a model is run on, as typed.
+struct InputFlags {
+  std::vector<std::string> inputs;  // NAME=FILE or NAME=VALUE
+  std::vector<std::string> dims;    // SYMBOL=EXTENT
+  std::vector<std::string> shapes;  // NAME=1x3x224x224
+  std::string data;
+  uint64_t seed = 0;
+
+  bool empty() const { return inputs.empty() && dims.empty() && shapes.empty() && data.empty(); }
+};
+
+struct Arguments {
+  Status (*command)(const Arguments&) = nullptr;
+
+  std::string model;
+  std::string target = "cpu";
+  std::string precision = "f32";
+  int threads = 0;
+  bool strict = false;
+  bool json = false;
+  InputFlags input_flags;
+
+  std::string output_folder;       // run
+  std::optional<int> runs;         // bench
+  double seconds = 2;              // bench
+  std::vector<std::string> paths;  // verify
+  std::optional<double> rtol;      // verify
+  std::optional<double> atol;      // verify
+  std::string stage;               // compile
+};
+
+// Gives nothing after it has answered --help or --version. Throws UsageError.
+std::optional<Arguments> parse_arguments(int count, const char* const* words);
+
+// The commands, one a file.
+Status run(const Arguments& arguments);
+Status bench(const Arguments& arguments);
+Status verify(const Arguments& arguments);
+Status inspect(const Arguments& arguments);
+Status compile(const Arguments& arguments);
+Status ops(const Arguments& arguments);
+
+}  // namespace ringlet::cli

@@ -1,0 +1,243 @@
+// `ringlet inspect`: describes a model from its file, whether or not it compiles.
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "cli/report.hpp"
+#include "onnx/op.hpp"
+#include "onnx/proto.hpp"
+#include "onnx/resolve.hpp"
+
+namespace ringlet::cli {
+namespace {
+
+using Rows = std::vector<std::vector<std::string>>;
+using Kind = onnx::DeclaredType::Kind;
+
+// Some detectors have thousands of Ifs. JSON lists them all.
+constexpr size_t shown_per_graph = 12;
+
+struct Use {
+  int64_t count = 0;
+  bool is_supported = true;
+};
+
+struct Findings {
+  onnx::Model model;  // Resolved, if it can be.
+  std::map<std::string, Use> operators;
+  std::vector<std::string> repairs;
+  std::optional<Error> error;  // Why it does not compile.
+};
+
+bool has_bodies(const onnx::Node& node) {
+  return std::ranges::any_of(node.attributes, [](const auto& a) { return !a.graphs.empty(); });
+}
+
+bool is_supported(const onnx::Node& node, const onnx::Model& model) {
+  if (const onnx::Operator* known = onnx::find_operator(node.domain, node.op_type)) {
+    return node.opset == 0 || node.opset >= known->since;
+  }
+  return std::ranges::any_of(model.functions, [&](const onnx::Function& function) {
+    return function.name == node.op_type && function.domain == node.domain;
+  });
+}
+
+void count_operators(const onnx::Graph& graph, Findings& findings) {
+  for (const onnx::Node& node : graph.nodes) {
+    Use& use =
+        findings.operators[node.domain.empty() ? node.op_type : node.domain + "." + node.op_type];
+    ++use.count;
+    use.is_supported = use.is_supported && is_supported(node, findings.model);
+    for (const onnx::Attribute& attribute : node.attributes) {
+      for (const onnx::Graph& body : attribute.graphs) count_operators(body, findings);
+    }
+  }
+}
+
+Findings examine(const Arguments& arguments) {
+  Findings findings{onnx::read_model_file(arguments.model)};
+  onnx::Model source = findings.model;
+  try {
+    onnx::Model resolved = source;
+    onnx::Repairs repairs(/*strict=*/false);
+    onnx::resolve(resolved, repairs);
+    findings.model = std::move(resolved);
+    findings.repairs = repairs.warnings();
+    // Compiling finds the repairs that depend on types too.
+    findings.repairs = Model(std::move(source), options_of(arguments)).warnings();
+  } catch (const Error& error) {
+    findings.error = error;
+  }
+  count_operators(findings.model.graph, findings);
+  return findings;
+}
+
+std::vector<Port> ports_of(const std::vector<onnx::ValueInfo>& values,
+                           const std::vector<onnx::Initializer>& defaults) {
+  std::set<std::string_view> defaulted;
+  for (const onnx::Initializer& initializer : defaults) defaulted.insert(initializer.name);
+  std::vector<Port> ports;
+  ports.reserve(values.size());
+  for (const auto& [name, type] : values) ports.push_back({name, type, defaulted.contains(name)});
+  return ports;
+}
+
+std::string_view domain_of(const onnx::Opset& opset) {
+  return opset.domain.empty() ? std::string_view("ai.onnx") : opset.domain;
+}
+
+// Text -------------------------------------------------------------------------------------------
+
+std::string describe_type(const onnx::DeclaredType& type) {
+  if (type.kind == Kind::undeclared) return "undeclared";
+  if (type.kind == Kind::other) return "neither a tensor nor a sequence of tensors";
+  std::string text = fmt::format("{}{}{}", type.is_optional ? "optional " : "",
+                                 type.kind == Kind::sequence ? "sequence of " : "", type.dtype);
+  if (!type.shape) return text + "[...]";
+  std::vector<std::string> extents;
+  for (const auto& [value, name] : *type.shape) {
+    extents.push_back(value ? std::to_string(*value) : name.empty() ? "?" : printable(name));
+  }
+  return text + "[" + join(extents) + "]";
+}
+
+void print_section(std::string_view title, const Rows& rows) {
+  if (rows.empty()) return;
+  print(fmt::format("\n{}", title));
+  print_table(rows, "  ");
+}
+
+void print_ports(std::string_view title, const std::vector<Port>& ports) {
+  Rows rows;
+  for (const auto& [name, type, has_default] : ports) {
+    rows.push_back({printable(name), describe_type(type), has_default ? "has a default" : ""});
+  }
+  print_section(title, rows);
+}
+
+void list_bodies(const onnx::Graph& graph, const std::string& indent, Rows& rows) {
+  size_t count = 0;
+  for (const onnx::Node& node : graph.nodes) {
+    if (!has_bodies(node) || ++count > shown_per_graph) continue;
+    const std::string captures =
+        node.captures.empty() ? "" : ", captures " + counted(node.captures.size(), "value");
+    rows.push_back(
+        {fmt::format("{}{} {}{}", indent, printable(node.op_type), quote(node.name), captures)});
+    for (const onnx::Attribute& attribute : node.attributes) {
+      for (const onnx::Graph& body : attribute.graphs) {
+        rows.push_back({fmt::format("{}  {}: {}", indent, printable(attribute.name),
+                                    counted(body.nodes.size(), "node"))});
+        list_bodies(body, indent + "    ", rows);
+      }
+    }
+  }
+  if (count > shown_per_graph) {
+    rows.push_back({fmt::format("{}... and {} more", indent, count - shown_per_graph)});
+  }
+}
+
+void print_text(const Findings& findings) {
+  const onnx::Model& model = findings.model;
+  std::vector<std::string> opsets;
+  opsets.reserve(model.opsets.size());
+  for (const onnx::Opset& opset : model.opsets) {
+    opsets.push_back(fmt::format("{} {}", printable(domain_of(opset)), opset.version));
+  }
+  print_table({{"producer", model.producer.empty() ? "unknown" : printable(model.producer)},
+               {"opsets", join(opsets)},
+               {"compiles", findings.error ? "no" : "yes"}});
+  print_ports("inputs", ports_of(model.graph.inputs, model.graph.initializers));
+  print_ports("outputs", ports_of(model.graph.outputs, {}));
+
+  Rows operators;
+  for (const auto& [name, use] : findings.operators) {
+    operators.push_back(
+        {printable(name), std::to_string(use.count), use.is_supported ? "" : "unsupported"});
+  }
+  print_section("operators", operators);
+
+  Rows bodies;
+  list_bodies(model.graph, "", bodies);
+  print_section("bodies", bodies);
+
+  Rows repairs;
+  for (const std::string& repair : findings.repairs) repairs.push_back({repair});
+  print_section("repairs", repairs);
+}
+
+// JSON -------------------------------------------------------------------------------------------
+
+Json shape_as_json(const onnx::DeclaredType& type) {
+  if (!type.shape) return {};
+  Json extents = Json::array();
+  for (const auto& [value, name] : *type.shape) {
+    extents.push(value ? Json(*value) : name.empty() ? Json() : Json(name));
+  }
+  return extents;
+}
+
+Json ports_as_json(const std::vector<Port>& ports) {
+  Json list = Json::array();
+  for (const auto& [name, type, has_default] : ports) {
+    list.push(Json::object({{"name", name},
+                            {"dtype", format_as(type.dtype)},
+                            {"shape", shape_as_json(type)},
+                            {"is_sequence", type.kind == Kind::sequence},
+                            {"is_optional", type.is_optional},
+                            {"has_default", has_default}}));
+  }
+  return list;
+}
+
+Json bodies_as_json(const onnx::Graph& graph) {
+  Json list = Json::array();
+  for (const onnx::Node& node : graph.nodes) {
+    for (const onnx::Attribute& attribute : node.attributes) {
+      for (const onnx::Graph& body : attribute.graphs) {
+        Json entry = Json::object({{"operator", node.op_type},
+                                   {"node", node.name},
+                                   {"attribute", attribute.name},
+                                   {"nodes", body.nodes.size()}});
+        entry.set("bodies", bodies_as_json(body));
+        list.push(std::move(entry));
+      }
+    }
+  }
+  return list;
+}
+
+Json as_json(const Findings& findings) {
+  const onnx::Model& model = findings.model;
+  Json opsets = Json::array();
+  for (const onnx::Opset& opset : model.opsets) {
+    opsets.push(Json::object({{"domain", domain_of(opset)}, {"version", opset.version}}));
+  }
+  Json operators = Json::array();
+  for (const auto& [name, use] : findings.operators) {
+    operators.push(
+        Json::object({{"name", name}, {"count", use.count}, {"supported", use.is_supported}}));
+  }
+  return Json::object(
+      {{"producer", model.producer},
+       {"opsets", opsets},
+       {"inputs", ports_as_json(ports_of(model.graph.inputs, model.graph.initializers))},
+       {"outputs", ports_as_json(ports_of(model.graph.outputs, {}))},
+       {"operators", operators},
+       {"bodies", bodies_as_json(model.graph)},
+       {"repairs", findings.repairs},
+       {"error", findings.error ? Json(findings.error->what()) : Json()}});
+}
+
+}  // namespace
+
+Status inspect(const Arguments& arguments) {
+  const Findings findings = examine(arguments);
+  if (arguments.json) {
+    print_json(as_json(findings));
+  } else {
+    print_text(findings);
+  }
+  return findings.error ? report_error(*findings.error) : Status::success;
+}
+
+}  // namespace ringlet::cli
