@@ -6,6 +6,7 @@
 #include "cpu/products/kernels.hpp"
 #include "cpu/products/staging.hpp"
 #include "cpu/products/weights.hpp"
+#include "cpu/products/winograd.hpp"
 
 namespace ringlet::cpu {
 namespace {
@@ -49,6 +50,7 @@ class Convolution {
     threads_ = call.threads->size();
     gemms_.clear();
     staged_.reset();
+    winograd_.reset();
     if (std::holds_alternative<ir::Conv>(op_)) {
       add_convolution(call);
     } else {
@@ -59,7 +61,7 @@ class Convolution {
             ? 0
             : whole_lines(std::ssize(matrices_.offsets) * panels_.matrix_step() * float_bytes);
     staging_bytes_ = staged_ ? staged_->bytes() : 0;
-    gemm_bytes_ = 0;
+    gemm_bytes_ = winograd_ ? winograd_->scratch_bytes() : 0;
     for (const Gemm& gemm : gemms_) gemm_bytes_ = std::max(gemm_bytes_, gemm.scratch_bytes());
   }
 
@@ -81,6 +83,7 @@ class Convolution {
       staged_->copy(call.operands[0], image, *call.threads);
       scratch += staging_bytes_;
     }
+    if (winograd_) winograd_->run(image, weights, output_, scratch, *call.threads);
     for (const Gemm& gemm : gemms_) gemm.run(image, weights, output_, scratch, *call.threads);
   }
 
@@ -106,12 +109,17 @@ class Convolution {
         axes[axis].shifts[tap] = tap * window.dilations[axis - 1] - call.scalars[axis - 1];
       }
     }
+    std::vector<Stream> members = output_.prepare(call);
     int64_t depth = matrices_.depth;
+    if (!is_staged_ && groups() == 1 && Winograd::suits(axes, depth, panels_.columns, members)) {
+      winograd_.emplace(std::move(axes), panels_, std::move(members), threads_);
+      return;
+    }
     if (is_staged_) {
       depth *= std::ssize(axes.back().shifts);
       merge_taps_of_line(call.operands[0], call.scalars.back(), axes);
     }
-    add_problem(std::move(axes), depth, 0, output_.prepare(call));
+    add_problem(std::move(axes), depth, 0, std::move(members));
   }
 
   void merge_taps_of_line(const View& image, int64_t before, std::vector<Windows::Axis>& axes) {
@@ -214,6 +222,7 @@ class Convolution {
   Panels panels_;
   std::optional<StagedImage> staged_;
   std::vector<Gemm> gemms_;
+  std::optional<Winograd> winograd_;
   int64_t packing_bytes_ = 0;
   int64_t staging_bytes_ = 0;
   int64_t gemm_bytes_ = 0;

@@ -51,6 +51,10 @@ class Patterns {
   }
 
   std::optional<float> leaky_slope(const Instruction& instruction) const {
+    if (const Instruction* other = partner(instruction, ScalarOp::max)) {
+      const auto slope = constant_partner(*other, ScalarOp::mul);
+      return slope && *slope > 0 && *slope <= 1 ? slope : std::nullopt;
+    }
     if (instruction.op != ScalarOp::select) return {};
     const Instruction& test = argument(instruction, 0);
     if (constant_partner(test, ScalarOp::less) != 0.0F &&
