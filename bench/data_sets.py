@@ -6,12 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+
 from engines import Array, Feed
 
 
 @dataclass(frozen=True)
 class Tolerance:
-    """An element agrees within `atol + rtol * |wanted|`. `rms` bounds an output's error norm too."""
+    """An element agrees within `atol + rtol * |wanted|`. `rms` also bounds the error's norm."""
 
     rtol: float = 1e-3
     atol: float = 1e-7
@@ -35,19 +36,13 @@ def model_folders(path: Path) -> list[Path]:
 def read_tolerance(folder: Path) -> Tolerance:
     path = folder / "data.json"
     bounds = json.loads(path.read_text()) if path.exists() else {}
-    return Tolerance(
-        **{key: bounds[key] for key in ("rtol", "atol", "rms") if key in bounds}
-    )
+    return Tolerance(**{key: bounds[key] for key in ("rtol", "atol", "rms") if key in bounds})
 
 
 def read_tensors(folder: Path, stem: str) -> Feed:
     count = len(list(folder.glob(f"{stem}_*.pb")))
-    tensors = (
-        onnx.load_tensor(folder / f"{stem}_{index}.pb") for index in range(count)
-    )
-    return {
-        tensor.name: onnx.numpy_helper.to_array(tensor).copy() for tensor in tensors
-    }
+    tensors = (onnx.load_tensor(folder / f"{stem}_{index}.pb") for index in range(count))
+    return {tensor.name: onnx.numpy_helper.to_array(tensor).copy() for tensor in tensors}
 
 
 def read_data_sets(folder: Path, limit: int | None = None) -> list[DataSet]:
@@ -79,9 +74,7 @@ def difference(got: Array, wanted: Array, tolerance: Tolerance) -> str | None:
     return None
 
 
-def disagreement(
-    outputs: list[Array], data_set: DataSet, tolerance: Tolerance
-) -> str | None:
+def disagreement(outputs: list[Array], data_set: DataSet, tolerance: Tolerance) -> str | None:
     """Describe the first output that differs from the stored one, if there is one."""
     if len(outputs) != len(data_set.outputs):
         return f"{data_set.name}: {len(outputs)} outputs instead of {len(data_set.outputs)}"

@@ -36,9 +36,7 @@ def figure_cell(result: Result, figure: str, scale: float) -> str:
     value = getattr(result, figure)
     if value is None:
         return result.status
-    return number(value * scale) + (
-        "" if result.status == "ok" else f" ({result.status})"
-    )
+    return number(value * scale) + ("" if result.status == "ok" else f" ({result.status})")
 
 
 def ratio_cell(value: float | None) -> str:
@@ -49,9 +47,7 @@ def baseline_cell(old: Result | None, new: Result, figure: str) -> str:
     if old is None:
         return ""
     regressed = {new.status, figure.partition("_")[0]} & set(regressions(old, new))
-    return (
-        ("REGRESSED " if regressed else "") + ratio_cell(ratio(old, new, figure))
-    ).strip()
+    return (("REGRESSED " if regressed else "") + ratio_cell(ratio(old, new, figure))).strip()
 
 
 def mean_cell(ratios: list[float | None]) -> str:
@@ -75,9 +71,7 @@ def figure_table(
     if "ringlet" in engines:
         ours = [row["ringlet"] for row in models.values()]
         for peer in (engine for engine in engines if engine != "ringlet"):
-            ratios = [
-                ratio(row[peer], row["ringlet"], figure) for row in models.values()
-            ]
+            ratios = [ratio(row[peer], row["ringlet"], figure) for row in models.values()]
             heading = f"{TITLES[peer]} / Ringlet"
             columns.append([heading, *map(ratio_cell, ratios), mean_cell(ratios)])
         if baseline is not None:
@@ -95,9 +89,7 @@ def agreement(results: Results) -> str:
     lines = []
     for engine in next(iter(results.models.values())):
         outcomes = {name: row[engine] for name, row in results.models.items()}
-        failures = {
-            name: result for name, result in outcomes.items() if result.status != "ok"
-        }
+        failures = {name: result for name, result in outcomes.items() if result.status != "ok"}
         right = f"{len(outcomes) - len(failures)} of {len(outcomes)}"
         lines.append(f"- {TITLES[engine]} agrees with the stored outputs on {right}.")
         lines += [
@@ -108,19 +100,13 @@ def agreement(results: Results) -> str:
 
 
 def markdown(results: Results, baseline: Results | None = None) -> str:
-    versions = "".join(
-        f", {TITLES[name]} {version}" for name, version in results.versions.items()
-    )
+    versions = "".join(f", {TITLES[name]} {version}" for name, version in results.versions.items())
     parts = [f"{results.machine}. Threads: {results.threads}{versions}."]
     models = dict(results.models)
     loop = models.pop(tiny_loop.NAME, None)
     if models:
-        parts += [
-            figure_table(title, key, models, baseline) for key, title in FIGURES.items()
-        ]
+        parts += [figure_table(title, key, models, baseline) for key, title in FIGURES.items()]
     if loop:
         title, scale = "One iteration, ns", 1e6 / tiny_loop.ITERATIONS
-        parts.append(
-            figure_table(title, "run_ms", {tiny_loop.NAME: loop}, baseline, scale)
-        )
+        parts.append(figure_table(title, "run_ms", {tiny_loop.NAME: loop}, baseline, scale))
     return "\n\n".join([*parts, agreement(results)])

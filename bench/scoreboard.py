@@ -95,16 +95,12 @@ def take_turns(entrants: list[Entrant], workers: dict[str, Worker], plan: Plan) 
 
 def check(worker: Worker, data_sets: list[DataSet], tolerance: Tolerance) -> str | None:
     for data_set in data_sets:
-        if how := disagreement(
-            worker.ask("outputs", data_set.inputs), data_set, tolerance
-        ):
+        if how := disagreement(worker.ask("outputs", data_set.inputs), data_set, tolerance):
             return how
     return None
 
 
-def measure(
-    folder: Path, engines: list[str], plan: Plan, versions: dict[str, str]
-) -> Row:
+def measure(folder: Path, engines: list[str], plan: Plan, versions: dict[str, str]) -> Row:
     """Score one model, and note in `versions` the version of each engine that started."""
     data_sets, tolerance = (
         read_data_sets(folder, plan.data_sets),
@@ -127,27 +123,19 @@ def measure(
                 with entrant.recording_errors():
                     entrant.peaks.append(workers[entrant.engine].ask("peak_memory"))
                     if load == 0:  # Last, since larger data sets would raise the peak.
-                        entrant.disagreement = check(
-                            workers[entrant.engine], data_sets, tolerance
-                        )
+                        entrant.disagreement = check(workers[entrant.engine], data_sets, tolerance)
     return {entrant.engine: entrant.result() for entrant in entrants}
 
 
 def describe_machine() -> str:
-    facts = dict(
-        re.findall(r"^(.+?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
-    )
+    facts = dict(re.findall(r"^(.+?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
     features = ("avx2", "avx512f", "avx512_vnni", "amx_tile")
     return ", ".join(
         [
             facts.get("model name", os.uname().machine),
             *(f"{key} {facts[key]}" for key in ("cpu family", "model") if key in facts),
             f"{len(os.sched_getaffinity(0))} cores",
-            *(
-                feature
-                for feature in features
-                if feature in facts.get("flags", "").split()
-            ),
+            *(feature for feature in features if feature in facts.get("flags", "").split()),
         ]
     )
 
@@ -258,14 +246,10 @@ def main(arguments: list[str]) -> int:
     parser = make_parser()
     options = parser.parse_args(arguments)
     plan = make_plan(options)
-    engines = options.engines or (
-        ["ringlet", "onnxruntime"] if options.quick else list(ENGINES)
-    )
+    engines = options.engines or (["ringlet", "onnxruntime"] if options.quick else list(ENGINES))
     try:
         folders = choose_folders(options.paths, options.skip)
-        baseline = (
-            read_baseline(options.baseline, plan.threads) if options.baseline else None
-        )
+        baseline = read_baseline(options.baseline, plan.threads) if options.baseline else None
     except ValueError as error:
         parser.error(str(error))
     if not folders and not options.loop:
@@ -282,9 +266,7 @@ def main(arguments: list[str]) -> int:
                 f"[{number}/{len(folders)}] {report.plain(folder.name)}",
                 file=sys.stderr,
             )
-            results.models[folder.name] = measure(
-                folder, engines, plan, results.versions
-            )
+            results.models[folder.name] = measure(folder, engines, plan, results.versions)
             if options.json:
                 results.save(options.json)
     print(report.markdown(results, baseline))

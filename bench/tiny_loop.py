@@ -31,9 +31,7 @@ def write(parent: Path) -> Path:
     onnx.save(onnx.parser.parse_model(TEXT), folder / "model.onnx")
     (folder / "data.json").write_text(json.dumps({"rtol": 1e-3, "atol": 1e-5}))
 
-    start, scale, shift = (
-        np.random.default_rng(0).uniform(-1, 1, (3, 16)).astype(np.float32)
-    )
+    start, scale, shift = np.random.default_rng(0).uniform(-1, 1, (3, 16)).astype(np.float32)
     state = start
     for _ in range(ITERATIONS):
         state = np.tanh(state * scale + shift)

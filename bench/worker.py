@@ -80,7 +80,7 @@ class Server:
             request, arguments = pickle.load(sys.stdin.buffer)
             try:
                 reply = getattr(self, request)(*arguments)
-            except Exception as error:  # noqa: BLE001  Engines have no common kind of error.
+            except Exception as error:  # Engines have no common kind of error.
                 reply = error.__class__.__name__ + ": " + " ".join(str(error).split())
                 pickle.dump((False, reply), replies)
             else:
@@ -97,8 +97,7 @@ class Worker:
             [sys.executable, __file__],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=os.environ
-            | {"OPENBLAS_NUM_THREADS": "1"},  # NumPy's own pool spins too.
+            env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},  # NumPy's own pool spins too.
         )
         self.pause()
 
@@ -123,9 +122,7 @@ class Worker:
             raise EngineError("crashes", cause) from None
         self.pause()
         if not succeeded:
-            raise EngineError(
-                {"start": "absent", "load": "refuses"}.get(request, "fails"), reply
-            )
+            raise EngineError({"start": "absent", "load": "refuses"}.get(request, "fails"), reply)
         return reply
 
     def close(self) -> None:

@@ -22,6 +22,7 @@ the photograph's own height and width.
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import onnx
@@ -30,7 +31,7 @@ import tensorflow.compat.v1 as tf
 import tf2onnx
 from onnx import TensorProto, helper, numpy_helper
 
-Tensor = tf.Tensor
+Tensor: TypeAlias = tf.Tensor
 SCORE_THRESHOLD = 0.3
 SSD_CLASSES, SSD_DETECTIONS, SSD_IOU = 90, 100, 0.6
 YOLO_CLASSES, YOLO_PER_CLASS, YOLO_IOU = 80, 20, 0.45
@@ -44,13 +45,11 @@ TINY_ANCHORS = [[81, 82, 135, 169, 344, 319], [10, 14, 23, 27, 37, 58]]
 
 
 class Layers:
-    """Layers that draw and calibrate their weights when run eagerly, then replay them in a graph."""
+    """Layers that draw and calibrate weights when run eagerly, then replay them in a graph."""
 
     def __init__(self, activation: Callable[[Tensor], Tensor], offset: float) -> None:
         self.activation = activation
-        self.offset = (
-            offset  # Mean input of an activation: the higher, the less rounding grows.
-        )
+        self.offset = offset  # Mean input of an activation: the higher, the less rounding grows.
         self.rng = np.random.default_rng(0)
         self.weights: list[np.ndarray] = []
 
@@ -58,7 +57,7 @@ class Layers:
         if not tf.executing_eagerly():
             return tf.constant(self.weights.pop(0))
         # Calibrating in double precision and then rounding hides the CPU's order of summation.
-        self.weights.append(np.float32(make()))
+        self.weights.append(np.asarray(make(), np.float32))
         return tf.constant(self.weights[-1], tf.float64)
 
     def conv(
@@ -78,20 +77,14 @@ class Layers:
         convolve = tf.nn.conv2d if channels else tf.nn.depthwise_conv2d
         y = convolve(x, kernel, [1, stride, stride, 1], padding)
         scale = self.weight(lambda: gain * self.rng.uniform(0.8, 1.2, y.shape[3]))
-        offset = self.weight(
-            lambda: gain * self.rng.normal(self.offset, 0.2, y.shape[3])
-        )
+        offset = self.weight(lambda: gain * self.rng.normal(self.offset, 0.2, y.shape[3]))
         mean = self.weight(lambda: np.mean(y, (0, 1, 2)))
-        variance = self.weight(
-            lambda: (v := np.var(y, (0, 1, 2))) * 0.8 + v.mean() * 0.2
-        )
+        variance = self.weight(lambda: (v := np.var(y, (0, 1, 2))) * 0.8 + v.mean() * 0.2)
         if tf.executing_eagerly():  # The fused op has no double precision kernel.
             return self.activation(
                 tf.nn.batch_normalization(y, mean, variance, offset, scale, 1e-3)
             )
-        y, _, _ = tf.nn.fused_batch_norm(
-            y, scale, offset, mean, variance, is_training=False
-        )
+        y, _, _ = tf.nn.fused_batch_norm(y, scale, offset, mean, variance, is_training=False)
         return self.activation(y)
 
     def head(
@@ -118,17 +111,13 @@ class Layers:
             kernel = np.where(kind == 1, kernel / 10 - 1, kernel)
             y = np.tensordot(x, kernel, 1)
             mean, variance = y.mean((0, 1, 2)), y.var((0, 1, 2))
-            gain = np.choose(kind, [0.4, 1.0, 2.5]) / np.sqrt(
-                (variance + variance.mean()) / 2
-            )
+            gain = np.choose(kind, [0.4, 1.0, 2.5]) / np.sqrt((variance + variance.mean()) / 2)
             kernel, bias = kernel * gain, np.choose(kind, [0, 1, 0]) - mean * gain
             if classes:
                 logits = np.sort((y * gain + bias)[..., -classes:].reshape(len(y), -1))
                 threshold = np.log(SCORE_THRESHOLD / (1 - SCORE_THRESHOLD))
                 bias[:, -classes:] += threshold - np.median(logits[:, -hits])
-        y = tf.nn.conv2d(
-            x, self.weight(lambda: kernel.reshape(1, 1, x.shape[3], -1)), 1, "SAME"
-        )
+        y = tf.nn.conv2d(x, self.weight(lambda: kernel.reshape(1, 1, x.shape[3], -1)), 1, "SAME")
         return tf.nn.bias_add(y, self.weight(lambda: bias.ravel()))
 
 
@@ -151,21 +140,15 @@ def photographs(side: int, crops: int) -> Tensor:
 def ssd_network(net: Layers, x: Tensor) -> tuple[Tensor, Tensor]:
     """Box codes [N, 1917, 4] and class logits [N, 1917, 91], background first."""
     x, maps = net.conv(x, 32, 3, 2), []
-    for block, channels in enumerate(
-        [64, 128, 128, 256, 256, *[512] * 6, 1024, 1024], 1
-    ):
-        x = net.conv(
-            net.conv(x, None, 3, 2 if block in (2, 4, 6, 12) else 1), channels, 1
-        )
+    for block, channels in enumerate([64, 128, 128, 256, 256, *[512] * 6, 1024, 1024], 1):
+        x = net.conv(net.conv(x, None, 3, 2 if block in (2, 4, 6, 12) else 1), channels, 1)
         if block in (11, 13):
             maps.append(x)
     for channels in (512, 256, 256, 128):
         maps.append(net.conv(net.conv(maps[-1], channels // 2, 1), channels, 3, 2))
-    net.rng = np.random.default_rng(
-        31
-    )  # Chosen for wide gaps between the photographs' scores.
+    net.rng = np.random.default_rng(31)  # Chosen for wide gaps between the photographs' scores.
     batch, codes, logits = tf.shape(x)[0], [], []
-    for x, anchors, hits in zip(maps, (3, 6, 6, 6, 6, 6), (12, 12, 7, 4, 2, 1)):
+    for x, anchors, hits in zip(maps, (3, 6, 6, 6, 6, 6), (12, 12, 7, 4, 2, 1), strict=True):
         count = x.shape[1] * x.shape[2] * anchors
         codes.append(tf.reshape(net.head(x, anchors, box=4), [batch, count, 4]))
         y = net.head(x, anchors, classes=SSD_CLASSES + 1, hits=hits)
@@ -176,7 +159,7 @@ def ssd_network(net: Layers, x: Tensor) -> tuple[Tensor, Tensor]:
 def ssd_anchors() -> np.ndarray:
     """[1917, 4] as centre y, centre x, height and width, in fractions of the image."""
     scales, rows = [*np.linspace(0.2, 0.95, 6), 1.0], []
-    for cells, scale, larger in zip((19, 10, 5, 3, 2, 1), scales, scales[1:]):
+    for cells, scale, larger in zip((19, 10, 5, 3, 2, 1), scales[:-1], scales[1:], strict=True):
         shapes = [(scale, ratio) for ratio in (1, 2, 1 / 2, 3, 1 / 3)] + [
             ((scale * larger) ** 0.5, 1)
         ]
@@ -187,7 +170,7 @@ def ssd_anchors() -> np.ndarray:
             for y, x in np.ndindex(cells, cells)
             for size, ratio in shapes
         ]
-    return np.float32(rows)
+    return np.array(rows, np.float32)
 
 
 def where(mask: Tensor) -> Tensor:
@@ -218,7 +201,7 @@ def ssd_select(all_boxes: Tensor, all_scores: Tensor, window: Tensor) -> list[Te
             )
             y0, x0, y1, x1 = edges = [
                 tf.maximum(tf.minimum(edge, high), low)
-                for edge, low, high in zip(edges, [top, left] * 2, [bottom, right] * 2)
+                for edge, low, high in zip(edges, [top, left] * 2, [bottom, right] * 2, strict=True)
             ]
             keep = where(tf.squeeze((y1 - y0) * (x1 - x0), 1) > 0)
             boxes, scores = (
@@ -229,7 +212,7 @@ def ssd_select(all_boxes: Tensor, all_scores: Tensor, window: Tensor) -> list[Te
             keep = tf.image.non_max_suppression(boxes, scores, limit, SSD_IOU)
             boxes, scores = tf.gather(boxes, keep), tf.gather(scores, keep)
             found.append((boxes, tf.zeros_like(scores) + label, scores))
-    fields = [tf.concat(field, 0) for field in zip(*found)]
+    fields = [tf.concat(field, 0) for field in zip(*found, strict=True)]
     count = tf.shape(fields[2])[0]
     order = tf.nn.top_k(fields[2], count).indices
     return [
@@ -242,9 +225,7 @@ def ssd_mobilenet() -> tf.Graph:
     net = Layers(tf.nn.relu6, offset=2.0)
     ssd_network(net, photographs(300, crops=12) * 2 - 1)
     with tf.Graph().as_default() as graph:
-        images = tf.cast(
-            tf.placeholder(tf.uint8, [None, None, None, 3], "inputs"), tf.float32
-        )
+        images = tf.cast(tf.placeholder(tf.uint8, [None, None, None, 3], "inputs"), tf.float32)
         images = tf.map_fn(
             lambda image: tf.image.resize_bilinear(image[None], (300, 300))[0],
             images * (2 / 255) - 1,
@@ -279,27 +260,22 @@ def ssd_mobilenet() -> tf.Graph:
 
 def merge(net: Layers, coarse: Tensor, fine: Tensor, channels: int) -> Tensor:
     x = net.conv(coarse, channels, 1)
-    return tf.concat(
-        [tf.image.resize_nearest_neighbor(x, tf.shape(x)[1:3] * 2), fine], 3
-    )
+    return tf.concat([tf.image.resize_nearest_neighbor(x, tf.shape(x)[1:3] * 2), fine], 3)
 
 
 def yolo_head(net: Layers, x: Tensor, channels: int) -> Tensor:
-    return net.head(
-        net.conv(x, channels, 3), 3, box=4, objectness=1, classes=YOLO_CLASSES, hits=60
-    )
+    return net.head(net.conv(x, channels, 3), 3, box=4, objectness=1, classes=YOLO_CLASSES, hits=60)
 
 
 def darknet53(net: Layers, x: Tensor) -> list[Tensor]:
-    x, stages, heads = net.conv(x, 32, 3), [], []
+    x, stages = net.conv(x, 32, 3), []
+    heads: list[Tensor] = []
     for channels, blocks in ((64, 1), (128, 2), (256, 8), (512, 8), (1024, 4)):
-        x = net.conv(
-            tf.pad(x, [[0, 0], [1, 0], [1, 0], [0, 0]]), channels, 3, 2, padding="VALID"
-        )
+        x = net.conv(tf.pad(x, [[0, 0], [1, 0], [1, 0], [0, 0]]), channels, 3, 2, padding="VALID")
         for _ in range(blocks):
             x += net.conv(net.conv(x, channels // 2, 1), channels, 3, gain=0.3)
         stages.append(x)
-    for channels, stage in zip((512, 256, 128), stages[::-1]):
+    for channels, stage in zip((512, 256, 128), stages[::-1], strict=False):
         x = net.conv(merge(net, x, stage, channels) if heads else stage, channels, 1)
         for _ in range(2):
             x = net.conv(net.conv(x, channels * 2, 3), channels, 1)
@@ -316,9 +292,7 @@ def tiny_darknet(net: Layers, x: Tensor) -> list[Tensor]:
     return [yolo_head(net, x, 512), yolo_head(net, merge(net, x, fine, 128), 256)]
 
 
-def yolo(
-    network: Callable[[Layers, Tensor], list[Tensor]], anchors: list[list[int]]
-) -> tf.Graph:
+def yolo(network: Callable[[Layers, Tensor], list[Tensor]], anchors: list[list[int]]) -> tf.Graph:
     """Every candidate's box, in the photograph's pixels, and class scores."""
     net = Layers(lambda x: tf.nn.leaky_relu(x, 0.1), offset=0.5)
     network(net, photographs(416, crops=2))
@@ -329,22 +303,18 @@ def yolo(
         photo = tf.placeholder(tf.float32, [None, 2], "image_shape")[0]
         canvas = tf.cast(tf.shape(image)[1:3], tf.float32)
         zoom, boxes, scores = tf.reduce_min(canvas / photo), [], []
-        for head, sizes in zip(network(net, image), anchors):
+        for head, sizes in zip(network(net, image), anchors, strict=True):
             rows, columns = tf.shape(head)[1], tf.shape(head)[2]
             ys = tf.tile(tf.reshape(tf.range(rows), [-1, 1, 1, 1]), [1, columns, 1, 1])
             xs = tf.tile(tf.reshape(tf.range(columns), [1, -1, 1, 1]), [rows, 1, 1, 1])
             head = tf.reshape(head, [-1, rows, columns, 3, 5 + YOLO_CLASSES])
-            cell = tf.sigmoid(head[..., :2]) + tf.cast(
-                tf.concat([xs, ys], 3), tf.float32
-            )
+            cell = tf.sigmoid(head[..., :2]) + tf.cast(tf.concat([xs, ys], 3), tf.float32)
             centre = cell[..., ::-1] / tf.cast(tf.stack([rows, columns]), tf.float32)
             centre = (centre - 0.5) * canvas / zoom + photo / 2
-            half = (tf.exp(head[..., 2:4]) * np.float32(sizes).reshape(3, 2))[
+            half = (tf.exp(head[..., 2:4]) * np.array(sizes, np.float32).reshape(3, 2))[
                 ..., ::-1
             ] / (2 * zoom)
-            boxes.append(
-                tf.reshape(tf.concat([centre - half, centre + half], 4), [-1, 4])
-            )
+            boxes.append(tf.reshape(tf.concat([centre - half, centre + half], 4), [-1, 4]))
             score = tf.sigmoid(head[..., 4:5]) * tf.sigmoid(head[..., 5:])
             scores.append(tf.reshape(score, [-1, YOLO_CLASSES]))
         tf.expand_dims(tf.concat(boxes, 0), 0, "boxes")
@@ -352,9 +322,8 @@ def yolo(
     return graph
 
 
-def convert(
-    graph: tf.Graph, inputs: list[str], outputs: list[str], opset: int
-) -> onnx.ModelProto:
+def convert(graph: tf.Graph, inputs: list[str], outputs: list[str], opset: int) -> onnx.ModelProto:
+    model: onnx.ModelProto
     model, _ = tf2onnx.convert.from_graph_def(
         graph.as_graph_def(),
         name="tf2onnx",
@@ -379,22 +348,18 @@ def convert_ssd(graph: tf.Graph) -> onnx.ModelProto:
 def convert_yolo(graph: tf.Graph) -> onnx.ModelProto:
     """Ends in one suppression over all classes, which no TensorFlow op converts to directly."""
     model = convert(graph, ["image", "image_shape"], ["boxes", "scores"], opset=10)
-    limits = {
-        "max_per_class": np.int64([YOLO_PER_CLASS]),
-        "iou_threshold": np.float32([YOLO_IOU]),
-        "score_threshold": np.float32([SCORE_THRESHOLD]),
+    limits: dict[str, np.ndarray] = {
+        "max_per_class": np.array([YOLO_PER_CLASS], np.int64),
+        "iou_threshold": np.array([YOLO_IOU], np.float32),
+        "score_threshold": np.array([SCORE_THRESHOLD], np.float32),
     }
-    model.graph.initializer.extend(
-        numpy_helper.from_array(v, name) for name, v in limits.items()
-    )
+    model.graph.initializer.extend(numpy_helper.from_array(v, name) for name, v in limits.items())
     model.graph.node.extend(
         [
             helper.make_node(
                 "NonMaxSuppression", ["boxes", "scores", *limits], ["selected"], "nms"
             ),
-            helper.make_node(
-                "Cast", ["selected"], ["indices"], "nms_cast", to=TensorProto.INT32
-            ),
+            helper.make_node("Cast", ["selected"], ["indices"], "nms_cast", to=TensorProto.INT32),
         ]
     )
     model.graph.output.append(
@@ -408,11 +373,12 @@ def main() -> None:
         sys.exit("usage: export_detectors.py OUT")
     tf.logging.set_verbosity(tf.logging.ERROR)
     tf.disable_control_flow_v2()  # The published SSD is a TensorFlow 1 graph.
-    for name, export in {
+    exports: dict[str, Callable[[], onnx.ModelProto]] = {
         "ssd-mobilenet": lambda: convert_ssd(ssd_mobilenet()),
         "yolov3": lambda: convert_yolo(yolo(darknet53, YOLO_ANCHORS)),
         "tiny-yolov3": lambda: convert_yolo(yolo(tiny_darknet, TINY_ANCHORS)),
-    }.items():
+    }
+    for name, export in exports.items():
         path = Path(sys.argv[1], name, "model.onnx")
         path.parent.mkdir(parents=True, exist_ok=True)
         onnx.save(export(), path)

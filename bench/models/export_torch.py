@@ -2,7 +2,8 @@
 # requires-python = ">=3.11"
 # dependencies = [
 #   "accelerate", "diffusers==0.35.2", "onnx==1.19.1", "onnx-ir==0.1.13", "onnxruntime==1.23.2",
-#   "onnxscript==0.5.7", "optimum-onnx==0.1.0", "timm==1.0.22", "torch==2.9.1", "transformers==4.57.6",
+#   "onnxscript==0.5.7", "optimum-onnx==0.1.0", "timm==1.0.22", "torch==2.9.1",
+#   "transformers==4.57.6",
 # ]
 # ///
 """Export PyTorch models with the exporters their users use: export_torch.py OUT [FAMILY...].
@@ -38,9 +39,7 @@ def quantise(out: Path, name: str) -> None:
     inside_branches = {"EnableSubgraph": True}
     for suffix, kind in ("int8", QuantType.QInt8), ("uint8", QuantType.QUInt8):
         target = slot(out, f"{name}-{suffix}")
-        quantize_dynamic(
-            source, target, weight_type=kind, extra_options=inside_branches
-        )
+        quantize_dynamic(source, target, weight_type=kind, extra_options=inside_branches)
     quantize_dynamic(
         source,
         slot(out, f"{name}-quantized"),
@@ -55,9 +54,7 @@ def quantise(out: Path, name: str) -> None:
         ),
         (
             "bnb4",
-            MatMulBnb4Quantizer(
-                onnx.load(source), MatMulBnb4Quantizer.NF4, block_size=64
-            ),
+            MatMulBnb4Quantizer(onnx.load(source), MatMulBnb4Quantizer.NF4, block_size=64),
         ),
     ):
         quantiser.process()
@@ -70,14 +67,12 @@ def whisper(out: Path) -> None:
         task = "automatic-speech-recognition-with-past"
         main_export("openai/whisper-base", scratch, task=task, do_validation=False)
         shutil.move(f"{scratch}/encoder_model.onnx", slot(out, "whisper-base-encoder"))
-        shutil.move(
-            f"{scratch}/decoder_model_merged.onnx", slot(out, "whisper-base-decoder")
-        )
+        shutil.move(f"{scratch}/decoder_model_merged.onnx", slot(out, "whisper-base-decoder"))
     quantise(out, "whisper-base-decoder")
 
 
 def whisper_turbo(out: Path) -> None:
-    """A merged decoder with the dimensions of whisper-large-v3-turbo, which is published in float16."""
+    """A merged decoder of the size of whisper-large-v3-turbo, which is published in float16."""
     from transformers import WhisperConfig, WhisperForConditionalGeneration
 
     config = WhisperConfig(
@@ -88,9 +83,7 @@ def whisper_turbo(out: Path) -> None:
         model = WhisperForConditionalGeneration(config).half().float().eval()
         task = "automatic-speech-recognition-with-past"
         onnx_export_from_model(model, scratch, task=task, do_validation=False)
-        shutil.move(
-            f"{scratch}/decoder_model_merged.onnx", slot(out, "whisper-turbo-decoder")
-        )
+        shutil.move(f"{scratch}/decoder_model_merged.onnx", slot(out, "whisper-turbo-decoder"))
     quantise(out, "whisper-turbo-decoder")
 
 
@@ -98,18 +91,19 @@ def greedy_loop(step: onnx.ModelProto) -> onnx.ModelProto:
     """Wrap one DistilGPT2 step in a Loop that carries a growing key/value cache."""
     pasts = [i.name for i in step.graph.input if i.name.startswith("past")]
     presents = [f'"{name.replace("past_key_values", "present")}"' for name in pasts]
+    carried_pasts = ", ".join(f'float[1,12,?,64] "{name}"' for name in pasts)
     model = onnx.parser.parse_model(f"""
         <ir_version: 8, opset_import: ["" : {step.opset_import[0].version}]>
         generate (int64[1, prompt_length] prompt, int64 max_tokens) => (int64[count, 1, 1] tokens)
-        <int64[1] last = {{-1}}, int64 end = {{50256}}, int64 one = {{1}}, int64[1,1] attend = {{1}},
-         bool go = {{1}}, float[1,12,0,64] no_past = {{}}> {{
+        <int64[1] last = {{-1}}, int64 end = {{50256}}, int64 one = {{1}},
+         int64[1,1] attend = {{1}}, bool go = {{1}}, float[1,12,0,64] no_past = {{}}> {{
           prompt_shape = Shape(prompt)
           mask = Expand(attend, prompt_shape)
           positions = CumSum<exclusive = 1>(mask, one)
           {", ".join(f"unused{i}" for i in range(3 + len(pasts)))}, tokens =
             Loop(max_tokens, go, prompt, mask, positions, {", ".join(["no_past"] * len(pasts))})
           <body = step (int64 trip, bool going, int64[1,?] input_ids, int64[1,?] attention_mask,
-                        int64[1,?] position_ids, {", ".join(f'float[1,12,?,64] "{n}"' for n in pasts)})
+                        int64[1,?] position_ids, {carried_pasts})
             => (keep_going, token, next_mask, next_position, {", ".join(presents)}, emitted) {{
             scores = Gather<axis = 1>(logits, last)
             token = ArgMax<axis = 2, keepdims = 0>(scores)
@@ -142,21 +136,19 @@ def distilgpt2(out: Path) -> None:
     )
 
 
-@torch.jit.script
+@torch.jit.script  # type: ignore[untyped-decorator]
 def selective_scan(x: Tensor, delta: Tensor, a: Tensor, b: Tensor, c: Tensor) -> Tensor:
     """Mamba's recurrence. Scripted, it exports as a Loop that appends to a sequence."""
     state = torch.zeros(x.size(0), a.size(0), a.size(1))
     outputs: list[Tensor] = []
     for t in range(x.size(1)):
         step = delta[:, t].unsqueeze(-1)
-        state = torch.exp(step * a) * state + step * x[:, t].unsqueeze(-1) * b[
-            :, t
-        ].unsqueeze(1)
+        state = torch.exp(step * a) * state + step * x[:, t].unsqueeze(-1) * b[:, t].unsqueeze(1)
         outputs.append((state * c[:, t].unsqueeze(1)).sum(-1))
     return torch.stack(outputs, 1)
 
 
-class MambaBlock(nn.Module):
+class MambaBlock(nn.Module):  # type: ignore[misc]
     """A residual selective state-space layer, 128 wide with 16 states."""
 
     def __init__(self) -> None:

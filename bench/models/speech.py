@@ -30,12 +30,8 @@ def speech() -> NDArray[np.float32]:
         hf_hub_download(VOICES, VOICE), hf_hub_download(VOICES, f"{VOICE}.json")
     )
     pieces = []
-    for sentence in voice.synthesize(
-        TEXT, SynthesisConfig(noise_scale=0, noise_w_scale=0)
-    ):
-        pieces.append(
-            resample_poly(sentence.audio_float_array, RATE, sentence.sample_rate)
-        )
+    for sentence in voice.synthesize(TEXT, SynthesisConfig(noise_scale=0, noise_w_scale=0)):
+        pieces.append(resample_poly(sentence.audio_float_array, RATE, sentence.sample_rate))
         pieces.append(np.zeros(int(PAUSE * RATE)))
     # The voice peaks at full scale, which resampling would overshoot.
     return np.resize(0.8 * np.concatenate(pieces), SECONDS * RATE).astype(np.float32)
