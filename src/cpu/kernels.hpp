@@ -25,6 +25,18 @@ std::optional<Kernel> tuned_kernel(const ir::Map& op, const ir::Node& node);
 Kernel tuned_kernel(const ir::Iota& op, const ir::Node& node);
 Kernel tuned_kernel(const ir::Concat& op, const ir::Node& node);
 Kernel tuned_kernel(const ir::Pad& op, const ir::Node& node);
+Kernel tuned_kernel(const ir::Gather& op, const ir::Node& node);
+std::optional<Kernel> tuned_kernel(const ir::Scatter& op, const ir::Node& node);
+std::optional<Kernel> tuned_kernel(const ir::Reduce& op, const ir::Node& node);
+std::optional<Kernel> tuned_kernel(const ir::Cumulative& op, const ir::Node& node);
+std::optional<Kernel> tuned_kernel(const ir::ArgReduce& op, const ir::Node& node);
+std::optional<Kernel> tuned_kernel(const ir::TopK& op, const ir::Node& node);
+std::optional<Kernel> tuned_kernel(const ir::Pool& op, const ir::Node& node);
+std::optional<Kernel> tuned_kernel(const ir::NonZero& op, const ir::Node& node);
+Kernel tuned_kernel(const ir::Nms& op, const ir::Node& node);
+std::optional<Kernel> tuned_kernel(const ir::Softmax& op, const ir::Node& node);
+std::optional<Kernel> tuned_kernel(const ir::LayerNorm& op, const ir::Node& node);
+std::optional<Kernel> tuned_kernel(const ir::Resample& op, const ir::Node& node);
 
 template <class State>
 Kernel make_kernel(std::string_view name, State state, std::vector<Needs> needs = {},
@@ -33,6 +45,12 @@ Kernel make_kernel(std::string_view name, State state, std::vector<Needs> needs 
   kernel.name = name;
   kernel.needs = std::move(needs);
   kernel.scalars = std::move(scalars);
+  return kernel;
+}
+
+// Lets the kernel write its result over its first operand.
+inline Kernel in_place(Kernel kernel) {
+  kernel.may_overwrite = {0};
   return kernel;
 }
 

@@ -106,6 +106,10 @@ struct AroundAxis {
   AroundAxis() = default;
   AroundAxis(DimsView shape, int64_t axis);
 
+  // A line runs along the axis, with a stride of `inner`. They are numbered in row-major order.
+  int64_t lines() const { return outer * inner; }
+  int64_t start_of(int64_t line) const { return line / inner * extent * inner + line % inner; }
+
   int64_t outer = 1;
   int64_t extent = 1;
   int64_t inner = 1;
