@@ -1,8 +1,14 @@
 """Copies the headers and licences of pinned conda-forge packages: fetch_headers.py PINS DEST"""
-import asyncio, shutil, sys, tempfile
+
+import asyncio
+import shutil
+import sys
+import tempfile
 from pathlib import Path
+
 from rattler import Client, Gateway
 from rattler.package_streaming import download_and_extract
+
 
 async def fetch(pins: Path, dest: Path, tmp: Path) -> None:
     client = Client.default_client()
@@ -17,6 +23,7 @@ async def fetch(pins: Path, dest: Path, tmp: Path) -> None:
         await download_and_extract(client, record.url, tmp / name, record.sha256)
         shutil.copytree(tmp / name / "include", dest / "include", dirs_exist_ok=True)
         shutil.copytree(tmp / name / "info/licenses", dest / "licenses" / name)
+
 
 with tempfile.TemporaryDirectory() as scratch:
     asyncio.run(fetch(Path(sys.argv[1]), Path(sys.argv[2]), Path(scratch)))

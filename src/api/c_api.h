@@ -1,7 +1,6 @@
 /* The C interface of libringlet, through which the Python module reaches it. */
 #pragma once
 
-/* NOLINTBEGIN(modernize-*, performance-enum-size): this header is C. */
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -131,4 +130,3 @@ void ringlet_outputs_free(RingletOutputs* outputs);
 #ifdef __cplusplus
 }
 #endif
-/* NOLINTEND(modernize-*, performance-enum-size) */

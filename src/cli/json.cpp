@@ -9,7 +9,7 @@ namespace ringlet::cli {
 
 using Tree = nlohmann::ordered_json;
 
-struct Json::Value {  // NOLINT(bugprone-exception-escape): freeing a tree allocates a work list.
+struct Json::Value {
   Tree tree;
 };
 
