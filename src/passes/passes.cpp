@@ -13,12 +13,15 @@ std::vector<Pass> common_passes() {
       {"simplify_formulas", simplify_formulas},
       {"merge_duplicates", merge_duplicates},
       {"remove_dead_code", remove_dead_code},
+      {"sink_scales", sink_scales},
+      {"sink_transposes", sink_transposes},
+      // After layout, which makes a norm over channels one over the last axis.
+      {"recognise_norms", recognise_norms},
   };
 }
 
 std::vector<Pass> fusion_passes() {
   return {
-      {"sink_transposes", sink_transposes},
       {"remove_dead_code", remove_dead_code},
       {"fold_into_convs", fold_into_convs},
       // Before fusion, which would tie invariant work to work that varies.

@@ -7,9 +7,9 @@
 
 namespace ringlet::passes {
 
-// What every target runs first: simplification, folding, merging and dead code.
+// What every target runs first: it simplifies, chooses layouts and recognises composites.
 std::vector<Pass> common_passes();
-// What a target runs once it has expanded the composites that it does not claim: layout and fusion.
+// What a target runs once it has expanded the composites that it does not claim.
 std::vector<Pass> fusion_passes();
 
 void simplify(ir::Function& function);
@@ -19,6 +19,8 @@ void merge_duplicates(ir::Function& function);
 void remove_dead_code(ir::Function& function);
 void hoist_invariants(ir::Function& function);
 void sink_transposes(ir::Function& function);
+void sink_scales(ir::Function& function);
+void recognise_norms(ir::Function& function);
 void fold_into_convs(ir::Function& function);
 void fuse_maps(ir::Function& function);
 void fuse_maps_across_views(ir::Function& function);  // In fuse_maps.cpp.

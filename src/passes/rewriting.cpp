@@ -55,13 +55,14 @@ void inherit_origins(Node& node, const Node& replaced) {
   if (node.origins.size() < most_origins) merge_origins(node.origins, replaced.origins);
 }
 
-void erase_unused(const Values& values) {
+void erase_unused(const Values& values, Node* heir) {
   std::vector<Node*> pending;
   append_erasable_producers(values, pending);
   while (!pending.empty()) {
     Node* node = pending.back();
     pending.pop_back();
     const Values operands = node->operands();
+    if (heir != nullptr && !node->is<Const>()) inherit_origins(*heir, *node);
     node->erase();
     append_erasable_producers(operands, pending);
   }
@@ -73,15 +74,16 @@ void replace_operands(Node& node, Values operands) {
   erase_unused(old);
 }
 
-void erase_node(Node& node) {
+void erase_node(Node& node, Node* heir) {
+  if (heir != nullptr) inherit_origins(*heir, node);
   const Values operands = node.operands();
   node.erase();
-  erase_unused(operands);
+  erase_unused(operands, heir);
 }
 
-void replace_node(Node& node, Value* replacement) {
+void replace_node(Node& node, Value* replacement, Node* heir) {
   node.result()->replace_uses_with(replacement);
-  erase_node(node);
+  erase_node(node, heir);
 }
 
 }  // namespace ringlet::passes

@@ -18,12 +18,13 @@ void for_each_symbol(const ir::Node& node, const std::function<void(const ir::Ex
 void inherit_origins(ir::Node& node, const ir::Node& replaced);
 
 // Erases the producers of those values that are unused, and so on upwards.
-void erase_unused(const ir::Values& values);
+void erase_unused(const ir::Values& values, ir::Node* heir = nullptr);
 // Sets the node's operands, and erases what only the old ones needed.
 void replace_operands(ir::Node& node, ir::Values operands);
 // Erases a node whose results are unused, and what only it needed.
-void erase_node(ir::Node& node);
-// Replaces the node's one result, and erases the node.
-void replace_node(ir::Node& node, ir::Value* replacement);
+void erase_node(ir::Node& node, ir::Node* heir = nullptr);
+// Replaces the node's one result, and erases the node and what only it needed. The origins of all
+// those go to `heir`.
+void replace_node(ir::Node& node, ir::Value* replacement, ir::Node* heir = nullptr);
 
 }  // namespace ringlet::passes
