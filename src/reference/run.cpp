@@ -139,7 +139,8 @@ class Interpreter {
     const bool is_sequence = value.kind() == Datum::Kind::sequence;
     if (is_sequence != (type.kind == Type::Kind::sequence)) return false;
     return std::ranges::all_of(value.tensors(), [&](const Tensor& tensor) {
-      if (tensor.dtype != type.dtype || type.rank == Type::Rank::vacant) return false;
+      if (tensor.dtype != type.dtype && type.dtype != DType::undefined) return false;
+      if (type.rank == Type::Rank::vacant) return false;
       return type.rank == Type::Rank::unknown || symbols_.matches(type.shape, tensor.shape);
     });
   }
@@ -153,11 +154,12 @@ class Interpreter {
 
   // The stack or concatenation of nothing. Extents that only the parts could have told are 0.
   Tensor nothing_joined(const Type& type) {
-    if (!type.is_plain()) return Tensor::empty(type.dtype, {0});
+    const DType dtype = type.dtype == DType::undefined ? DType::f32 : type.dtype;
+    if (!type.is_plain()) return Tensor::empty(dtype, {0});
     symbols_.learn(type.shape, Dims(type.shape.size(), 0));
     Dims shape;
     for (const ir::Extent& extent : type.shape) shape.push_back(symbols_.evaluate(extent));
-    return Tensor::zeros(type.dtype, shape);
+    return Tensor::zeros(dtype, shape);
   }
 
   int64_t position_in(const ir::Extent& position, size_t limit) {
@@ -261,11 +263,16 @@ class Interpreter {
     const Type& type = node.result()->type;
     // A sequence that is only widened, perhaps in each iteration, needs no look at its elements.
     if (common_type(node.operand(0)->type, type) == type) return operands;
-    learn(type, operands[0]);
-    if (!has_type(operands[0], type)) {
-      fail(ErrorKind::run_error, "expected {}, but found {}", spell(type), describe(operands[0]));
+    Held value = operands[0];
+    const bool is_single = value.kind() == Datum::Kind::tensor && value.tensor().size() == 1;
+    if (is_single && type.is_plain() && type.shape.empty()) {
+      value = Held(value.tensor().reshaped({}));
     }
-    return operands;
+    learn(type, value);
+    if (!has_type(value, type)) {
+      fail(ErrorKind::run_error, "expected {}, but found {}", spell(type), describe(value));
+    }
+    return {value};
   }
 
   Helds run(const ir::ToHost& /*op*/, const Node& node, const Helds& operands) {
