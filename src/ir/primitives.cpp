@@ -34,8 +34,8 @@ constexpr auto table = make_table(static_cast<const Op*>(nullptr));
 }  // namespace
 
 std::span<const std::string_view> names(StringFunction) {
-  static constexpr auto list = std::to_array<std::string_view>(
-      {"join", "lower", "upper", "print", "parse", "count_pieces", "piece"});
+  static constexpr auto list =
+      std::to_array<std::string_view>({"join", "lower", "upper", "count_pieces", "piece"});
   return list;
 }
 

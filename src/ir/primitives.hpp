@@ -78,21 +78,19 @@ struct Map {
   void fields(auto& f) { f("formula", formula), f("shape", shape); }
 };
 
-enum class StringFunction : uint8_t { join, lower, upper, print, parse, count_pieces, piece };
+enum class StringFunction : uint8_t { join, lower, upper, count_pieces, piece };
 std::span<const std::string_view> names(StringFunction);
 
-// (operands...) of one shape. `join` (a, b), `lower`, `upper`, `print` (a number) and `piece`
-// (text, i64 position; empty past the last) give strings, `parse` a number, and `count_pieces` i64.
+// (operands...) of one shape. `join` (a, b), `lower`, `upper` and `piece` (text, i64 position;
+// empty past the last) give strings, and `count_pieces` gives i64.
 // Pieces lie between delimiters, or between runs of spaces if that is empty.
 struct Strings {
   static constexpr Traits traits{"strings", Traits::may_fail};
   StringFunction function = StringFunction::join;
-  DType dtype = DType::string;  // Of the result.
   std::string delimiter;
   int64_t most_splits = -1;  // Negative for no limit.
   void fields(auto& f) {
-    f("function", function), f("dtype", dtype), f("delimiter", delimiter);
-    f("most_splits", most_splits);
+    f("function", function), f("delimiter", delimiter), f("most_splits", most_splits);
   }
 };
 
@@ -251,6 +249,14 @@ struct ConvTranspose {
   int64_t groups = 1;
   Formula epilogue;
   void fields(auto& f) { window.fields(f), f("groups", groups), f("epilogue", epilogue); }
+};
+
+// The discrete Fourier transform of signals [..., n, 2], whose last axis has the real and the
+// imaginary part. Neither direction divides by n.
+struct Fourier {
+  static constexpr Traits traits{"fourier"};
+  bool inverse = false;
+  void fields(auto& f) { f("inverse", inverse); }
 };
 
 // Data-dependent sizes: each binds one symbol, `found` ------------------------------------------
@@ -421,9 +427,9 @@ struct Resample {
 using Op =
     std::variant<Const, Packed, Iota, Random, Map, Strings, Reshape, Transpose, Broadcast, Slice,
                  Concat, Pad, Gather, Scatter, Reduce, ArgReduce, Cumulative, TopK, Pool, MatMul,
-                 Conv, ConvTranspose, NonZero, Nms, If, Loop, Yield, Check, Deferred, SequenceMake,
-                 SequenceInsert, SequenceErase, SequenceAt, SequenceJoin, Length, Retype, ToHost,
-                 FromScalars, Softmax, LayerNorm, Resample>;
+                 Conv, ConvTranspose, Fourier, NonZero, Nms, If, Loop, Yield, Check, Deferred,
+                 SequenceMake, SequenceInsert, SequenceErase, SequenceAt, SequenceJoin, Length,
+                 Retype, ToHost, FromScalars, Softmax, LayerNorm, Resample>;
 
 const Traits& traits_of(const Op& op);
 std::optional<Op> op_named(std::string_view name);  // With default attributes.

@@ -37,14 +37,13 @@ class Rules {
   }
 
   Types operator()(const Strings& op) const {
-    valid((dtype(0) == DType::string) != (op.function == StringFunction::print),
-          "the operand has the wrong element type");
+    valid(dtype(0) == DType::string, "the operand must hold strings");
     if (op.function == StringFunction::join || op.function == StringFunction::piece) {
       valid(dtype(1) == (op.function == StringFunction::join ? DType::string : DType::i64),
             "the second operand has the wrong element type");
       fit(may_be_equal(shape(0), shape(1)), "the shapes differ");
     }
-    return one(op.dtype, shape(0));
+    return one(op.function == StringFunction::count_pieces ? DType::i64 : DType::string, shape(0));
   }
 
   Types operator()(const Reshape& op) const {
@@ -153,6 +152,12 @@ class Rules {
     filter(op.groups);
     fit(ir::may_be_equal(shape(0).back(), shape(1).front()), "the channels differ");
     return with_epilogue(op.epilogue, windowed(op.window, shape(1).back() * op.groups));
+  }
+
+  Types operator()(const Fourier& /*op*/) const {
+    valid(is_float(dtype(0)), "the operand must hold floats");
+    fit(shape(0).size() >= 2 && ir::may_be_equal(shape(0).back(), 2), "the signal is not complex");
+    return like(shape(0));
   }
 
   Types operator()(const NonZero& /*op*/) const {

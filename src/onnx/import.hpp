@@ -1,0 +1,31 @@
+// Turns a resolved ONNX graph into IR.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+
+#include "ir/graph.hpp"
+#include "onnx/model.hpp"
+#include "onnx/repairs.hpp"
+
+namespace ringlet::onnx {
+
+// What the importer may assume about one of the graph's inputs.
+struct KnownInput {
+  ir::Type type;  // Each symbol, and each varying extent of a tensor, is bound on entry.
+  std::optional<Tensor> value;
+};
+
+// An extent that is not a positive number varies, whatever its name: exporters reuse names.
+ir::Type type_of(const DeclaredType& declared);
+
+// Lists every unsupported operator in one error, with the place of its first use.
+void refuse_unsupported_operators(const Graph& graph);
+
+// The function has an argument for each input. `site` is the node that the graph stands in for, if
+// it is the deferred part of another.
+std::unique_ptr<ir::Function> import_graph(const Graph& graph, std::span<const KnownInput> inputs,
+                                           Repairs& repairs, const ir::Origin* site = nullptr);
+
+}  // namespace ringlet::onnx

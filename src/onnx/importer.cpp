@@ -1,0 +1,223 @@
+#include "onnx/importer.hpp"
+
+#include <algorithm>
+
+#include "onnx/control_flow.hpp"
+#include "onnx/import.hpp"
+#include "reference/reference.hpp"
+
+namespace ringlet::onnx {
+namespace {
+
+// Copying what follows an If into its branches may add this many nodes, and four times the model's
+// own. Silero, the worst real model, needs about 200.
+constexpr int64_t base_copy_budget = 2000;
+
+// Sets a variable until the end of a block.
+template <class T>
+class Setting {
+ public:
+  Setting(T& variable, T value)
+      : variable_(variable), saved_(std::exchange(variable, std::move(value))) {}
+  Setting(const Setting&) = delete;
+  Setting& operator=(const Setting&) = delete;
+  ~Setting() { variable_ = std::move(saved_); }
+
+ private:
+  T& variable_;
+  T saved_;
+};
+
+int64_t weight_of(std::span<const Node> nodes) {
+  int64_t weight = std::ssize(nodes);
+  for (const Node& node : nodes) {
+    for (const Attribute& attribute : node.attributes) {
+      for (const Graph& body : attribute.graphs) weight += weight_of(body.nodes);
+    }
+  }
+  return weight;
+}
+
+// Gives the argument a symbol for each extent that is not a number.
+ir::Value* add_input(ir::Function& function, const ValueInfo& info, ir::Type type) {
+  for (size_t axis = 0; type.is_plain() && axis < type.shape.size(); ++axis) {
+    Extent& extent = type.shape[axis];
+    if (extent == Extent::varying()) {
+      const auto& declared = info.type.shape;
+      const bool is_named = declared && declared->size() == type.shape.size();
+      extent = Extent::symbol(ir::axis_range, is_named ? (*declared)[axis].name : "");
+    }
+    if (extent.is_symbol()) function.binds.push_back(extent);
+  }
+  ir::Value* argument = function.add_argument(std::move(type));
+  argument->name = info.name;
+  return argument;
+}
+
+}  // namespace
+
+ir::Type type_of(const DeclaredType& declared) {
+  if (declared.kind == DeclaredType::Kind::other) {
+    fail(ErrorKind::unsupported, "only tensors, sequences of tensors and optionals are supported");
+  }
+  if (declared.dtype == DType::undefined) return ir::Type::any();
+  ir::Type type = ir::Type::tensor(declared.dtype, {});
+  if (declared.kind == DeclaredType::Kind::sequence) type.kind = ir::Type::Kind::sequence;
+  type.is_optional = declared.is_optional;
+  if (!declared.shape) {
+    type.rank = ir::Type::Rank::unknown;
+    return type;
+  }
+  for (const Dimension& dimension : *declared.shape) {
+    const int64_t length = dimension.value.value_or(0);
+    type.shape.push_back(length > 0 ? Extent(length) : Extent::varying());
+  }
+  return type;
+}
+
+std::unique_ptr<ir::Function> import_graph(const Graph& graph, std::span<const KnownInput> inputs,
+                                           Repairs& repairs, const ir::Origin* site) {
+  auto function = std::make_unique<ir::Function>();
+  Importer importer(graph, *function, repairs, site);
+  ir::Builder& builder = importer.builder();
+  builder.origins = {
+      std::make_shared<ir::Origin>(site != nullptr ? *site : ir::Origin{"graph", graph.name})};
+  Exprs arguments;
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    const KnownInput& input = inputs[index];
+    const Expr argument(builder, add_input(*function, graph.inputs[index], input.type));
+    arguments.push_back(input.value ? constant(builder, *input.value) : argument);
+  }
+  try {
+    builder.insert(ir::Yield{}, values_of(importer.import_graph(graph, arguments)));
+  } catch (const Failure& failure) {
+    throw Error(ErrorKind::invalid_model, failure.message + describe_place(*failure.origins[0]));
+  }
+  return function;
+}
+
+Importer::Importer(const Graph& graph, ir::Function& function, Repairs& repairs,
+                   const ir::Origin* site)
+    : builder_(function, reference::compute),
+      repairs_(repairs),
+      copy_budget_(base_copy_budget + 4 * weight_of(graph.nodes)) {
+  if (site != nullptr) site_ = {site->parent, site->body};
+  find_reads(graph);
+  read_.erase("");
+  values_.reserve(read_.size());
+}
+
+void Importer::find_reads(const Graph& graph) {
+  for (const ValueInfo& output : graph.outputs) read_.insert(output.name);
+  for (const Node& node : graph.nodes) {
+    read_.insert(node.inputs.begin(), node.inputs.end());
+    for (const Attribute& attribute : node.attributes) {
+      for (const Graph& body : attribute.graphs) find_reads(body);
+    }
+  }
+}
+
+void Importer::define(std::string_view name, const Expr& value) {
+  values_[name] = value.value();
+  if (value.value()->name.empty()) value.value()->name = name;
+}
+
+ir::Origins Importer::origin_of(const Node& node) const {
+  return {
+      std::make_shared<ir::Origin>(ir::Origin{node.op_type, node.name, site_.parent, site_.body})};
+}
+
+void Importer::note_repair(Repair kind, const std::string& what) {
+  repairs_.note(kind, what, describe_place(*builder_.origins[0]));
+}
+
+Exprs Importer::import_graph(const Graph& graph, const Exprs& arguments) {
+  std::unordered_set<std::string_view> inputs;
+  for (size_t index = 0; index < arguments.size(); ++index) {
+    inputs.insert(graph.inputs[index].name);
+    if (arguments[index]) define(graph.inputs[index].name, arguments[index]);
+  }
+  for (const Initializer& initializer : graph.initializers) {
+    if (!is_read(initializer.name) || inputs.contains(initializer.name)) continue;
+    define(initializer.name, constant(builder_, initializer.value));
+  }
+  return import_from(graph, 0);
+}
+
+Exprs Importer::import_body(const Op& op, std::string_view attribute, const Exprs& arguments) {
+  const Graph& body = op.graph(attribute);
+  if (body.inputs.size() != arguments.size()) {
+    fail(ErrorKind::invalid_model, "the {} of {} must take {} inputs, but takes {}", attribute,
+         op.node().op_type, arguments.size(), body.inputs.size());
+  }
+  const Setting inside(site_, {builder_.origins[0], std::string(attribute)});
+  return import_graph(body, arguments);
+}
+
+// Imports the nodes from `first` on, and returns the graph's outputs.
+Exprs Importer::import_from(const Graph& graph, size_t first) {
+  for (size_t index = first; index < graph.nodes.size(); ++index) {
+    const Node& node = graph.nodes[index];
+    if (std::ranges::none_of(node.outputs, [&](auto& name) { return is_read(name); })) continue;
+    const Setting here(builder_.origins, origin_of(node));
+    Exprs results;
+    try {
+      results = import_node(node);
+    } catch (const NeedsPin& need) {
+      return defer(graph, index, need);
+    }
+    if (std::optional<Exprs> outputs = accept_results(graph, index, results)) return *outputs;
+  }
+  Exprs outputs;
+  for (const ValueInfo& output : graph.outputs) outputs.push_back(look_up(output.name));
+  return outputs;
+}
+
+Exprs Importer::import_node(const Node& node) {
+  Exprs inputs;
+  for (const std::string& name : node.inputs)
+    inputs.push_back(name.empty() ? Expr() : look_up(name));
+  Op op(*this, node, std::move(inputs));
+  const Operator::Definition& definition = find_operator(node.domain, node.op_type)->definition;
+  try {
+    Exprs results = definition.one != nullptr ? Exprs{definition.one(op)} : definition.many(op);
+    op.refuse_unread_attributes();
+    results.resize(node.outputs.size());
+    for (size_t index = 0; index < results.size(); ++index) {
+      if (op.wants_output(index) && !results[index]) {
+        fail(ErrorKind::invalid_model, "the operator has no output {}", index);
+      }
+    }
+    return results;
+  } catch (const ir::ShapeError& error) {
+    throw Failure{error.what(), builder_.origins};
+  } catch (Error& error) {
+    // The same faults that fail a run, such as a size that overflows, can show in constants.
+    if (error.kind() == ErrorKind::run_error) throw Failure{error.what(), builder_.origins};
+    error.locate(describe_place(*builder_.origins[0]));
+    throw;
+  }
+}
+
+// Names a node's results. If they come from branches that differ in rank, this goes on to import
+// the rest of the graph into both, where each rank is known, and returns the graph's outputs.
+std::optional<Exprs> Importer::accept_results(const Graph& graph, size_t index,
+                                              const Exprs& results) {
+  const std::span<const Node> rest = std::span(graph.nodes).subspan(index + 1);
+  if (ir::Node* fork = rest.empty() ? nullptr : if_that_hides_a_rank(builder_, results)) {
+    copy_budget_ -= copy_budget_ < 0 ? 0 : weight_of(rest);
+    if (copy_budget_ >= 0) {
+      return extend_branches(builder_, *fork, results, [&](const Exprs& ranked) {
+        std::optional<Exprs> outputs = accept_results(graph, index, ranked);
+        return outputs ? *std::move(outputs) : import_from(graph, index + 1);
+      });
+    }
+  }
+  const std::vector<std::string>& names = graph.nodes[index].outputs;
+  for (size_t output = 0; output < results.size(); ++output) {
+    if (results[output] && is_read(names[output])) define(names[output], results[output]);
+  }
+  return {};
+}
+
+}  // namespace ringlet::onnx
