@@ -50,6 +50,12 @@ Tensor evaluate(const ir::ConvTranspose& op, Operands operands);
 Tensor evaluate(const ir::NonZero& op, Operands operands);
 Tensor evaluate(const ir::Nms& op, Operands operands);
 
+// fourier.cpp
+Tensor evaluate(const ir::Fourier& op, Operands operands);
+
+// strings.cpp
+Tensor evaluate(const ir::Strings& op, Operands operands);
+
 // compute.cpp
 int64_t value_of(const ir::Extent& constant);
 Dims values_of(const ir::Extents& constants);

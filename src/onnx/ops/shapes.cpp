@@ -36,11 +36,14 @@ bool vanishes_with(const Extent& copied, const Extent& target) {
 // Where the target already multiplies out to the input's size, a 0 in it means that the input is
 // empty, and copying an extent that is not 0 is then a mistake in all but contrived models.
 // Refusing that corner keeps the extents plain.
-void copy_zeros(const Expr& x, Extents& target, bool accounts_for_size) {
+void copy_zeros(const Expr& x, Extents& target) {
   ir::Builder& builder = x.builder();
   for (int64_t axis = 0; axis < std::ssize(target); ++axis) {
+    if (target[axis] == 0) target[axis] = x.extent(axis);
+  }
+  const bool accounts_for_size = x.size() != 0 && product(target) == x.size();
+  for (int64_t axis = 0; axis < std::ssize(target); ++axis) {
     Extent& extent = target[axis];
-    if (extent == 0) extent = x.extent(axis);
     if (extent.is_constant() || axis >= x.rank()) continue;
     const Extent& copied = x.extent(axis);
     const Extent is_zero = equal(extent, 0);
@@ -95,7 +98,7 @@ void infer_remaining(const Expr& x, Extents& target) {
 Expr reshape_operator(Op& op) {
   const Expr x = op.input(0);
   Extents target = op.extents(1);
-  if (!op.flag("allowzero")) copy_zeros(x, target, product(target) == x.size());
+  if (!op.flag("allowzero")) copy_zeros(x, target);
   infer_remaining(x, target);
   return reshape(x, target);
 }
