@@ -1,0 +1,96 @@
+#include "api/compiler.hpp"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "api/deferred.hpp"
+#include "cpu/target.hpp"
+#include "ir/composites.hpp"
+#include "ir/verifier.hpp"
+#include "reference/reference.hpp"
+#include "support/debug.hpp"
+
+namespace ringlet {
+namespace {
+
+constexpr int most_threads = 1024;
+
+const runtime::Target* find_target(const std::string& name) {
+  if (name == "cpu") return &cpu::target();
+  if (name == "reference") return nullptr;
+  fail(ErrorKind::unsupported, "there is no target {}; the targets are cpu and reference",
+       quote(name));
+}
+
+// A reference output may be a view of an input or of a constant.
+std::vector<Datum> owned(std::vector<Datum> outputs) {
+  for (Datum& output : outputs) {
+    for (Tensor& tensor : output.tensors) tensor = tensor.clone();
+  }
+  return outputs;
+}
+
+}  // namespace
+
+Compiler::Compiler(const Options& options) : target_(find_target(options.target)) {
+  if (options.precision != "f32") {
+    fail(ErrorKind::unsupported, "there is no precision {}; the only one is f32",
+         quote(options.precision));
+  }
+  if (options.threads < 0 || options.threads > most_threads) {
+    fail(ErrorKind::invalid_input, "threads must be from 1 to {}, or 0 for every core, but is {}",
+         most_threads, options.threads);
+  }
+  const int count = options.threads > 0 ? options.threads : available_cores();
+  threads_ = make_thread_pool(target_ != nullptr ? count : 1);
+}
+
+void Compiler::optimise(ir::Function& function) const {
+  if (debug_switches().verify) ir::verify(function);
+  if (target_ == nullptr) return ir::expand_composites(function);
+  passes::run_passes(function, target_->passes(*threads_));
+}
+
+std::unique_ptr<runtime::Program> Compiler::make_program(const ir::Function& function) const {
+  if (target_ == nullptr) fail(ErrorKind::unsupported, "the reference target has no steps");
+  return std::make_unique<runtime::Program>(
+      function, *target_, threads_, [this](const ir::Node& node) { return defer(node, *this); });
+}
+
+Compiler::Executable Compiler::make_executable(std::unique_ptr<ir::Function> function) const {
+  if (target_ != nullptr) {
+    return [program = std::shared_ptr(make_program(*function))](auto inputs, auto& control) {
+      return program->run(inputs, control);
+    };
+  }
+  std::unordered_map<const ir::Node*, Executable> parts;
+  walk(*function, [&](ir::Node& node) {
+    if (node.is<ir::Deferred>()) parts[&node] = defer(node, *this);
+  });
+  const reference::RunDeferred run_part = [parts](auto& node, auto operands, auto& control) {
+    return parts.at(&node)(operands, control);
+  };
+  return [whole = std::shared_ptr(std::move(function)), run_part](auto inputs, auto& control) {
+    return owned(reference::run(*whole, inputs, control, run_part));
+  };
+}
+
+Compiler::Executable Compiler::compile_late(const onnx::Graph& graph,
+                                            std::span<const onnx::KnownInput> inputs,
+                                            const ir::Origin* site) const {
+  ++late_compilations_;
+  try {
+    onnx::Repairs repairs(false);
+    std::unique_ptr<ir::Function> function = onnx::import_graph(graph, inputs, repairs, site);
+    optimise(*function);
+    return make_executable(std::move(function));
+  } catch (Error& error) {
+    if (error.kind() != ErrorKind::invalid_model) throw;
+    // It is these inputs that do not fit. The message already says where.
+    Error failure(ErrorKind::run_error, error.what());
+    failure.locate("");
+    throw std::move(failure);
+  }
+}
+
+}  // namespace ringlet

@@ -1,0 +1,40 @@
+// The compile pipeline: from a resolved ONNX graph to something that runs.
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+
+#include "api/model.hpp"
+#include "onnx/import.hpp"
+#include "runtime/program.hpp"
+
+namespace ringlet {
+
+// What all the compiled parts of one model share.
+class Compiler {
+ public:
+  using Executable = runtime::DeferredRunner;
+
+  explicit Compiler(const Options& options);
+
+  const ThreadPool& threads() const { return *threads_; }
+
+  // Runs the target's passes. The reference target has none but the expansion of composites.
+  void optimise(ir::Function& function) const;
+  // Each takes an optimised function. What they return must not outlive the compiler.
+  Executable make_executable(std::unique_ptr<ir::Function> function) const;
+  std::unique_ptr<runtime::Program> make_program(const ir::Function& function) const;
+
+  // Imports, optimises and makes executable, while the model is running.
+  Executable compile_late(const onnx::Graph& graph, std::span<const onnx::KnownInput> inputs,
+                          const ir::Origin* site) const;
+  int64_t late_compilations() const { return late_compilations_; }
+
+ private:
+  const runtime::Target* target_;  // Null for the reference.
+  std::shared_ptr<ThreadPool> threads_;
+  mutable std::atomic<int64_t> late_compilations_ = 0;
+};
+
+}  // namespace ringlet

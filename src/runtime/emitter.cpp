@@ -1,0 +1,221 @@
+#include "runtime/emitter.hpp"
+
+#include <algorithm>
+
+#include "support/files.hpp"
+
+namespace ringlet::runtime {
+namespace {
+
+// A larger constant that repeats its elements is expanded when run rather than kept expanded.
+constexpr int64_t most_expanded_bytes = 1 << 16;
+
+bool satisfies(const Layout& layout, const ir::Shape& shape, Needs needs) {
+  if (needs == Needs::any_strides || shape.empty()) return true;
+  if (needs == Needs::unit_last_stride) return shape.back() == 1 || layout.strides.back() == 1;
+  return layout.is_dense(shape);
+}
+
+// The same elements with the same strides, in aligned memory.
+Tensor aligned_copy(const Tensor& tensor) {
+  int64_t first = 0;
+  int64_t last = 0;
+  for (int axis = 0; axis < tensor.rank(); ++axis) {
+    const int64_t reach = (tensor.shape[axis] - 1) * tensor.strides[axis];
+    (reach < 0 ? first : last) += reach;
+  }
+  const int64_t size = size_of(tensor.dtype);
+  const Tensor span{
+      tensor.dtype, {last - first + 1}, {1}, tensor.data + first * size, tensor.owner};
+  const Tensor copy = span.clone();
+  release_pages(span);
+  return {tensor.dtype, tensor.shape, tensor.strides, copy.data - first * size, copy.owner};
+}
+
+}  // namespace
+
+Emitter::Emitter(const Target& target) : target_(target) {
+  draft_.scopes.emplace_back();
+  open_.push_back({nullptr, 0});
+}
+
+void Emitter::emit(Action action, std::vector<Access> reads, std::vector<Access> writes) {
+  draft_.steps.push_back({nullptr, std::move(reads), std::move(writes), std::move(action), origins,
+                          open_.back().number});
+}
+
+void Emitter::launch(Kernel kernel, std::vector<Access> reads, std::vector<Access> writes) {
+  step::Launch action{std::move(kernel), draft_.plan.launch_count++};
+  action.scalars = scalars_.of(std::exchange(action.kernel.scalars, {}));
+  action.binds = std::ranges::any_of(writes, [](auto& write) { return !write.bound_axes.empty(); });
+
+  Registers& watched = action.watched = action.scalars;
+  const auto watch = [&](const std::vector<Access>& accesses) {
+    for (const Access& each : accesses) {
+      watched.insert(watched.end(), each.shape.begin(), each.shape.end());
+      watched.insert(watched.end(), each.strides.begin(), each.strides.end());
+    }
+  };
+  watch(reads);
+  if (!action.binds) watch(writes);
+  std::erase_if(watched, [&](Register home) { return scalars_.is_constant(home); });
+  std::ranges::sort(watched);
+  watched.erase(std::ranges::unique(watched).begin(), watched.end());
+  emit(std::move(action), std::move(reads), std::move(writes));
+}
+
+void Emitter::mark_loop_entry() {
+  emit(step::Label{new_label()});
+  before_loop_ = std::prev(draft_.steps.end());
+}
+
+void Emitter::enter_scope(const ir::Region& region, Scope scope) {
+  scope.parent = open_.back().number;
+  open_.push_back({&region, static_cast<int32_t>(draft_.scopes.size()),
+                   scope.repeats ? before_loop_ : std::nullopt});
+  draft_.scopes.push_back(scope);
+}
+
+void Emitter::leave_scope() {
+  const int32_t end = draft_.scopes[open_.back().number].end;
+  open_.pop_back();
+  emit(step::Label{end});
+}
+
+Registers Emitter::new_registers(size_t count) {
+  Registers homes;
+  while (homes.size() < count) homes.push_back(scalars_.add_register());
+  return homes;
+}
+
+void Emitter::bind(const ir::Extents& symbols, const Registers& homes) {
+  if (symbols.empty()) return;
+  emit(step::Compute{});
+  scalars_.open_block(std::get<step::Compute>(draft_.steps.back().action).code);
+  for (size_t i = 0; i < symbols.size(); ++i) scalars_.bind(symbols[i], homes[i]);
+}
+
+int32_t Emitter::add_storage(Storage storage) {
+  storage.scope = open_.back().number;
+  draft_.storages.push_back(std::move(storage));
+  return static_cast<int32_t>(draft_.storages.size() - 1);
+}
+
+Emitter::Location Emitter::add_constant(const Tensor& tensor) {
+  return {add_storage({.constant = tensor}), {0, ir::shape_of(tensor.strides)}};
+}
+
+void Emitter::define_constant(const ir::Value* value, const Tensor& tensor) {
+  Location& location = locations_[value] = add_constant(tensor);
+  if (value->made_by<ir::Packed>() != nullptr) location.layout = Layout::dense(value->shape());
+}
+
+void Emitter::define_view(const ir::Node& view) {
+  Location source = locations_.at(view.operand(0));
+  std::optional<Layout> layout = layout_of_view(view, source.layout);
+  if (!layout) {
+    source = dense_copy(view.operand(0));
+    layout = Layout::dense(view.result()->shape());
+  }
+  locations_[view.result()] = {source.storage, *std::move(layout)};
+}
+
+Access Emitter::define(const ir::Value* value, int32_t storage, const ir::Extents& bound,
+                       const Registers& homes) {
+  Access write{.cell = storage, .is_boxed = !value->type.is_plain(), .dtype = value->dtype()};
+  const Location& location =
+      locations_[value] = {storage, write.is_boxed ? Layout() : Layout::dense(value->shape())};
+  if (write.is_boxed) return write;
+  for (const ir::Extent& extent : value->shape()) {
+    const auto symbol = extent.is_symbol() ? std::ranges::find(bound, extent) : bound.end();
+    if (symbol != bound.end()) write.bound_axes.push_back(static_cast<int32_t>(write.shape.size()));
+    write.shape.push_back(symbol != bound.end() ? homes[symbol - bound.begin()]
+                                                : scalars_.of(extent));
+  }
+  if (write.bound_axes.empty()) write.strides = scalars_.of(location.layout.strides);
+  return write;
+}
+
+Access Emitter::compute(const ir::Value* value, const ir::Extents& bound, const Registers& homes) {
+  Access write = define(value, add_storage({}), bound, homes);
+  draft_.storages[write.cell].bytes =
+      write.bound_axes.empty() ? scalars_.of(product(value->shape()) * size_of(value->dtype()))
+                               : write.shape[write.bound_axes.front()];
+  return write;
+}
+
+Access Emitter::read(const ir::Value* value, Needs needs) {
+  return access(value, locate(value, needs));
+}
+
+std::vector<Access> Emitter::read_all(const ir::Values& values) {
+  std::vector<Access> reads;
+  reads.reserve(values.size());
+  for (const ir::Value* value : values) reads.push_back(read(value));
+  return reads;
+}
+
+Access Emitter::access(const ir::Value* value, const Location& location) {
+  Access read{
+      .cell = location.storage, .is_boxed = !value->type.is_plain(), .dtype = value->dtype()};
+  if (read.is_boxed) return read;
+  read.offset = scalars_.of(location.layout.offset * size_of(value->dtype()));
+  read.shape = scalars_.of(value->shape());
+  read.strides = scalars_.of(location.layout.strides);
+  return read;
+}
+
+Emitter::Location Emitter::locate(const ir::Value* value, Needs needs) {
+  const Location& location = locations_.at(value);
+  if (!value->type.is_plain()) return location;
+  if (!satisfies(location.layout, value->shape(), needs)) return dense_copy(value);
+  if (needs != Needs::dense_bytes) align(location.storage);
+  return location;
+}
+
+void Emitter::align(int32_t storage) {
+  std::optional<Tensor>& constant = draft_.storages[storage].constant;
+  if (constant && !constant->is_aligned() && constant->size() > 0)
+    constant = aligned_copy(*constant);
+}
+
+// The copy is made outside every loop that the value does not change in.
+Emitter::Location Emitter::dense_copy(const ir::Value* value) {
+  for (const OpenScope& scope : open_) {
+    const auto found = scope.dense_copies.find(value);
+    if (found != scope.dense_copies.end()) return found->second;
+  }
+  const Tensor* constant = constant_of(value);
+  if (constant != nullptr &&
+      (constant->bytes() <= most_expanded_bytes || std::ranges::count(constant->strides, 0) == 0)) {
+    const Tensor copy = constant->clone();
+    release_pages(*constant);
+    return open_.front().dense_copies[value] = add_constant(copy);
+  }
+
+  const Access source = read(value, Needs::any_strides);
+  const ir::Extent bytes = product(value->shape()) * size_of(value->dtype());
+  const Location copy{add_storage({.bytes = scalars_.of(bytes)}), Layout::dense(value->shape())};
+  launch(target_.copy_kernel(value->dtype()), {source}, {access(value, copy)});
+
+  const auto step = std::prev(draft_.steps.end());
+  size_t home = open_.size() - 1;
+  for (size_t depth = home; depth > 0 && open_[depth].region != &value->region(); --depth) {
+    const std::optional<Position>& entry = open_[depth].entry;
+    if (!entry) continue;
+    home = depth - 1;
+    step->scope = draft_.storages[copy.storage].scope = open_[home].number;
+    draft_.steps.splice(*entry, draft_.steps, step);
+  }
+  return open_[home].dense_copies[value] = copy;
+}
+
+Draft Emitter::finish(std::vector<Access> inputs, std::vector<Access> outputs) {
+  draft_.plan.inputs = std::move(inputs);
+  draft_.plan.outputs = std::move(outputs);
+  draft_.plan.registers = scalars_.first_values();
+  draft_.typical_registers = scalars_.typical_values();
+  return std::move(draft_);
+}
+
+}  // namespace ringlet::runtime

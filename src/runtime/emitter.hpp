@@ -1,0 +1,84 @@
+// The bookkeeping of lowering: where each value lies, and how steps get at it.
+#pragma once
+
+#include <unordered_map>
+
+#include "runtime/draft.hpp"
+#include "runtime/layout.hpp"
+#include "runtime/scalar_code.hpp"
+
+namespace ringlet::runtime {
+
+class Emitter {
+ public:
+  explicit Emitter(const Target& target);
+
+  // Steps ----------------------------------------------------------------------------------------
+
+  ir::Origins origins;  // Given to each new step.
+
+  void emit(Action action, std::vector<Access> reads = {}, std::vector<Access> writes = {});
+  void launch(Kernel kernel, std::vector<Access> reads, std::vector<Access> writes);
+
+  int32_t new_label() { return draft_.label_count++; }
+  // Steps go to the new scope until it is left, which places its `end` label.
+  void enter_scope(const ir::Region& region, Scope scope);
+  void leave_scope();
+  // The copies that a loop's body needs of outer values go before the next step.
+  void mark_loop_entry();
+
+  // Registers ------------------------------------------------------------------------------------
+
+  ScalarCode& scalars() { return scalars_; }
+  Registers new_registers(size_t count);
+  // The symbols have their values in these registers from here on.
+  void bind(const ir::Extents& symbols, const Registers& homes);
+
+  // Values ---------------------------------------------------------------------------------------
+
+  void define_constant(const ir::Value* value, const Tensor& tensor);
+  void define_view(const ir::Node& view);
+  int32_t add_storage(Storage storage);  // In the current scope.
+  // Moves a storage to the current scope, as one that each entry to the scope fills anew.
+  void adopt(int32_t storage) { draft_.storages[storage].scope = open_.back().number; }
+  // Puts the value, dense, in the storage. The symbols in `bound` that are among its extents are
+  // set by whatever writes it, in the matching registers.
+  Access define(const ir::Value* value, int32_t storage, const ir::Extents& bound = {},
+                const Registers& homes = {});
+  // The same, in new storage that a step fills.
+  Access compute(const ir::Value* value, const ir::Extents& bound = {},
+                 const Registers& homes = {});
+  // Copies the value first if it does not lie as needed.
+  Access read(const ir::Value* value, Needs needs = Needs::dense);
+  std::vector<Access> read_all(const ir::Values& values);
+
+  Draft finish(std::vector<Access> inputs, std::vector<Access> outputs);
+
+ private:
+  struct Location {
+    int32_t storage;
+    Layout layout;
+  };
+  using Position = std::list<Step>::iterator;
+  struct OpenScope {
+    const ir::Region* region;
+    int32_t number;
+    std::optional<Position> entry;  // Of a loop.
+    std::unordered_map<const ir::Value*, Location> dense_copies;
+  };
+
+  Access access(const ir::Value* value, const Location& location);
+  Location locate(const ir::Value* value, Needs needs);
+  Location dense_copy(const ir::Value* value);
+  Location add_constant(const Tensor& tensor);
+  void align(int32_t storage);
+
+  const Target& target_;
+  Draft draft_;
+  ScalarCode scalars_;
+  std::vector<OpenScope> open_;
+  std::optional<Position> before_loop_;
+  std::unordered_map<const ir::Value*, Location> locations_;
+};
+
+}  // namespace ringlet::runtime

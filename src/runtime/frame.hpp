@@ -1,0 +1,141 @@
+// All the mutable state of one run. Frames are pooled, so what a run prepares serves the next.
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "runtime/buffer.hpp"
+#include "runtime/steps.hpp"
+
+namespace ringlet::runtime {
+
+// Where a dense tensor starts.
+struct Address {
+  BufferRef buffer;
+  int64_t offset = 0;
+
+  std::byte* data() const { return buffer->base + offset; }
+};
+
+// A dense tensor that carries its own type.
+class Element {
+ public:
+  Element(Address start, DType element_type, size_t rank);
+
+  Address address;
+  DType dtype;
+
+  std::span<int64_t> shape() { return {rank_ > near_.size() ? far_.data() : near_.data(), rank_}; }
+  DimsView shape() const { return const_cast<Element*>(this)->shape(); }
+
+ private:
+  size_t rank_;
+  std::array<int64_t, 6> near_{};  // Enough for most, so that appending one allocates nothing.
+  Dims far_;
+};
+
+// A sequence, an optional, or a tensor of unknown rank. It is changed only by its sole owner.
+struct Box {
+  Datum::Kind kind = Datum::Kind::absent;
+  std::vector<Element> elements;
+};
+
+struct Cell {
+  Address tensor;
+  std::shared_ptr<Box> box;
+};
+
+// One kernel's state, and the arguments that it was prepared for.
+struct Launched {
+  Call call;
+  std::shared_ptr<void> kernel;
+  bool is_prepared = false;
+  bool is_empty = false;
+  Dims watched;
+  Dims result_bytes;
+  std::vector<View> views;
+  Dims numbers;  // What the views' shapes and strides, and the scalars, point into.
+};
+
+class Frame {
+ public:
+  Frame(const Plan& plan, BufferPool::Allocate allocate, ThreadPool& threads);
+
+  // Leaves the frame fit for another run, whether it returns or throws.
+  std::vector<Datum> run(std::span<const Datum> inputs, const RunControl& control);
+
+  // What steps use ------------------------------------------------------------------------------
+
+  const Step& current_step() const { return plan_.steps[next_ - 1]; }
+  void jump(int32_t target) { next_ = target; }
+  void poll() { control_->poll(++iterations_); }
+  const RunControl& control() const { return *control_; }
+  ThreadPool& threads() const { return threads_; }
+  BufferPool& pool() { return pool_; }
+
+  int64_t* registers() { return registers_.data(); }
+  int64_t& operator[](Register home) { return registers_[home]; }
+  void bind_axis(Register home, int64_t length);
+  Cell& cell(const Access& access) { return cells_[access.cell]; }
+  Launched& launched(const step::Launch& launch) { return launches_[launch.state]; }
+  std::byte* data(const Access& read) { return cell(read).tensor.data() + registers_[read.offset]; }
+
+  // Memory in the cell that nothing else refers to. It is the cell's present memory if it can be.
+  const Address& reserve(const Access& write, int64_t bytes) {
+    Address& address = cell(write).tensor;
+    if (!address.buffer.is_writable() || address.buffer->capacity < bytes || address.offset != 0) {
+      replace(address, bytes);
+    }
+    return address;
+  }
+  // What a cell holds. The last read takes it, and any other shares it.
+  Cell fetch(const Access& read) {
+    Cell value = read.is_last ? std::move(cell(read)) : cell(read);
+    value.tensor.offset += registers_[read.offset];
+    return value;
+  }
+  Element fetch_element(const Access& read);
+  // Binds the written extents, and fails if the element does not have the written type.
+  void store(const Access& write, Element element);
+
+  // The datum, as a view that lasts no longer than the cell's value.
+  Datum peek(const Access& read);
+  // Stores a value whose memory stays alive, and unchanged, until the run ends.
+  void borrow(const Access& write, const Datum& datum);
+  void keep_alive(std::shared_ptr<const void> owner) { owners_.push_back(std::move(owner)); }
+  std::string_view keep(std::string_view text) { return strings_.emplace_back(text); }
+  std::byte* scratch(int64_t bytes);
+
+  // Room for a transfer's values while they are between cells.
+  std::vector<Cell> cells_in_transit;
+  Dims extents_in_transit;
+
+ private:
+  void replace(Address& address, int64_t bytes);
+  Address borrow(const Tensor& tensor);
+  void run_steps();
+  std::optional<int64_t> iteration_of(const ir::Origin& loop) const;
+  Datum take_output(const Access& read);
+  Tensor hand_over(Element element);
+  void clear();
+
+  const Plan& plan_;
+  ThreadPool& threads_;
+  const RunControl* control_ = nullptr;
+  int32_t next_ = 0;
+  uint64_t iterations_ = 0;
+  Dims registers_;
+
+  BufferPool pool_;
+  std::vector<Buffer> constants_;
+  std::deque<Buffer> borrowed_;
+  std::vector<std::shared_ptr<const void>> owners_;
+  std::deque<std::string> strings_;
+  std::vector<Cell> cells_;
+  Address scratch_;
+  std::vector<Launched> launches_;
+};
+
+}  // namespace ringlet::runtime

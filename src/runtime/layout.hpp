@@ -1,0 +1,21 @@
+// Where a tensor's elements lie in its storage, as extents. Views are arithmetic on layouts.
+#pragma once
+
+#include <optional>
+
+#include "ir/graph.hpp"
+
+namespace ringlet::runtime {
+
+struct Layout {
+  ir::Extent offset;  // In elements, as the strides are.
+  ir::Extents strides;
+
+  static Layout dense(const ir::Shape& shape);
+  bool is_dense(const ir::Shape& shape) const;  // On every run.
+};
+
+// The layout of a view's result, given its operand's. A reshape may have none: it needs a copy.
+std::optional<Layout> layout_of_view(const ir::Node& view, const Layout& operand);
+
+}  // namespace ringlet::runtime

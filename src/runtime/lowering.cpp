@@ -1,0 +1,227 @@
+// Turns nested IR into flat steps.
+#include <algorithm>
+
+#include "runtime/draft.hpp"
+#include "runtime/emitter.hpp"
+
+namespace ringlet::runtime {
+namespace {
+
+// Moves values into those that receive them, which are written as `writes` says.
+void transfer(Emitter& out, std::span<ir::Value* const> values, const std::vector<Access>& writes) {
+  std::vector<Access> reads = out.read_all({values.begin(), values.end()});
+  step::Transfer action;
+  for (size_t i = 0; i < reads.size(); ++i) {
+    for (const int32_t axis : writes[i].bound_axes) {
+      action.extents.emplace_back(writes[i].shape[axis], reads[i].shape[axis]);
+    }
+  }
+  out.emit(std::move(action), std::move(reads), writes);
+}
+
+class Lowering {
+ public:
+  Lowering(const Target& target, const MakeDeferredRunner& make_deferred_runner)
+      : target_(target), make_deferred_runner_(make_deferred_runner), out_(target) {}
+
+  Draft lower_function(const ir::Function& function) {
+    const Registers homes = out_.new_registers(function.binds.size());
+    std::vector<Access> inputs;
+    for (const ir::Value* argument : function.arguments()) {
+      inputs.push_back(
+          out_.define(argument, out_.add_storage({.is_input = true}), function.binds, homes));
+    }
+    out_.bind(function.binds, homes);
+    lower_nodes(function);
+
+    const ir::Values& results = function.yield().operands();
+    const std::vector<Access> reads = out_.read_all(results);
+    std::vector<Access> outputs = reads;
+    for (Access& output : outputs) {
+      output.cell = out_.add_storage({});
+      output.offset = zero_register;
+      output.is_last = true;
+    }
+    out_.emit(step::Transfer{}, reads, outputs);
+    return out_.finish(std::move(inputs), std::move(outputs));
+  }
+
+ private:
+  Register home_of(const ir::Extent& extent) { return out_.scalars().of(extent); }
+
+  // All but the yield.
+  void lower_nodes(const ir::Region& region) {
+    for (const ir::Node& node : region) {
+      out_.origins = node.origins;
+      if (node.traits().has(ir::Traits::view)) {
+        out_.define_view(node);
+      } else if (const auto* constant = node.as<ir::Const>()) {
+        out_.define_constant(node.result(), constant->value);
+      } else if (const auto* packed = node.as<ir::Packed>()) {
+        out_.define_constant(node.result(), packed->data);
+      } else if (node.is<ir::If>()) {
+        lower_if(node);
+      } else if (node.is<ir::Loop>()) {
+        lower_loop(node);
+      } else if (!node.is<ir::Yield>()) {
+        lower_step(node);
+      }
+    }
+  }
+
+  void lower_step(const ir::Node& node) {
+    const Registers homes = out_.new_registers(node.binds.size());
+    std::vector<Access> writes;
+    if (std::optional<Action> action = own_action(node, homes)) {
+      std::vector<Access> reads = out_.read_all(node.operands());
+      for (const ir::Value* result : node.results()) {
+        writes.push_back(node.is<ir::FromScalars>()
+                             ? out_.compute(result)
+                             : out_.define(result, out_.add_storage({}), node.binds, homes));
+      }
+      out_.emit(*std::move(action), std::move(reads), std::move(writes));
+    } else {
+      Kernel kernel = target_.kernel_for(node);
+      kernel.needs.resize(node.operands().size(), Needs::any_strides);
+      std::vector<Access> reads;
+      for (const ir::Value* operand : node.operands()) {
+        reads.push_back(out_.read(operand, kernel.needs[reads.size()]));
+      }
+      for (const ir::Value* result : node.results()) {
+        writes.push_back(out_.compute(result, node.binds, homes));
+      }
+      out_.launch(std::move(kernel), std::move(reads), std::move(writes));
+    }
+    out_.bind(node.binds, homes);
+  }
+
+  // The action for a node that the runtime carries out itself, with no kernel.
+  std::optional<Action> own_action(const ir::Node& node, const Registers& homes) {
+    if (const auto* op = node.as<ir::Check>()) {
+      return step::Check{home_of(op->condition), op->text, out_.scalars().of(op->values)};
+    }
+    if (node.is<ir::ToHost>()) return step::ToHost{homes};
+    if (const auto* op = node.as<ir::FromScalars>()) {
+      return step::FromScalars{out_.scalars().of(op->values)};
+    }
+    if (node.is<ir::SequenceMake>()) return step::SequenceMake{};
+    if (const auto* op = node.as<ir::SequenceInsert>()) {
+      return step::SequenceInsert{home_of(op->position)};
+    }
+    if (const auto* op = node.as<ir::SequenceErase>()) {
+      return step::SequenceErase{home_of(op->position)};
+    }
+    if (const auto* op = node.as<ir::SequenceAt>()) return step::SequenceAt{home_of(op->position)};
+    if (const auto* op = node.as<ir::SequenceJoin>())
+      return step::SequenceJoin{op->axis, op->stack};
+    if (node.is<ir::Length>()) return step::Length{homes[0], node.operand(0)->type.is_optional};
+    if (node.is<ir::Retype>()) {
+      return step::Retype{node.result()->type.kind, node.result()->type.is_optional};
+    }
+    if (node.is<ir::Deferred>()) return step::Deferred{make_deferred_runner_(node)};
+    return {};
+  }
+
+  //       jump_unless condition, else
+  //       ...then; transfer; jump exit
+  // else: ...else; transfer
+  // exit:
+  void lower_if(const ir::Node& node) {
+    const Registers homes = out_.new_registers(node.binds.size());
+    std::vector<Access> results;
+    for (const ir::Value* result : node.results()) {
+      results.push_back(out_.define(result, out_.add_storage({}), node.binds, homes));
+    }
+    const int32_t otherwise = out_.new_label();
+    const int32_t exit = out_.new_label();
+    out_.emit(step::JumpUnless{otherwise, home_of(node.as<ir::If>()->condition)});
+    for (const size_t branch : {0, 1}) {
+      const ir::Region& region = node.region(branch);
+      out_.enter_scope(region, {.end = branch == 0 ? otherwise : exit, .exit = exit});
+      lower_nodes(region);
+      transfer(out_, region.yield().operands(), results);
+      if (branch == 0) out_.emit(step::Jump{exit});
+      out_.leave_scope();
+    }
+    out_.bind(node.binds, homes);
+  }
+
+  //       start_rows; transfer; enter_loop exit
+  // head: ...body; append_row; transfer; repeat_loop head
+  // exit:
+  void lower_loop(const ir::Node& node) {
+    const ir::Region& body = node.region();
+    const ir::Values& yielded = body.yield().operands();
+    const size_t carried_count = node.operands().size();
+    const ir::Extent& again = body.yield().as<ir::Yield>()->again;
+    const Register count = home_of(node.as<ir::Loop>()->count);
+    const Registers homes = out_.new_registers(body.binds.size());
+    const Register iteration = homes[0];
+    const auto row_bytes = [&](size_t index) {
+      return home_of(product(yielded[index]->shape()) * size_of(yielded[index]->dtype()));
+    };
+
+    out_.mark_loop_entry();
+    std::vector<Access> stacks;
+    for (size_t index = carried_count; index < yielded.size(); ++index) {
+      stacks.push_back({.cell = out_.add_storage({})});
+      out_.emit(step::StartRows{again == 1 ? count : zero_register, row_bytes(index)}, {},
+                {stacks.back()});
+    }
+    std::vector<Access> carried;
+    for (const ir::Value* argument : body.arguments()) {
+      carried.push_back(out_.define(argument, out_.add_storage({}), body.binds, homes));
+    }
+    transfer(out_, node.operands(), carried);
+
+    const int32_t head = out_.new_label();
+    const int32_t exit = out_.new_label();
+    out_.emit(step::EnterLoop{exit, iteration, count});
+    out_.enter_scope(body, {.repeats = true, .end = exit, .exit = exit});
+    for (const Access& argument : carried) out_.adopt(argument.cell);
+    out_.emit(step::Label{head});
+    out_.bind(body.binds, homes);
+    lower_nodes(body);
+    out_.origins = node.origins;
+    for (size_t index = carried_count; index < yielded.size(); ++index) {
+      out_.emit(step::AppendRow{iteration, row_bytes(index)},
+                {out_.read(yielded[index]), stacks[index - carried_count]});
+    }
+    transfer(out_, std::span(yielded).first(carried_count), carried);
+    out_.emit(step::RepeatLoop{head, iteration, count, home_of(again)});
+    out_.leave_scope();
+    define_loop_results(node, iteration, carried, stacks);
+  }
+
+  // The results stay in the cells and the registers where the last iteration left them.
+  void define_loop_results(const ir::Node& node, Register iteration,
+                           const std::vector<Access>& carried, const std::vector<Access>& stacks) {
+    Registers homes(node.binds.size(), iteration);
+    for (size_t index = 0; index < carried.size(); ++index) {
+      for (size_t axis = 0; axis < carried[index].shape.size(); ++axis) {
+        const auto symbol = std::ranges::find(node.binds, node.result(index)->shape()[axis]);
+        if (symbol != node.binds.end())
+          homes[symbol - node.binds.begin()] = carried[index].shape[axis];
+      }
+    }
+    out_.bind(node.binds, homes);
+    for (size_t index = 0; index < node.result_count(); ++index) {
+      out_.define(node.result(index), index < carried.size()
+                                          ? out_.add_storage({.continues = carried[index].cell})
+                                          : stacks[index - carried.size()].cell);
+    }
+  }
+
+  const Target& target_;
+  const MakeDeferredRunner& make_deferred_runner_;
+  Emitter out_;
+};
+
+}  // namespace
+
+Draft lower(const ir::Function& function, const Target& target,
+            const MakeDeferredRunner& make_deferred_runner) {
+  return Lowering(target, make_deferred_runner).lower_function(function);
+}
+
+}  // namespace ringlet::runtime

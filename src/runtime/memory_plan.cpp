@@ -1,0 +1,244 @@
+// Decides which values share a cell, across branches and loops.
+//
+// Most values are temporaries: one step computes them and kernels read them. Those whose lives do
+// not overlap share a cell, which keeps its buffer from run to run. So branches overlay each other,
+// iterations reuse the body's memory, and a capture lives until its loop ends.
+//
+// A value that crosses a region's boundary, or goes into a sequence or an output, has a passing
+// cell to itself. Its buffer is handed on by the last step that reads it, or else released.
+#include <algorithm>
+#include <map>
+
+#include "runtime/draft.hpp"
+
+namespace ringlet::runtime {
+namespace {
+
+// A temporary takes a free cell only if their sizes are within this factor, or both are small, so
+// that a scalar does not keep a large buffer busy.
+constexpr int64_t size_tolerance = 8;
+constexpr int64_t small_bytes = 4096;
+
+// Whether the step may keep a reference to the buffers that it reads.
+bool keeps_operands(const Action& action) {
+  return std::holds_alternative<step::Transfer>(action) ||
+         std::holds_alternative<step::SequenceMake>(action) ||
+         std::holds_alternative<step::SequenceInsert>(action) ||
+         std::holds_alternative<step::SequenceErase>(action) ||
+         std::holds_alternative<step::Retype>(action);
+}
+
+class MemoryPlanner {
+ public:
+  explicit MemoryPlanner(Draft& draft)
+      : draft_(draft), lives_(draft.storages.size()), labels_(draft.label_count) {}
+
+  void plan() {
+    index_steps();
+    for (int32_t position = 0; position < std::ssize(steps_); ++position) mark_last_reads(position);
+    find_passing_values();
+    assign_cells();
+    add_releases();
+    rename();
+  }
+
+ private:
+  struct Life {
+    int32_t first = -1;
+    std::vector<int32_t> reads;  // Positions, rising.
+    int32_t leader = -1;         // Values that are written over each other share the first's cell.
+    bool is_taken = false;       // The very last read leaves nothing to release.
+    // Of a leader, for all that follow it:
+    int32_t last = -1;
+    bool is_passing = false;
+    int32_t cell = -1;
+  };
+
+  void index_steps() {
+    for (auto step = draft_.steps.begin(); step != draft_.steps.end(); ++step) {
+      const auto position = static_cast<int32_t>(steps_.size());
+      steps_.push_back(step);
+      if (const auto* label = std::get_if<step::Label>(&step->action)) {
+        labels_[label->number] = position;
+      }
+      for (const Access& read : step->reads) lives_[read.cell].reads.push_back(position);
+      for (const Access& write : step->writes) lives_[write.cell].first = position;
+    }
+    for (int32_t storage = 0; storage < std::ssize(lives_); ++storage) {
+      lives_[storage].leader = draft_.storages[storage].continues.value_or(storage);
+    }
+  }
+
+  Life& leader_of(int32_t storage) { return lives_[lives_[storage].leader]; }
+
+  // Whether no path from this step leads to another read, before the value is made anew.
+  bool is_last_read(int32_t storage, int32_t position) const {
+    const Storage& home = draft_.storages[storage];
+    if (home.constant) return false;
+    const std::vector<int32_t>& reads = lives_[storage].reads;
+    for (int32_t scope = steps_[position]->scope; scope != home.scope;) {
+      const Scope& inner = draft_.scopes[scope];
+      const auto next = std::ranges::upper_bound(reads, position);
+      if (inner.repeats || (next != reads.end() && *next < labels_[inner.end])) return false;
+      position = labels_[inner.exit];
+      scope = inner.parent;
+    }
+    return reads.back() <= position;
+  }
+
+  // The step of the value's own scope after which it is dead.
+  int32_t death_of(int32_t storage) const {
+    const Life& life = lives_[storage];
+    if (life.reads.empty()) return life.first;
+    int32_t position = life.reads.back();
+    for (int32_t scope = steps_[position]->scope; scope != draft_.storages[storage].scope;) {
+      position = labels_[draft_.scopes[scope].exit];
+      scope = draft_.scopes[scope].parent;
+    }
+    return position;
+  }
+
+  void mark_last_reads(int32_t position) {
+    Step& step = *steps_[position];
+    std::map<int32_t, Access*> last_mention;
+    for (Access& read : step.reads) last_mention[read.cell] = &read;
+    for (const auto& [storage, read] : last_mention)
+      read->is_last = is_last_read(storage, position);
+
+    const auto take = [&](int32_t storage) {
+      lives_[storage].is_taken = death_of(storage) == position;
+    };
+    if (keeps_operands(step.action)) {
+      for (const Access& read : step.reads) {
+        if (read.is_last) take(read.cell);
+      }
+    } else if (const Access* victim = operand_to_overwrite(step, last_mention)) {
+      lives_[step.writes[0].cell].leader = lives_[victim->cell].leader;
+      take(victim->cell);
+    }
+  }
+
+  const Access* operand_to_overwrite(const Step& step,
+                                     const std::map<int32_t, Access*>& last_mention) const {
+    const auto* launch = std::get_if<step::Launch>(&step.action);
+    if (launch == nullptr || step.writes.size() != 1) return nullptr;
+    const Access& result = step.writes[0];
+    const Access* victim = nullptr;
+    for (const int operand : launch->kernel.may_overwrite) {
+      const Access& read = step.reads[operand];
+      if (!last_mention.at(read.cell)->is_last || draft_.storages[read.cell].is_input) continue;
+      const auto lies_as_result = [&](const Access& other) {
+        const auto index = static_cast<int>(&other - step.reads.data());
+        return other.cell != read.cell ||
+               (std::ranges::count(launch->kernel.may_overwrite, index) > 0 &&
+                other.offset == zero_register && other.shape == result.shape &&
+                other.strides == result.strides && size_of(other.dtype) == size_of(result.dtype));
+      };
+      if (!std::ranges::all_of(step.reads, lies_as_result)) continue;
+      // The oldest is the likeliest to be a carried value, which can then stay in its cell.
+      if (victim == nullptr || lives_[read.cell].leader < lives_[victim->cell].leader)
+        victim = &read;
+    }
+    return victim;
+  }
+
+  void find_passing_values() {
+    for (int32_t storage = 0; storage < std::ssize(lives_); ++storage) {
+      const Life& life = lives_[storage];
+      const auto is_kept_by = [&](int32_t position) {
+        return keeps_operands(steps_[position]->action);
+      };
+      Life& leader = leader_of(storage);
+      leader.is_passing |=
+          !draft_.storages[storage].bytes || std::ranges::any_of(life.reads, is_kept_by);
+      if (!draft_.storages[storage].constant)
+        leader.last = std::max(leader.last, death_of(storage));
+    }
+  }
+
+  void assign_cells() {
+    std::vector<int32_t> temporaries;
+    for (int32_t storage = 0; storage < std::ssize(lives_); ++storage) {
+      Life& life = lives_[storage];
+      const std::optional<Tensor>& constant = draft_.storages[storage].constant;
+      if (life.leader != storage || (constant && life.reads.empty())) continue;
+      if (!life.is_passing) {
+        temporaries.push_back(storage);
+        continue;
+      }
+      life.cell = draft_.plan.cell_count++;
+      if (constant) {
+        draft_.plan.constants.emplace_back(life.cell, *constant);
+      } else {
+        draft_.plan.passing_cells.push_back(life.cell);
+      }
+    }
+    std::ranges::sort(temporaries, {}, [&](int32_t storage) { return lives_[storage].first; });
+    share_cells(temporaries);
+  }
+
+  // One sweep, which gives each temporary the free cell that is closest in size.
+  void share_cells(const std::vector<int32_t>& temporaries) {
+    using Cell = std::pair<int64_t, int32_t>;  // Size and number.
+    std::multimap<int64_t, int32_t> free;
+    std::multimap<int32_t, Cell> busy;  // By the last step that needs it.
+    for (const int32_t storage : temporaries) {
+      Life& life = lives_[storage];
+      while (!busy.empty() && busy.begin()->first < life.first) {
+        const Cell cell = busy.extract(busy.begin()).mapped();
+        // Ahead of others of its size: the cell that was used last is the warmest.
+        free.insert(free.lower_bound(cell.first), cell);
+      }
+      const Register size = draft_.storages[storage].bytes.value_or(zero_register);
+      const int64_t bytes = std::max(draft_.typical_registers[size], small_bytes);
+      auto fit = free.lower_bound(bytes);
+      if (fit == free.end() || fit->first / size_tolerance > bytes) {
+        const bool can_grow =
+            fit != free.begin() && std::prev(fit)->first >= bytes / size_tolerance;
+        fit = can_grow ? std::prev(fit) : free.emplace(bytes, draft_.plan.cell_count++);
+      }
+      life.cell = fit->second;
+      busy.emplace(life.last, Cell{std::max(fit->first, bytes), life.cell});
+      free.erase(fit);
+    }
+  }
+
+  void add_releases() {
+    std::map<int32_t, std::vector<Access>> releases;
+    for (int32_t storage = 0; storage < std::ssize(lives_); ++storage) {
+      const Life& life = lives_[storage];
+      const Storage& home = draft_.storages[storage];
+      if (!leader_of(storage).is_passing || life.is_taken || life.reads.empty()) continue;
+      if (!home.constant && !home.is_input)
+        releases[death_of(storage)].push_back({.cell = storage});
+    }
+    for (auto& [position, cells] : releases) {
+      draft_.steps.insert(
+          std::next(steps_[position]),
+          {nullptr, {}, std::move(cells), step::Release{}, steps_[position]->origins});
+    }
+  }
+
+  void rename() {
+    const auto to_cells = [&](std::vector<Access>& accesses) {
+      for (Access& access : accesses) access.cell = leader_of(access.cell).cell;
+    };
+    for (Step& step : draft_.steps) {
+      to_cells(step.reads);
+      to_cells(step.writes);
+    }
+    to_cells(draft_.plan.inputs);
+    to_cells(draft_.plan.outputs);
+  }
+
+  Draft& draft_;
+  std::vector<Life> lives_;
+  std::vector<int32_t> labels_;  // Positions.
+  std::vector<std::list<Step>::iterator> steps_;
+};
+
+}  // namespace
+
+void plan_memory(Draft& draft) { MemoryPlanner(draft).plan(); }
+
+}  // namespace ringlet::runtime

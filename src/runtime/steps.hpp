@@ -1,0 +1,118 @@
+// A program as data: a flat list of steps that work on a frame's cells and registers.
+//
+// A register holds one extent. A cell holds one value's memory. A view of a tensor takes no step:
+// it is just other registers for the offset and the strides of whatever reads it.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "ir/origin.hpp"
+#include "ir/type.hpp"
+#include "runtime/kernel.hpp"
+#include "support/run_control.hpp"
+
+namespace ringlet::runtime {
+
+using Register = int32_t;
+using Registers = std::vector<Register>;
+constexpr Register zero_register = 0;
+
+struct ScalarInstruction {
+  enum class Kind : uint8_t { multiply_add, floor_div, min, max, broadcast, less, equal, select };
+  Kind kind;
+  Register result, a, b, c;
+};
+
+// How a step reads or writes one value. Only kernels read tensors that are not dense.
+struct Access {
+  int32_t cell = 0;                 // Until memory is planned, the value's storage.
+  Register offset = zero_register;  // In bytes.
+  bool is_boxed = false;            // Anything but a tensor of known rank.
+  bool is_last = false;             // Nothing reads the value again, so the step may take it.
+  DType dtype = DType::undefined;
+  Registers shape, strides;
+  std::vector<int32_t> bound_axes;  // Of a write: those whose registers the step sets.
+};
+
+using DeferredRunner =
+    std::function<std::vector<Datum>(std::span<const Datum> operands, const RunControl& control)>;
+
+// What a step does. Each has an execute() in execute.hpp. A `target` is a step's index, and until
+// the program is linked a label's number.
+namespace step {
+
+// clang-format off
+struct Label { int32_t number; };  // Gone once the program is linked.
+struct Compute { std::vector<ScalarInstruction> code; };
+struct Check { Register condition; std::vector<std::string> text; Registers values; };
+
+struct Jump { int32_t target; };
+struct JumpUnless { int32_t target; Register condition; };
+struct EnterLoop { int32_t target; Register iteration, count; };  // Jumps if there are no trips.
+struct RepeatLoop { int32_t target; Register iteration, count, again; };
+
+// Assigns all reads to all writes at once, and likewise registers, each pair being (to, from).
+struct Transfer { std::vector<std::pair<Register, Register>> extents; };
+struct Release {};  // Lets go of what the written cells hold.
+// Starts a loop's stacked rows, and copies one there. `expected` is a count of rows, or zero.
+struct StartRows { Register expected, row_bytes; };
+struct AppendRow { Register iteration, row_bytes; };
+
+struct Launch {
+  Kernel kernel;
+  int32_t state;       // Its place among a frame's launches.
+  Registers scalars;
+  Registers watched;   // If none of these has changed, the kernel is still prepared.
+  bool binds = false;  // The kernel gives its results their shapes.
+};
+
+struct ToHost { Registers values; };
+struct FromScalars { Registers values; };
+
+struct SequenceMake {};
+struct SequenceInsert { Register position; };
+struct SequenceErase { Register position; };
+struct SequenceAt { Register position; };
+struct SequenceJoin { int64_t axis; bool stack; };
+struct Length { Register result; bool of_optional; };
+struct Retype { ir::Type::Kind kind; bool is_optional; };
+struct Deferred { DeferredRunner run; };
+// clang-format on
+
+}  // namespace step
+
+using Action =
+    std::variant<step::Label, step::Compute, step::Check, step::Jump, step::JumpUnless,
+                 step::EnterLoop, step::RepeatLoop, step::Transfer, step::Release, step::StartRows,
+                 step::AppendRow, step::Launch, step::ToHost, step::FromScalars, step::SequenceMake,
+                 step::SequenceInsert, step::SequenceErase, step::SequenceAt, step::SequenceJoin,
+                 step::Length, step::Retype, step::Deferred>;
+
+struct Step {
+  void (*run)(const Step& step, Frame& frame) = nullptr;
+  std::vector<Access> reads, writes;
+  Action action;
+  ir::Origins origins;
+  int32_t scope = 0;  // See Draft.
+};
+
+// The step's jump target, if it has one.
+int32_t* target_of(Action& action);
+
+struct Plan {
+  std::vector<Step> steps;
+  Dims registers;  // Their first values, which constants keep.
+  int32_t cell_count = 0;
+  int32_t launch_count = 0;
+  std::vector<Access> inputs, outputs;
+  std::vector<std::pair<int32_t, Tensor>> constants;  // Cells that hold one for good.
+  std::vector<int32_t> passing_cells;                 // Those that a run must leave empty.
+};
+
+// One line for each step.
+std::string list_steps(const Plan& plan);
+
+}  // namespace ringlet::runtime

@@ -1,0 +1,75 @@
+// The steps that move values between cells, stacks of rows and registers.
+#include <algorithm>
+
+#include "runtime/execute.hpp"
+#include "support/element.hpp"
+
+namespace ringlet::runtime {
+namespace {
+
+// A count is only a promise until the loop has run, so no more than this is set aside on its word.
+constexpr int64_t most_trusted_bytes = int64_t{1} << 26;
+
+}  // namespace
+
+void fail_check(const step::Check& action, Frame& frame) {
+  std::string message = action.text[0];
+  for (size_t i = 0; i < action.values.size(); ++i) {
+    message += std::to_string(frame[action.values[i]]) + action.text[i + 1];
+  }
+  throw Error(ErrorKind::run_error, message);
+}
+
+void execute(const step::Transfer& action, const Step& step, Frame& frame) {
+  std::vector<Cell>& values = frame.cells_in_transit;
+  for (const Access& read : step.reads) values.push_back(frame.fetch(read));
+  for (size_t i = 0; i < values.size(); ++i) frame.cell(step.writes[i]) = std::move(values[i]);
+  values.clear();
+
+  Dims& extents = frame.extents_in_transit;
+  extents.clear();
+  for (const auto& [to, from] : action.extents) extents.push_back(frame[from]);
+  for (size_t i = 0; i < extents.size(); ++i) frame.bind_axis(action.extents[i].first, extents[i]);
+}
+
+void execute(const step::Release& /*action*/, const Step& step, Frame& frame) {
+  for (const Access& write : step.writes) frame.cell(write) = {};
+}
+
+void execute(const step::StartRows& action, const Step& step, Frame& frame) {
+  const int64_t row_bytes = std::clamp<int64_t>(frame[action.row_bytes], 0, most_trusted_bytes);
+  const int64_t rows = std::clamp<int64_t>(frame[action.expected], 0, most_trusted_bytes);
+  frame.reserve(step.writes[0], std::min(rows * row_bytes, most_trusted_bytes));
+}
+
+void execute(const step::AppendRow& action, const Step& step, Frame& frame) {
+  const int64_t row_bytes = frame[action.row_bytes];
+  const int64_t filled = frame[action.iteration] * row_bytes;
+  BufferRef& stack = frame.cell(step.reads[1]).tensor.buffer;
+  if (filled + row_bytes > stack->capacity) {
+    BufferRef larger = frame.pool().acquire(std::max(2 * filled, filled + row_bytes));
+    std::copy_n(stack->base, filled, larger->base);
+    stack = std::move(larger);
+  }
+  std::copy_n(frame.data(step.reads[0]), row_bytes, stack->base + filled);
+}
+
+void execute(const step::ToHost& action, const Step& step, Frame& frame) {
+  const DType dtype = step.reads[0].dtype;
+  const int64_t size = size_of(dtype);
+  const std::byte* element = frame.data(step.reads[0]);
+  for (const Register home : action.values) {
+    frame[home] = load_integer(dtype, std::exchange(element, element + size));
+  }
+}
+
+void execute(const step::FromScalars& action, const Step& step, Frame& frame) {
+  const DType dtype = step.writes[0].dtype;
+  const int64_t size = size_of(dtype);
+  std::byte* element = frame.reserve(step.writes[0], size * std::ssize(action.values)).data();
+  for (const Register home : action.values) {
+    store_integer(dtype, std::exchange(element, element + size), frame[home]);
+  }
+}
+
+}  // namespace ringlet::runtime
