@@ -1,5 +1,6 @@
 #include "reference/wide.hpp"
 
+#include <array>
 #include <cstring>
 
 #include "support/element.hpp"
@@ -12,7 +13,7 @@ void convert_natively(const std::byte* source, std::byte* target, int64_t count)
   for (int64_t i = 0; i < count; ++i) {
     From value;
     std::memcpy(&value, source + i * sizeof(From), sizeof value);
-    const auto result = static_cast<To>(value);
+    const auto result = static_cast<To>(value);  // NOLINT(*-signed-char-misuse): it is a number.
     std::memcpy(target + i * sizeof(To), &result, sizeof result);
   }
 }
@@ -26,13 +27,19 @@ struct Shortcut {
 template <class From, class To>
 constexpr Shortcut shortcut{dtype_of<From>(), dtype_of<To>(), convert_natively<From, To>};
 
-// The commonest widenings and their inverses, on which C++ agrees with support/element.hpp.
-constexpr Shortcut shortcuts[] = {
-    // NOLINT(*-avoid-c-arrays)
-    shortcut<float, double>,    shortcut<double, float>,     shortcut<int32_t, int64_t>,
-    shortcut<int64_t, int32_t>, shortcut<uint8_t, uint64_t>, shortcut<uint64_t, uint8_t>,
-    shortcut<bool, uint64_t>,   shortcut<uint64_t, bool>,
+// The native widenings and their inverses, on which C++ agrees with support/element.hpp.
+// clang-format off
+constexpr std::array shortcuts{
+    shortcut<float, double>,      shortcut<double, float>,
+    shortcut<int32_t, int64_t>,   shortcut<int64_t, int32_t>,
+    shortcut<int16_t, int64_t>,   shortcut<int64_t, int16_t>,
+    shortcut<int8_t, int64_t>,    shortcut<int64_t, int8_t>,
+    shortcut<uint32_t, uint64_t>, shortcut<uint64_t, uint32_t>,
+    shortcut<uint16_t, uint64_t>, shortcut<uint64_t, uint16_t>,
+    shortcut<uint8_t, uint64_t>,  shortcut<uint64_t, uint8_t>,
+    shortcut<bool, uint64_t>,     shortcut<uint64_t, bool>,
 };
+// clang-format on
 
 }  // namespace
 

@@ -131,8 +131,6 @@ SmallFloat small_float(DType dtype) {
   }
 }
 
-bool is_two_bytes(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16; }
-
 int64_t sign_extend(int bits, int width) {
   const int sign = 1 << (width - 1);
   return ((bits & (2 * sign - 1)) ^ sign) - sign;
@@ -140,13 +138,18 @@ int64_t sign_extend(int bits, int width) {
 
 }  // namespace
 
-double load_real(DType dtype, const void* element) {
-  if (dtype == DType::f32) return read<float>(element);
-  if (dtype == DType::f64) return read<double>(element);
-  if (dtype == DType::u64) return static_cast<double>(read<uint64_t>(element));
-  if (!is_float(dtype)) return static_cast<double>(load_integer(dtype, element));
-  const int code = is_two_bytes(dtype) ? read<uint16_t>(element) : read<uint8_t>(element);
-  return small_float(dtype).decode(code);
+// Flattening folds each two-byte format into a codec of its own, which is several times quicker.
+[[gnu::flatten]] double load_real(DType dtype, const void* element) {
+  switch (dtype) {
+    case DType::f32: return read<float>(element);
+    case DType::f64: return read<double>(element);
+    case DType::f16: return small_float(DType::f16).decode(read<uint16_t>(element));
+    case DType::bf16: return small_float(DType::bf16).decode(read<uint16_t>(element));
+    case DType::u64: return static_cast<double>(read<uint64_t>(element));
+    default:
+      if (is_float(dtype)) return small_float(dtype).decode(read<uint8_t>(element));
+      return static_cast<double>(load_integer(dtype, element));
+  }
 }
 
 int64_t load_integer(DType dtype, const void* element) {
@@ -170,19 +173,19 @@ int64_t load_integer(DType dtype, const void* element) {
   }
 }
 
-void store_real(DType dtype, void* element, double value) {
+[[gnu::flatten]] void store_real(DType dtype, void* element, double value) {
   switch (dtype) {
     case DType::f32: return write(element, static_cast<float>(value));
     case DType::f64: return write(element, value);
+    case DType::f16: return write<uint16_t>(element, small_float(DType::f16).encode(value));
+    case DType::bf16: return write<uint16_t>(element, small_float(DType::bf16).encode(value));
     case DType::i64: return write(element, saturate<int64_t>(value));
     case DType::u64: return write(element, saturate<uint64_t>(value));
     case DType::u32: return write(element, saturate<uint32_t>(value));
     case DType::boolean: return write(element, value != 0);
     default:
       if (is_integer(dtype)) return store_integer(dtype, element, saturate<int32_t>(value));
-      const int code = small_float(dtype).encode(value);
-      if (is_two_bytes(dtype)) return write(element, static_cast<uint16_t>(code));
-      return write(element, static_cast<uint8_t>(code));
+      return write<uint8_t>(element, small_float(dtype).encode(value));
   }
 }
 
