@@ -13,7 +13,7 @@ namespace {
 
 // Functions that each call the next twice grow exponentially. This is some twenty times the largest
 // real graphs, and about a gigabyte.
-constexpr size_t max_inlined_nodes = 2'000'000;
+constexpr size_t max_nodes = 2'000'000;
 
 template <class Visit>
 void for_each_name(Graph& graph, const Visit& visit) {
@@ -38,13 +38,12 @@ const Attribute* argument(const Node& call, const Function& function, const std:
 }
 
 // Names the nodes after their call, and gives each reference its value. A reference that has none
-// disappears, so that the operator's own default applies. Returns the number of nodes.
-size_t specialise(Graph& graph, const Node& call, const Function& function) {
-  size_t count = graph.nodes.size();
+// disappears, so that the operator's own default applies.
+void specialise(Graph& graph, const Node& call, const Function& function) {
   for (Node& node : graph.nodes) {
     node.name = label_of(call) + "/" + node.name;
     for (Attribute& attribute : node.attributes) {
-      for (Graph& body : attribute.graphs) count += specialise(body, call, function);
+      for (Graph& body : attribute.graphs) specialise(body, call, function);
       if (attribute.reference.empty()) continue;
       if (const Attribute* value = argument(call, function, attribute.reference)) {
         std::string name = std::move(attribute.name);
@@ -54,7 +53,6 @@ size_t specialise(Graph& graph, const Node& call, const Function& function) {
     }
     std::erase_if(node.attributes, [](const Attribute& each) { return !each.reference.empty(); });
   }
-  return count;
 }
 
 class Inliner {
@@ -89,6 +87,9 @@ class Inliner {
     if (depth_ == max_nesting) {
       fail(ErrorKind::unsupported, "the model nests calls and bodies more than {} deep", depth_);
     }
+    if (++node_count_ > max_nodes) {
+      fail(ErrorKind::unsupported, "the model's functions expand to more than {} nodes", max_nodes);
+    }
     ++depth_;
     // A graph that is passed to a function may call that function without being recursive.
     for (Attribute& attribute : node.attributes) {
@@ -117,11 +118,7 @@ class Inliner {
                                body.outputs.size()));
     }
     rename_values(body, call);
-    inlined_nodes_ += 1 + specialise(body, call, *callee.function);
-    if (inlined_nodes_ > max_inlined_nodes) {
-      fail(ErrorKind::unsupported, "the model's functions expand to more than {} nodes",
-           max_inlined_nodes);
-    }
+    specialise(body, call, *callee.function);
     // A function may return an input, or one value twice, so its results cannot just be renamed.
     for (size_t i = 0; i < call.outputs.size(); ++i) {
       if (call.outputs[i].empty()) continue;
@@ -141,7 +138,8 @@ class Inliner {
     std::vector<Opset> opsets = opsets_;
     opsets.insert(opsets.end(), function.opsets.begin(), function.opsets.end());
     const Attribute definition{.name = "body"};
-    resolve_scopes(body, opsets, repairs_, call.inside(definition));
+    const Place inside = call.inside(definition);
+    resolve_scopes(body, opsets, repairs_, &inside);
     return body;
   }
 
@@ -172,7 +170,7 @@ class Inliner {
   std::map<Key, Callee> callees_;
   std::unordered_set<std::string> taken_;  // The names in the main graph and its bodies.
   int64_t renamed_ = 0;
-  size_t inlined_nodes_ = 0;
+  size_t node_count_ = 0;
   int depth_ = 0;
 };
 

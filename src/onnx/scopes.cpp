@@ -80,7 +80,8 @@ void sort_nodes(const Scope& scope) {
 
 class Resolver {
  public:
-  Resolver(std::span<const Opset> opsets, Repairs& repairs) : repairs_(repairs) {
+  Resolver(std::span<const Opset> opsets, Repairs& repairs, bool is_function)
+      : repairs_(repairs), is_function_(is_function) {
     for (const Opset& opset : opsets) versions_[opset.domain] = opset.version;
   }
 
@@ -162,6 +163,10 @@ class Resolver {
       use(*definition, input);
     }
     for (Attribute& attribute : node.attributes) {
+      if (!attribute.reference.empty() && !is_function_) {
+        place.refuse(fmt::format("the attribute {} refers to a function's, outside any function",
+                                 quote(attribute.name)));
+      }
       for (Graph& body : attribute.graphs) resolve(body, place.inside(attribute));
     }
   }
@@ -234,6 +239,7 @@ class Resolver {
   }
 
   Repairs& repairs_;
+  bool is_function_;
   std::unordered_map<std::string, int64_t> versions_;
   std::unordered_map<std::string, Definition*> bindings_;  // Every name that was ever in use.
   std::deque<Definition> definitions_;
@@ -248,8 +254,8 @@ class Resolver {
 }  // namespace
 
 void resolve_scopes(Graph& graph, std::span<const Opset> opsets, Repairs& repairs,
-                    const Place& place) {
-  Resolver(opsets, repairs).resolve(graph, place);
+                    const Place* call) {
+  Resolver(opsets, repairs, call != nullptr).resolve(graph, call != nullptr ? *call : Place());
 }
 
 }  // namespace ringlet::onnx

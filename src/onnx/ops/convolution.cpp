@@ -7,23 +7,20 @@
 namespace ringlet::onnx {
 namespace {
 
-using namespace network;
-
 int64_t groups_of(const Op& op, const Expr& weights) {
   const int64_t groups = count_attribute(op, "group", 1);
-  op.builder().require(equal(floor_mod(weights.extent(0), groups), 0), "the filter ",
-                       weights.shape(), " does not divide into ", groups, " groups");
+  equal_part(op.builder(), weights.extent(0), groups, "the filter's first extent");
   return groups;
 }
 
 Expr with_channel_count(const Expr& x, const Extent& channels) {
-  return with_shape(x, joined({x.extent(0), channels}, spatial_shape(x)), "the input");
+  return require_shape(x, joined({x.extent(0), channels}, spatial_shape(x)), "the input");
 }
 
 // Takes a channels-last product.
 Expr finish(const Expr& product, const Expr& bias) {
   if (!bias) return channels_first(product);
-  return channels_first(product + with_shape(bias, {product.extent(-1)}, "the bias"));
+  return channels_first(product + require_shape(bias, {product.extent(-1)}, "the bias"));
 }
 
 Expr conv(Op& op) { return convolve(op, op.input(0), op.input(1), op.optional_input(2)); }
@@ -60,14 +57,35 @@ Expr conv_transpose(Op& op) {
   return finish(make(ir::ConvTranspose{s.window(), groups}, operands), op.optional_input(2));
 }
 
+Exprs causal_conv_with_state(Op& op) {
+  const int64_t channels = static_extent(op, 1, 0);
+  const Expr x = with_channel_count(ranked_input(op, 0, 3, "the input"), channels);
+  const Extent taps = op.input(1).extent(-1);
+  const Expr weights = require_shape(op.input(1), {channels, 1, taps}, "the filter");
+  op.builder().require(less(0, taps), "the filter is empty");
+  const int64_t dilation = count_attribute(op, "dilation", 1);
+  const Shape state{x.extent(0), channels, (taps - 1) * dilation};
+  const Expr past = op.has_input(3) ? require_shape(op.input(3), state, "past_state")
+                                    : full(op.builder(), x.dtype(), state, 0);
+  const Expr history = ir::concat({past, x}, 2);
+  const ir::Conv depthwise{{{1}, {dilation}, {0}, {x.extent(2)}}, std::max<int64_t>(channels, 1)};
+  const Expr y = widen(finish(make(depthwise, {channels_last(history), channels_last(weights)}),
+                              op.optional_input(2)));
+  const bool is_gated = op.choice("activation", {"none", "silu", "swish"}) != 0;
+  return {cast(is_gated ? y * sigmoid(y) : y, x.dtype()), slice(history, 2, x.extent(2), state[2])};
+}
+
 Expr col2im(Op& op) {
-  const Expr columns = with_rank(op.input(0), 3, "the input");
+  const Expr columns = ranked_input(op, 0, 3, "the input");
   const Sliding sliding = Sliding::over(op, op.extents(1), op.extents(2));
+  for (const Extent& length : joined(sliding.input, sliding.kernel)) {
+    require_length(op.builder(), length, "an extent");
+  }
   const Shape planes{columns.extent(0), floor_div(columns.extent(1), product(sliding.kernel))};
-  with_shape(columns, {planes[0], planes[1] * product(sliding.kernel), product(sliding.output)},
-             "the input");
+  require_shape(columns, {planes[0], planes[1] * product(sliding.kernel), product(sliding.output)},
+                "the input");
   const Taps taps = all_taps(op.builder(), sliding);
-  const Expr blocks = reshape(widened(columns), joined(planes, taps.position.shape()));
+  const Expr blocks = reshape(widen(columns), joined(planes, taps.position.shape()));
   const Expr image = full(op.builder(), blocks.dtype(), joined(planes, sliding.input), 0);
   const Expr sums = scatter(flattened_from(image, 2), 2, {taps.position},
                             select(taps.is_inside, blocks, 0), Combine::add);
@@ -75,6 +93,7 @@ Expr col2im(Op& op) {
 }
 
 constexpr Operator table[] = {
+    {"CausalConvWithState", 27, causal_conv_with_state},
     {"Col2Im", 18, col2im},
     {"Conv", 1, conv},
     {"ConvTranspose", 1, conv_transpose},

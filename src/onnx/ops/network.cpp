@@ -7,39 +7,21 @@ namespace ringlet::onnx {
 std::vector<Operator> network_operators() {
   std::vector<Operator> all;
   for (const std::span<const Operator> table :
-       {convolution_operators(), detection_operators(), normalisation_operators(),
-        pooling_operators(), product_operators(), recurrent_operators(), resize_operators(),
-        softmax_operators()}) {
+       {attention_operators(), convolution_operators(), detection_operators(), loss_operators(),
+        normalisation_operators(), pooling_operators(), product_operators(), recurrent_operators(),
+        resize_operators(), softmax_operators(), warping_operators()}) {
     all.insert(all.end(), table.begin(), table.end());
   }
   return all;
 }
 
-namespace network {
-
-Expr widened(const Expr& x) {
-  return x && is_float(x.dtype()) && bit_width(x.dtype()) < 32 ? cast(x, DType::f32) : x;
-}
-
-Expr with_rank(const Expr& x, int64_t rank, std::string_view what) {
-  x.builder().require(x.rank() == rank, what, " must have rank ", rank, ", but has shape ",
-                      x.shape());
-  return x;
-}
-
-Expr with_shape(const Expr& x, const Shape& shape, std::string_view what) {
-  with_rank(x, std::ssize(shape), what);
-  Shape agreed;
-  for (int64_t axis = 0; axis < x.rank(); ++axis) {
-    agreed.push_back(x.builder().unify(shape[axis], x.extent(axis), what, " must have shape ",
-                                       shape, ", but has ", x.shape()));
-  }
-  return agreed == x.shape() ? x : make(ir::Reshape{agreed}, {x});
+Expr ranked_input(const Op& op, size_t index, int64_t rank, std::string_view what) {
+  require_rank(op.input(index), rank, what);
+  return op.input(index);
 }
 
 Expr with_channels(const Expr& x) {
-  x.builder().require(x.rank() >= 2, "the input needs a batch and channels, but has shape ",
-                      x.shape());
+  require_least_rank(x, 2, "a tensor with a batch and channels");
   return x;
 }
 
@@ -51,15 +33,21 @@ int64_t count_attribute(const Op& op, std::string_view name, std::optional<int64
   return count;
 }
 
+Extent equal_part(ir::Builder& builder, const Extent& whole, const Extent& parts,
+                  std::string_view what) {
+  if (whole == parts && parts != 0) return 1;
+  Extent part = floor_div(whole, parts);
+  builder.require(equal(part * parts, whole), what, " is ", whole, ", which ", parts,
+                  " does not divide");
+  return part;
+}
+
 void require_all(const Expr& condition, std::string_view message) {
-  const Expr all = reduce(condition, Combine::min, axes_between(0, condition.rank()));
+  const Expr all = reduce(condition, Combine::min, all_axes(condition.rank()));
   all.builder().require(all.builder().to_host(all.value())[0], message);
 }
 
-Shape spatial_shape(const Expr& x) {
-  with_channels(x);
-  return {x.shape().begin() + 2, x.shape().end()};
-}
+Shape spatial_shape(const Expr& x) { return extents_between(with_channels(x), 2, x.rank()); }
 
 Dims spatial_axes(const Expr& x) { return axes_between(2, x.rank()); }
 
@@ -81,13 +69,12 @@ Expr along(const Expr& vector, int64_t axis, int64_t rank) {
 }
 
 Expr per_channel(const Expr& vector, const Expr& x, std::string_view what) {
-  return along(with_shape(vector, {x.extent(1)}, what), 1, x.rank());
+  return along(require_shape(vector, {x.extent(1)}, what), 1, x.rank());
 }
 
 Expr flattened_from(const Expr& x, int64_t axis) {
-  const auto split = x.shape().begin() + axis;
-  return reshape(x, joined({x.shape().begin(), split}, {ir::product({split, x.shape().end()})}));
+  return reshape(
+      x, joined(extents_between(x, 0, axis), {product(extents_between(x, axis, x.rank()))}));
 }
 
-}  // namespace network
 }  // namespace ringlet::onnx

@@ -4,8 +4,6 @@
 namespace ringlet::onnx {
 namespace {
 
-using namespace network;
-
 double epsilon_of(const Op& op) { return op.real("epsilon", 1e-5F); }
 
 // The reduced axes stay, with extent 1.
@@ -27,14 +25,14 @@ bool is_training(const Op& op) {
 
 Exprs batch_normalization(Op& op) {
   const DType dtype = op.input(0).dtype();
-  const Expr wide = widened(op.input(0));
+  const Expr wide = widen(real_input(op, 0));
   const Expr x = wide.rank() == 1 ? unsqueeze(wide, {1}) : with_channels(wide);
   const bool is_spatial = op.flag("spatial", true);
   const double momentum = op.real("momentum", 0.9F);
   const auto parameter = [&](size_t input, std::string_view what) {
     const Expr given = cast(op.input(input), x.dtype());
     if (is_spatial) return per_channel(given, x, what);
-    return with_shape(given, {x.shape().begin() + 1, x.shape().end()}, what);
+    return require_shape(given, extents_between(x, 1, x.rank()), what);
   };
   const auto normalise = [&](const Expr& average, const Expr& variance) {
     const Expr factor = parameter(1, "the scale") / sqrt(variance + epsilon_of(op));
@@ -59,26 +57,24 @@ Exprs batch_normalization(Op& op) {
 }
 
 Expr instance_normalization(Op& op) {
-  const Expr x = widened(with_channels(op.input(0)));
+  const Expr x = widen(with_channels(real_input(op, 0)));
   const Moments plane = moments_of(x, spatial_axes(x));
-  const Expr scale = per_channel(widened(op.input(1)), x, "the scale");
-  const Expr bias = per_channel(widened(op.input(2)), x, "the bias");
+  const Expr scale = per_channel(widen(op.input(1)), x, "the scale");
+  const Expr bias = per_channel(widen(op.input(2)), x, "the bias");
   const Expr y = plane.centred * (scale / sqrt(plane.variance + epsilon_of(op))) + bias;
   return cast(y, op.input(0).dtype());
 }
 
 Expr group_normalization(Op& op) {
   op.ignore("stash_type");
-  const Expr x = widened(with_channels(op.input(0)));
+  const Expr x = widen(with_channels(real_input(op, 0)));
   const int64_t groups = count_attribute(op, "num_groups");
-  op.builder().require(equal(floor_mod(x.extent(1), groups), 0), "the channels of ", x.shape(),
-                       " do not divide into ", groups, " groups");
-  const Extent width = floor_div(x.extent(1), groups);
+  const Extent width = equal_part(op.builder(), x.extent(1), groups, "the number of channels");
   const Expr grouped = reshape(x, joined({x.extent(0), groups, width}, spatial_shape(x)));
   const Moments group = moments_of(grouped, spatial_axes(grouped));
   const auto parameter = [&](size_t input, std::string_view what) {
     const Extent each = op.opset() < 21 ? 1 : width;  // At first there was one for each group.
-    const Expr given = with_shape(widened(op.input(input)), {groups * each}, what);
+    const Expr given = require_shape(widen(op.input(input)), {groups * each}, what);
     return reshape(given, joined({groups, each}, Shape(x.rank() - 2, 1)));
   };
   const Expr factor = parameter(1, "the scale") / sqrt(group.variance + epsilon_of(op));
@@ -93,15 +89,15 @@ Expr sized_by(const Expr& x, const Expr& parameter) {
     const Extent& extent = parameter.extent(-back);
     if (extent.is_constant() && extent != 1) shape[x.rank() - back] = extent;
   }
-  return with_shape(x, shape, "the input");
+  return require_shape(x, shape, "the input");
 }
 
 // Normalises over `axis` and all later axes, and then applies the scale and the optional bias.
 Expr normalise_rows(const Op& op, bool centre) {
   op.ignore("stash_type");
-  const Expr x = sized_by(widened(op.input(0)), op.input(1));
+  const Expr x = sized_by(widen(real_input(op, 0)), op.input(1));
   const int64_t axis = x.axis(op.integer("axis", -1));
-  const Shape row(x.shape().begin() + axis, x.shape().end());
+  const Shape row = extents_between(x, axis, x.rank());
   const Expr one = scalar(op.builder(), x.dtype(), 1);
   const Expr zero = scalar(op.builder(), x.dtype(), 0);
   const Expr scale = cast(op.input(1), x.dtype());
@@ -120,15 +116,14 @@ Exprs layer_normalization(Op& op) {
   const Expr y = cast(normalise_rows(op, true), x.dtype());
   if (!op.wants_output(1) && !op.wants_output(2)) return {y};
   const DType stash = op.dtype("stash_type", DType::f32);
-  const Moments row =
-      moments_of(widened(x), axes_between(x.axis(op.integer("axis", -1)), x.rank()));
+  const Moments row = moments_of(widen(x), axes_between(x.axis(op.integer("axis", -1)), x.rank()));
   return {y, cast(row.mean, stash), cast(1 / sqrt(row.variance + epsilon_of(op)), stash)};
 }
 
 Expr rms_normalization(Op& op) { return cast(normalise_rows(op, false), op.input(1).dtype()); }
 
 Expr lp_normalization(Op& op) {
-  const Expr x = widened(op.input(0));
+  const Expr x = widen(real_input(op, 0));
   const Dims axes{op.integer("axis", -1)};
   const int64_t p = op.integer("p", 2);
   if (p != 1 && p != 2) fail(ErrorKind::invalid_model, "p is {}, but must be 1 or 2", p);
@@ -141,15 +136,15 @@ Expr lp_normalization(Op& op) {
 }
 
 Expr mean_variance_normalization(Op& op) {
-  const Expr x = widened(op.input(0));
+  const Expr x = widen(real_input(op, 0));
   const Dims axes = op.integers("axes", Dims{0, 2, 3});
-  const Moments all = moments_of(x, axes.empty() ? axes_between(0, x.rank()) : axes);
+  const Moments all = moments_of(x, axes.empty() ? all_axes(x.rank()) : axes);
   return cast(all.centred / (sqrt(all.variance) + op.real("epsilon", 1e-9F)), op.input(0).dtype());
 }
 
 // Sums squares over neighbouring channels, which is a pool that slides along them.
 Expr local_response_normalization(Op& op) {
-  const Expr x = widened(with_channels(op.input(0)));
+  const Expr x = widen(with_channels(real_input(op, 0)));
   const int64_t size = count_attribute(op, "size");
   const ir::Window window{{1}, {1}, {(size - 1) / 2}, {x.extent(1)}};
   const Expr sums = make(ir::Pool{Combine::add, {size}, window}, {flattened_from(x * x, 2)});

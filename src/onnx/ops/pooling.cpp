@@ -5,8 +5,6 @@
 namespace ringlet::onnx {
 namespace {
 
-using namespace network;
-
 Shape kernel_attribute(const Op& op) {
   return ir::shape_of(sizes_attribute(op, "kernel_shape", op.integers("kernel_shape").size(), 1));
 }
@@ -48,10 +46,10 @@ Exprs max_pool(Op& op) {
   const Expr x = op.input(0);
   const Sliding sliding = pool_window(op);
   const bool column_major = op.flag("storage_order");
-  const Expr maxima = channels_first(pooled(widened(x), Combine::max, sliding));
+  const Expr maxima = channels_first(pooled(widen(x), Combine::max, sliding));
   const Expr y = cast(maxima, x.dtype());
   if (!op.wants_output(1)) return {y};
-  return {y, positions_of(maxima, widened(x), sliding, column_major)};
+  return {y, positions_of(maxima, widen(x), sliding, column_major)};
 }
 
 // How many taps each window averages, for a channels-last result.
@@ -79,14 +77,14 @@ Expr tap_counts(const Op& op, const Sliding& s, DType dtype) {
 Expr average_pool(Op& op) {
   const Expr x = op.input(0);
   const Sliding sliding = pool_window(op);
-  const Expr sums = pooled(widened(x), Combine::add, sliding);
+  const Expr sums = pooled(widen(x), Combine::add, sliding);
   return channels_first(cast(sums / tap_counts(op, sliding, sums.dtype()), x.dtype()));
 }
 
 template <class Sum>
 Expr lp_norm(const Op& op, const Sum& add_up) {
   const auto p = static_cast<double>(count_attribute(op, "p", 2));
-  const Expr x = widened(op.input(0));
+  const Expr x = widen(op.input(0));
   const Expr norm = p == 2 ? sqrt(add_up(x * x)) : pow(add_up(pow(abs(x), p)), 1 / p);
   return cast(norm, op.input(0).dtype());
 }
@@ -112,7 +110,7 @@ Expr global_lp_pool(Op& op) {
 
 Expr max_unpool(Op& op) {
   const Expr x = op.input(0);
-  const Expr positions = with_shape(op.input(1), x.shape(), "the indices");
+  const Expr positions = require_shape(op.input(1), x.shape(), "the indices");
   const Sliding s = Sliding::read(op, spatial_shape(x), kernel_attribute(op));
   Shape shape{x.extent(0), x.extent(1)};
   for (int64_t axis = 0; axis < s.rank(); ++axis) {
@@ -120,7 +118,7 @@ Expr max_unpool(Op& op) {
                     s.after[axis]);
   }
   if (op.has_input(2)) {
-    shape = op.builder().to_host(with_shape(op.input(2), {x.rank()}, "output_shape").value());
+    shape = op.builder().to_host(require_shape(op.input(2), {x.rank()}, "output_shape").value());
   }
   const Expr zeros = full(op.builder(), x.dtype(), shape, 0);
   return reshape(scatter(flattened_from(zeros, 0), 0, {positions}, x), shape);

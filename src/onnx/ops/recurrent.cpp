@@ -7,8 +7,6 @@
 namespace ringlet::onnx {
 namespace {
 
-using namespace network;
-
 // Activations ------------------------------------------------------------------------------------
 
 struct Activation {
@@ -143,10 +141,10 @@ class Layer {
         activations_(activations_of(op, kind_.default_activations, directions_)),
         hidden_(op.has("hidden_size") ? count_attribute(op, "hidden_size")
                                       : op.input(2).extent(-1)) {
-    const Expr x = time_first(with_rank(widened(op.input(0)), 3, "the input"));
-    x_ = with_shape(x, {x.extent(0), x.extent(1), op.input(1).extent(-1)}, "the input");
+    const Expr x = time_first(widen(ranked_input(op, 0, 3, "the input")));
+    x_ = require_shape(x, {x.extent(0), x.extent(1), op.input(1).extent(-1)}, "the input");
     if (op.has_input(4)) {
-      const Expr lengths = with_shape(op.input(4), {batch()}, "sequence_lens");
+      const Expr lengths = require_shape(op.input(4), {batch()}, "sequence_lens");
       lengths_ = unsqueeze(cast(lengths, DType::i64), {1});
       require_all((lengths_ >= 0) & (lengths_ <= steps()), "a sequence length is out of range");
     }
@@ -175,17 +173,17 @@ class Layer {
   // One direction's part of an input, or false if that is omitted.
   Expr parameter(size_t input, int64_t direction, const Shape& shape, std::string_view what) const {
     if (!op_.has_input(input) && input > 2) return {};
-    const Expr all = with_shape(op_.input(input), joined({directions_}, shape), what);
-    return widened(index(all, 0, direction));
+    const Expr all = require_shape(op_.input(input), joined({directions_}, shape), what);
+    return widen(index(all, 0, direction));
   }
 
   Exprs initial_states(int64_t direction) const {
     Exprs states(kind_.states, full(op_.builder(), x_.dtype(), {batch(), hidden_}, 0));
     for (size_t i = 0; i < states.size(); ++i) {
       if (!op_.has_input(5 + i)) continue;
-      const Expr all = time_first(with_rank(widened(op_.input(5 + i)), 3, "an initial state"));
-      states[i] =
-          index(with_shape(all, {directions_, batch(), hidden_}, "an initial state"), 0, direction);
+      const Expr all = time_first(widen(ranked_input(op_, 5 + i, 3, "an initial state")));
+      states[i] = index(require_shape(all, {directions_, batch(), hidden_}, "an initial state"), 0,
+                        direction);
     }
     return states;
   }

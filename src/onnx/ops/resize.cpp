@@ -12,8 +12,6 @@
 namespace ringlet::onnx {
 namespace {
 
-using namespace network;
-
 // Each is in the order of its attribute's choices.
 enum class Mode : uint8_t { nearest, linear, cubic };
 enum class Rounding : uint8_t { half_down, half_up, down, up, towards_zero_if_enlarging };
@@ -35,7 +33,7 @@ struct Method {
   Rounding rounding = Rounding::towards_zero_if_enlarging;
   bool antialias = false;
   bool exclude_outside = false;
-  double cubic_coefficient = -0.75;
+  double cubic_coefficient = usual_cubic;
   double extrapolation = 0;
 };
 
@@ -59,13 +57,8 @@ Method method_of(const Op& op) {
               "nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"})),
           op.flag("antialias"),
           op.flag("exclude_outside"),
-          op.real("cubic_coeff_a", -0.75),
+          op.real("cubic_coeff_a", usual_cubic),
           op.real("extrapolation_value", 0)};
-}
-
-std::optional<double> known(const Expr& number) {
-  const Tensor* constant = ir::constant_of(number.value());
-  return constant != nullptr ? std::optional(constant->reals()[0]) : std::nullopt;
 }
 
 Expr real_of(ir::Builder& builder, const Extent& extent) {
@@ -82,8 +75,7 @@ Extent checked_length(ir::Builder& builder, const Extent& length) {
 }
 
 Extent floored(const Expr& length) {
-  ir::Builder& builder = length.builder();
-  return checked_length(builder, builder.to_host(cast(floor(length), DType::i64).value())[0]);
+  return checked_length(length.builder(), as_extent(floor(length)));
 }
 
 // floor(length * scale), without rounding. A constant scale is a binary fraction, so the result is
@@ -92,7 +84,7 @@ Extent scaled_length(const Extent& length, const Expr& scale) {
   require_all(scale > 0, "the scales must be positive");
   constexpr int most_fraction_bits = 48;
   constexpr double largest_numerator = 1 << 24;
-  const double factor = known(scale).value_or(largest_numerator);
+  const double factor = constant_number(scale).value_or(largest_numerator);
   for (int bits = 0; bits <= most_fraction_bits; ++bits) {
     const double numerator = std::ldexp(factor, bits);
     if (numerator >= largest_numerator) break;
@@ -103,7 +95,7 @@ Extent scaled_length(const Extent& length, const Expr& scale) {
 }
 
 void apply_scales(std::vector<Axis>& axes, const Expr& given) {
-  const Expr scales = with_shape(cast(given, DType::f32), {std::ssize(axes)}, "the scales");
+  const Expr scales = require_shape(cast(given, DType::f32), {std::ssize(axes)}, "the scales");
   for (int64_t i = 0; i < std::ssize(axes); ++i) {
     axes[i].scale = index(scales, 0, i);
     axes[i].to = scaled_length(axes[i].from, axes[i].scale);
@@ -112,7 +104,8 @@ void apply_scales(std::vector<Axis>& axes, const Expr& given) {
 
 void apply_sizes(std::vector<Axis>& axes, const Expr& given, Policy policy) {
   ir::Builder& builder = given.builder();
-  const Extents sizes = builder.to_host(with_shape(given, {std::ssize(axes)}, "the sizes").value());
+  const Extents sizes =
+      builder.to_host(require_shape(given, {std::ssize(axes)}, "the sizes").value());
   Expr common;
   for (size_t i = 0; i < axes.size(); ++i) {
     Axis& axis = axes[i];
@@ -134,11 +127,13 @@ void apply_sizes(std::vector<Axis>& axes, const Expr& given, Policy policy) {
 
 void apply_region(std::vector<Axis>& axes, const Expr& given) {
   const int64_t count = std::ssize(axes);
-  const Expr region = with_shape(cast(given, DType::f32), {2 * count}, "the region of interest");
+  const Expr region = require_shape(cast(given, DType::f32), {2 * count}, "the region of interest");
   for (int64_t i = 0; i < count; ++i) {
     const Expr start = index(region, 0, i);
     const Expr end = index(region, 0, count + i);
-    if (known(start) == 0 && known(end) == 1 && known(axes[i].scale) == 1) continue;
+    if (constant_number(start) == 0 && constant_number(end) == 1 &&
+        constant_number(axes[i].scale) == 1)
+      continue;
     axes[i].start = start;
     axes[i].end = end;
   }
@@ -146,11 +141,8 @@ void apply_region(std::vector<Axis>& axes, const Expr& given) {
 
 std::vector<Axis> axes_of(const Op& op, const Expr& x) {
   std::vector<Axis> axes;
-  for (const int64_t given : op.integers("axes", axes_between(0, x.rank()))) {
-    if (std::ranges::count(axes, x.axis(given), &Axis::number) > 0) {
-      ir::fail_shape("axis {} is resized twice", given);
-    }
-    axes.push_back({x.axis(given), x.extent(given)});
+  for (const int64_t axis : distinct_axes(op.integers("axes", all_axes(x.rank())), x.rank())) {
+    axes.push_back({axis, x.extent(axis)});
   }
   return axes;
 }
@@ -224,15 +216,16 @@ Expr interpolate(const Expr& x, const Axis& axis, const Expr& coordinates, const
 }
 
 Expr resize_axes(const Expr& input, std::vector<Axis> axes, const Method& method) {
-  std::erase_if(axes, [](const Axis& axis) { return known(axis.scale) == 1 && !axis.start; });
+  std::erase_if(axes,
+                [](const Axis& axis) { return constant_number(axis.scale) == 1 && !axis.start; });
   if (axes.empty()) return input;
   // An inner axis is the dearest to resample, so its turn comes while the tensor is smallest.
   std::ranges::sort(axes, {}, &Axis::number);
-  if (known(axes.back().scale).value_or(0) > 1) std::ranges::reverse(axes);
+  if (constant_number(axes.back().scale).value_or(0) > 1) std::ranges::reverse(axes);
 
   const DType dtype = input.dtype();
   const bool blends_integers = method.mode != Mode::nearest && !is_float(dtype);
-  Expr y = method.mode == Mode::nearest ? input : widened(input);
+  Expr y = method.mode == Mode::nearest ? input : widen(input);
   if (blends_integers) y = cast(y, bit_width(dtype) <= 16 ? DType::f32 : DType::f64);
   Expr is_outside;
   for (const Axis& axis : axes) {

@@ -2,7 +2,7 @@
 
 #include "onnx/ops/network.hpp"
 
-namespace ringlet::onnx::network {
+namespace ringlet::onnx {
 
 Dims sizes_attribute(const Op& op, std::string_view name, size_t count, int64_t least) {
   Dims values = op.integers(name, Dims{});
@@ -23,7 +23,7 @@ Shape kernel_of(const Op& op, const Expr& weights) {
   const Dims declared = op.integers("kernel_shape", Dims{});
   if (declared.empty()) return spatial_shape(weights);
   const Shape shape = joined({weights.extent(0), weights.extent(1)}, ir::shape_of(declared));
-  return spatial_shape(with_shape(weights, shape, "the filter"));
+  return spatial_shape(require_shape(weights, shape, "the filter"));
 }
 
 Sliding Sliding::read(const Op& op, Shape input, Shape kernel) {
@@ -94,4 +94,4 @@ Taps all_taps(ir::Builder& builder, const Sliding& sliding) {
   return {select(is_inside, flat, 0), is_inside};
 }
 
-}  // namespace ringlet::onnx::network
+}  // namespace ringlet::onnx

@@ -3,7 +3,7 @@
 
 #include "onnx/op.hpp"
 
-namespace ringlet::onnx::network {
+namespace ringlet::onnx {
 
 // In the order of auto_pad's choices.
 enum class Padding : uint8_t { given, same_upper, same_lower, none };
@@ -46,4 +46,4 @@ Dims sizes_attribute(const Op& op, std::string_view name, size_t count, int64_t 
 // The weights' spatial extents, checked against the kernel_shape attribute if there is one.
 Shape kernel_of(const Op& op, const Expr& weights);
 
-}  // namespace ringlet::onnx::network
+}  // namespace ringlet::onnx

@@ -4,14 +4,12 @@
 namespace ringlet::onnx {
 namespace {
 
-using namespace network;
-
 // Before opset 13, these operators act on `axis` and all later axes together.
 Expr over_axis(const Op& op, Expr (*function)(const Expr& x, int64_t axis)) {
-  const Expr x = op.input(0);
+  const Expr x = real_input(op, 0);
   const bool flattens = op.opset() < 13;
   const int64_t axis = x.axis(op.integer("axis", flattens ? 1 : -1));
-  const Expr y = function(widened(flattens ? flattened_from(x, axis) : x), axis);
+  const Expr y = function(widen(flattens ? flattened_from(x, axis) : x), axis);
   return reshape(cast(y, x.dtype()), x.shape());
 }
 
