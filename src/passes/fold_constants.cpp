@@ -89,11 +89,9 @@ std::vector<Tensor> try_compute(const Node& node) {
 }
 
 void fold(Node& node, Substitution& substitution) {
-  Builder builder(node, reference::compute);
-  if (node.traits().has(Traits::view)) {
-    if (Value* view = ir::simplify(builder, node)) replace_node(node, view);
-    return;
-  }
+  Builder builder = builder_before(node);
+  Value* view = node.traits().has(Traits::view) ? ir::simplify(builder, node) : nullptr;
+  if (view != nullptr) return replace_node(node, view);
   if (!is_affordable(node)) return;
   const std::vector<Tensor> results = try_compute(node);
   if (results.empty()) return;

@@ -46,7 +46,7 @@ void fold_zero_pad(Node& conv) {
   }
   inherit_origins(conv, padding);
   Values operands = conv.operands();
-  operands[0] = Builder(conv).add(Transpose{permutation}, {padding.operand(0)});
+  operands[0] = builder_before(conv).add(Transpose{permutation}, {padding.operand(0)});
   replace_operands(conv, std::move(operands));
 }
 
@@ -150,7 +150,7 @@ void fold_scale(Node& conv) {
   }
   if (affine.scale == ones) return;
 
-  Builder builder(conv);
+  Builder builder = builder_before(conv);
   builder.origins = std::move(origins);
   Value* scaled = builder.add(Const{scale_rows(*weights, affine.scale)});
   Value* product = builder.add(conv.op, {conv.operand(0), scaled});

@@ -62,7 +62,7 @@ bool fuse_into_product(Node& map, Value* value) {
   const DType dtype = product->operand(0)->dtype();
   if (product->result()->dtype() != dtype || map.result()->dtype() != dtype) return false;
 
-  Builder builder(map);
+  Builder builder = builder_before(map);
   const auto operands = operands_in_shape(builder, map, value, product->result()->shape());
   if (!operands) return false;
   FormulaWriter writer;

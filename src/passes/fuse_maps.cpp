@@ -188,7 +188,7 @@ bool absorb_map_across_views(Node& consumer, Value* value) {
   if (!is_worth_inlining(map->formula, value->shape(), consumer.result()->shape())) return false;
 
   const Node& producer = *source->producer();
-  Builder builder(consumer);
+  Builder builder = builder_before(consumer);
   Values added;
   const std::optional<Values> operands = view_operands(builder, views, producer.operands(), added);
   const bool is_absorbed = operands && absorb(consumer, value, producer, *operands);

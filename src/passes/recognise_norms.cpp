@@ -12,6 +12,7 @@
 #include "passes/operation.hpp"
 #include "passes/passes.hpp"
 #include "passes/rewriting.hpp"
+#include "support/element.hpp"
 
 namespace ringlet::passes {
 
@@ -69,7 +70,7 @@ std::optional<double> match_inverse_deviation(const Value* value, const Value* x
 bool replace_with_norm(Node& node, Value* x, std::optional<double> epsilon) {
   if (!epsilon || x == nullptr || x->type != node.result()->type) return false;
   Value* uncentred = match_centred(x);
-  Builder builder(node);
+  Builder builder = builder_before(node);
   const Shape row{x->shape().back()};
   Value* norm =
       builder.add(LayerNorm{*epsilon, uncentred != nullptr},
@@ -94,7 +95,9 @@ bool recognise_bare_norm(Node& node) {
 
 bool is_filled_with(const Value* value, double number) {
   const Tensor* tensor = constant_of(value);
-  return tensor != nullptr && tensor->reals() == std::vector(tensor->size(), number);
+  if (tensor == nullptr || tensor->size() == 0) return false;
+  return (tensor->size() == 1 || tensor->strides[0] == 0) &&
+         load_real(tensor->dtype, tensor->data) == number;
 }
 
 // Folds `norm * vector` or `norm + vector` into a norm that does nothing yet from there on.
@@ -109,7 +112,7 @@ bool absorb_vector(Node& node, ScalarOp op, const Value* normalised, Value* vect
   if (!is_filled_with(norm.operand(2), 0)) return false;
   if (scales && !is_filled_with(norm.operand(1), 1)) return false;
 
-  Builder builder(node);
+  Builder builder = builder_before(node);
   builder.origins = norm.origins;
   Values operands = norm.operands();
   operands[scales ? 1 : 2] = builder.add(Reshape{row}, {vector});

@@ -3,6 +3,8 @@
 
 #include <algorithm>
 
+#include "reference/reference.hpp"
+
 namespace ringlet::passes {
 
 using namespace ir;
@@ -29,6 +31,8 @@ void append_erasable_producers(const Values& values, std::vector<Node*>& nodes) 
 }
 
 }  // namespace
+
+Builder builder_before(Node& node) { return Builder(node, reference::compute); }
 
 Node* sole_user(const Value* value) {
   if (value->uses().empty()) return nullptr;

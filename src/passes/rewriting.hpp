@@ -5,6 +5,9 @@
 
 namespace ringlet::passes {
 
+// Inserts before the node, with its origins, and computes small constants as it goes.
+ir::Builder builder_before(ir::Node& node);
+
 // The node that makes every use of the value, if there is one and it is in the value's region.
 ir::Node* sole_user(const ir::Value* value);
 

@@ -12,7 +12,6 @@
 #include "passes/passes.hpp"
 #include "passes/rewriting.hpp"
 #include "passes/substitution.hpp"
-#include "reference/reference.hpp"
 
 namespace ringlet::passes {
 
@@ -44,7 +43,7 @@ class Simplifier {
     if (node.is<ToHost>()) return read_known_contents(node);
     if (node.is<Length>()) return read_known_length(node);
     if (node.is<Const>() || node.result_count() != 1 || !node.binds.empty()) return;
-    Builder builder(node, reference::compute);
+    Builder builder = builder_before(node);
     if (Value* simpler = ir::simplify(builder, node)) replace_node(node, simpler);
   }
 
@@ -111,7 +110,7 @@ class Simplifier {
 
   void skip_loop(Node& node) {
     substitution_.add(node.binds[0], 0);
-    Builder builder(node);
+    Builder builder = builder_before(node);
     Values results = node.operands();
     for (size_t index = 0; index < results.size(); ++index) {
       substitution_.match(node.result(index)->shape(), results[index]->shape(), node.binds);
@@ -136,7 +135,7 @@ class Simplifier {
     move_out(body);
 
     substitution_.add(node.binds[0], 1);
-    Builder builder(node);
+    Builder builder = builder_before(node);
     Values results = body.yield().operands();
     for (size_t index = node.operands().size(); index < results.size(); ++index) {
       Shape one_row = results[index]->shape();
@@ -174,7 +173,7 @@ class Simplifier {
     substitution_.apply(type);
     if (!type.is_plain() && type != value->type) {
       // Its users expect to learn when run what the narrower type already says.
-      value = Builder(owner).insert(Retype{}, {value}).add_result(std::move(type));
+      value = builder_before(owner).insert(Retype{}, {value}).add_result(std::move(type));
     }
     receiver->replace_uses_with(value);
   }

@@ -123,7 +123,7 @@ void simplify_map(Node& node) {
   const Map& map = *node.as<Map>();
   Formula formula = simplified(map.formula);
   if (formula == map.formula) return;
-  replace_node(node, Builder(node).add(Map{std::move(formula), map.shape}, node.operands()));
+  replace_node(node, builder_before(node).add(Map{std::move(formula), map.shape}, node.operands()));
 }
 
 }  // namespace

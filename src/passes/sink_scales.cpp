@@ -41,7 +41,7 @@ double take_scale(Node& product, size_t operand, Origins& origins) {
 }
 
 void sink_scales_past(Node& product) {
-  Builder builder(product);
+  Builder builder = builder_before(product);
   double factor = take_scale(product, 0, builder.origins);
   factor *= take_scale(product, 1, builder.origins);
   if (factor == 1) return;

@@ -153,7 +153,7 @@ Value* lay_out_constant(Builder& builder, Value* value) {
 }
 
 void sink_past(Node& node, const Dims& order) {
-  Builder builder(node);
+  Builder builder = builder_before(node);
   Values operands = node.operands();
   for (size_t index = 0; index < laid_out_operands(node); ++index) {
     operands[index] = lay_out_constant(builder, transposed(builder, operands[index], order));
@@ -191,7 +191,7 @@ void sink_past_reshape(Node& node) {
   }
 
   const Dims order = sort_axes(keys);
-  Builder builder(node);
+  Builder builder = builder_before(node);
   Value* computed = builder.add(Reshape{permuted(to, order)}, {layout.source});
   replace_with_transpose(builder, node, computed, inverse(order));
 }
@@ -205,7 +205,7 @@ void sink_past_gather(Node& node) {
   const int64_t position = keys[axis];
   keys.insert(keys.erase(keys.begin() + axis), node.operand(1)->rank(), position);
 
-  Builder builder(node);
+  Builder builder = builder_before(node);
   Value* computed = builder.add(Gather{position}, {layout.source, node.operand(1)});
   replace_with_transpose(builder, node, computed, inverse(sort_axes(keys)));
 }
@@ -214,7 +214,7 @@ void merge_transposes(Node& node) {
   const Dims& order = node.as<Transpose>()->permutation;
   Value* operand = node.operand(0);
   if (operand->made_by<Transpose>() == nullptr && !keeps_order(operand->shape(), order)) return;
-  Builder builder(node);
+  Builder builder = builder_before(node);
   replace_with_transpose(builder, node, operand, order);
 }
 

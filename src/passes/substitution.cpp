@@ -30,6 +30,7 @@ void remove_all_after(Node& check) {
   for (Node* node = check.next(); node != &yield; node = node->next()) unreachable.push_back(node);
 
   Builder builder(yield);
+  builder.origins = check.origins;
   for (size_t index = 0; index < yield.operands().size(); ++index) {
     yield.set_operand(index, stand_in_for(builder, yield.operand(index)));
   }
