@@ -55,17 +55,13 @@ def read_audio(path: Path) -> tuple[Samples, int]:
         rate = file.getframerate()
         if file.getsampwidth() != 2 or rate not in (8000, 16000):
             raise wave.Error("the model needs 16-bit samples at 8 or 16 kHz")
-        samples = np.frombuffer(file.readframes(file.getnframes()), "<i2")[
-            :: file.getnchannels()
-        ]
+        samples = np.frombuffer(file.readframes(file.getnframes()), "<i2")[:: file.getnchannels()]
     if len(samples) < STEP * rate:
         raise wave.Error(f"the model needs at least {STEP} s")
     return samples / np.float32(32768), rate
 
 
-def listen(
-    model: ringlet.Model, audio: Samples, rate: int
-) -> tuple[list[float], list[float]]:
+def listen(model: ringlet.Model, audio: Samples, rate: int) -> tuple[list[float], list[float]]:
     """Return for each step the probability of speech, and the seconds that the model took."""
     step, overlap = round(STEP * rate), round(OVERLAP * rate)
     padded = np.pad(audio, (overlap, 0))
@@ -93,9 +89,7 @@ def draw(probabilities: list[float]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "recording", nargs="?", type=Path, default=RECORDING, help="a WAV file"
-    )
+    parser.add_argument("recording", nargs="?", type=Path, default=RECORDING, help="a WAV file")
     recording = parser.parse_args().recording
     if not MODEL.exists():
         download()
@@ -112,9 +106,7 @@ def main() -> None:
     print(f"Speech (#) and pauses (.) in {recording.name}:")
     draw(probabilities)
     heard, spoken = STEP * len(times), STEP * sum(p > 0.5 for p in probabilities)
-    print(
-        f"{spoken:.1f} s of speech in {heard:.1f} s. Compiled in {1e3 * loading:.0f} ms."
-    )
+    print(f"{spoken:.1f} s of speech in {heard:.1f} s. Compiled in {1e3 * loading:.0f} ms.")
     print(
         f"{len(times)} runs, {1e6 * statistics.median(times):.0f} microseconds each:"
         f" {heard / sum(times):.0f} times as fast as real time."

@@ -53,16 +53,12 @@ def test_the_error_norm_is_a_further_bound():
 def test_disagreement_names_the_output():
     data_set = DataSet("set", {}, {"a": np.ones(1), "b": np.ones(1)})
     assert disagreement([np.ones(1), np.ones(1)], data_set, TOLERANCE) is None
-    assert "set, output 'b'" in disagreement(
-        [np.ones(1), np.zeros(1)], data_set, TOLERANCE
-    )
+    assert "set, output 'b'" in disagreement([np.ones(1), np.zeros(1)], data_set, TOLERANCE)
     assert "1 outputs instead of 2" in disagreement([np.ones(1)], data_set, TOLERANCE)
 
 
 def test_load_time_leaves_out_one_steady_run():
-    entrant = scoreboard.Entrant(
-        "ringlet", [3.0, 2.5], [0.25, 0.5, 9.0], [1_000_000, 2_000_000]
-    )
+    entrant = scoreboard.Entrant("ringlet", [3.0, 2.5], [0.25, 0.5, 9.0], [1_000_000, 2_000_000])
     assert entrant.result() == measured(run_ms=500, load_ms=2000, memory_mb=2)
 
 
@@ -149,10 +145,7 @@ def test_from_folders_to_json(tmp_path, capsys):
     rows = Results.read(saved).models
     statuses = {name: row["onnxruntime"].status for name, row in rows.items()}
     assert statuses == {"wrong": "wrong", tiny_loop.NAME: "ok"}
-    assert (
-        json.loads(saved.read_text())["versions"]["onnxruntime"]
-        in capsys.readouterr().out
-    )
+    assert json.loads(saved.read_text())["versions"]["onnxruntime"] in capsys.readouterr().out
 
 
 def test_a_folder_without_models_is_bad_usage(tmp_path, capsys):
