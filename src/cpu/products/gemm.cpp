@@ -9,6 +9,8 @@ namespace {
 constexpr int64_t most_band_rows = 128 * int64_t{tile_rows};
 // A formula that ends an epilogue waits for about this many sums, which are still in L1.
 constexpr int64_t sums_of_completion = 1024;
+// In bytes: about what memory delivers to a core within its latency.
+constexpr int64_t streaming_lead = 1024;
 
 }  // namespace
 
@@ -23,7 +25,7 @@ class Gemm::Worker {
         a_(a),
         b_(b),
         corner_(reinterpret_cast<Strided*>(scratch)),
-        table_(reinterpret_cast<const float**>(scratch + gemm.table_offset_)),
+        table_(reinterpret_cast<int64_t*>(scratch + gemm.table_offset_)),
         copy_(reinterpret_cast<float*>(scratch + gemm.copy_offset_)) {}
 
   void run_cell(int64_t matrix, Interval rows, Interval columns) {
@@ -124,22 +126,20 @@ class Gemm::Worker {
   // Spreads the fetching of the next block's panels over this block's tiles.
   // Returns the bytes of each panel that one tile fetches.
   int64_t plan_prefetch(const Block& next, int64_t tiles, Tile& tile) const {
-    const int64_t fetches = tile.taps * (tile.depth / prefetch_period);
     tile.upcoming = tile.b;
-    if (!problem_.panels || next.columns.size() == 0 || tiles == 1 || fetches == 0) return 0;
     const int64_t row_bytes = kernels_.panel_width * b_size_;
+    if (gemm_.method_ == Method::tiles && gemm_.rows_ <= tile_rows) {
+      // A lone tile streams its block, and can only look a little ahead within it.
+      tile.upcoming += streaming_lead;
+      tile.upcoming_step = row_bytes;
+      tile.upcoming_panel_step = tile.b_panel_step * b_size_;
+      return 0;
+    }
+    if (!problem_.panels || next.columns.size() == 0) return 0;
     tile.upcoming = address_of(next);
     tile.upcoming_panel_step = problem_.b.column_step * row_bytes;
-    tile.upcoming_step = std::min(line_bytes, divide_up(prefetch_period * row_bytes, tiles));
-    return tile.upcoming_step * fetches;
-  }
-
-  void point_at_rows(const float* a, int64_t position, const Block& block, int rows) {
-    if (!problem_.windows) {
-      for (int row = 0; row < rows; ++row) table_[row] = a + row * problem_.a.steps.back();
-      return;
-    }
-    problem_.windows->point(a, position, rows, block.taps.begin, block.taps.size(), table_);
+    tile.upcoming_step = std::min(line_bytes, divide_up(row_bytes, tiles));
+    return tile.upcoming_step * tile.taps * tile.depth;
   }
 
   void multiply(const Tile& tile) const {
@@ -160,7 +160,7 @@ class Gemm::Worker {
     Tile tile{.columns = block.columns.size(),
               .taps = block.taps.size(),
               .depth = block.depth.size(),
-              .a = table_,
+              .a_offsets = table_,
               .c = Output::sums_at(corner_),
               .c_row_step = corner_[0].row,
               .accumulate = block.taps.begin > 0 || block.depth.begin > 0,
@@ -168,9 +168,15 @@ class Gemm::Worker {
     aim_at(block, tile);
     const int64_t tiles = divide_up(band.size(), tile_rows);
     const int64_t prefetched = plan_prefetch(next, tiles, tile);
-    const float* a =
-        a_ + offset_of(problem_.a, band.begin, block.columns.begin) + block.depth.begin;
-    int64_t position = offset_of(problem_.position, band.begin, 0);
+    tile.a = a_ + offset_of(problem_.a, band.begin, block.columns.begin) + block.depth.begin;
+    const int64_t a_step = problem_.a.steps.back();
+    std::optional<Windows::Cursor> windows;
+    if (problem_.windows) {
+      windows.emplace(*problem_.windows, tile.a, offset_of(problem_.position, band.begin, 0),
+                      block.taps, table_);
+    } else {
+      for (int row = 0; row < tile_rows; ++row) table_[row] = row * a_step * float_bytes;
+    }
 
     // Tiles differ in height by one at most, since a low one is hardly quicker than a full one.
     const auto height = static_cast<int>(band.size() / tiles);
@@ -178,11 +184,10 @@ class Gemm::Worker {
     int64_t waiting = 0;
     for (int64_t index = 0; index < tiles; ++index) {
       tile.rows = height + (index < taller ? 1 : 0);
-      point_at_rows(a, position, block, tile.rows);
+      if (windows) windows->aim_and_advance(tile);
       multiply(tile);
 
-      a += tile.rows * problem_.a.steps.back();
-      position += tile.rows;
+      tile.a = displaced(tile.a, tile.rows * a_step * float_bytes);
       tile.c += tile.rows * tile.c_row_step;
       tile.upcoming += prefetched;
       for (Addend& addend : finish.addends) addend.data += tile.rows * addend.row_step;
@@ -204,7 +209,7 @@ class Gemm::Worker {
   const std::byte* b_;
   int64_t b_size_ = gemm_.storage_ == DType::f32 ? float_bytes : float_bytes / 2;
   Strided* corner_;
-  const float** table_;
+  int64_t* table_;
   float* copy_;
   int64_t matrix_ = 0;
 };

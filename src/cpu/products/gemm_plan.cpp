@@ -117,7 +117,7 @@ void Gemm::choose_blocks() {
   int64_t copied_columns = copies ? block_columns_ : 0;
   if (method_ == Method::tiles_in_place) copied_columns = width;  // A ragged edge.
   table_offset_ = whole_lines(std::ssize(problem_.members) * int64_t{sizeof(Strided)});
-  copy_offset_ = table_offset_ + whole_lines(block_taps_ * tile_rows * int64_t{sizeof(float*)});
+  copy_offset_ = table_offset_ + whole_lines(block_taps_ * tile_rows * int64_t{sizeof(int64_t)});
   worker_bytes_ = copy_offset_ + whole_lines(block_rows * copied_columns * float_bytes);
 }
 

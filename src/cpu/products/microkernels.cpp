@@ -16,6 +16,7 @@ namespace ringlet::cpu::HWY_NAMESPACE::products {
 namespace {
 
 constexpr int64_t floats_per_line = 16;
+constexpr int unrolling = 4;
 
 // Finishes and stores one row of sums from memory: the slow way, for ragged edges.
 HWY_NOINLINE void store_ragged(const Tile& tile, int64_t row, int64_t left, int64_t count,
@@ -53,61 +54,57 @@ void with_rows(const Tile& tile) {
 template <int Rows>
 struct Multiply {
   template <int Vectors>
-  static HWY_INLINE void step(Sums<Rows, Vectors>& sums, const float* const* a, int64_t k,
-                              const float* b) {
-    Vector right[Vectors];
-    RINGLET_UNROLLED for (int v = 0; v < Vectors; ++v) right[v] = hn::LoadU(floats, b + v * lanes);
-    RINGLET_UNROLLED for (int row = 0; row < Rows; ++row) {
-      const Vector left = hn::Set(floats, a[row][k]);
-      RINGLET_UNROLLED for (int v = 0; v < Vectors; ++v) {
-        sums.at[row][v] = hn::MulAdd(left, right[v], sums.at[row][v]);
-      }
-    }
-  }
-
-  // The result and the residuals are far away, and have the whole loop in which to arrive.
-  static HWY_INLINE void fetch_rows(const float* corner, int64_t step, int64_t width) {
-    RINGLET_UNROLLED for (int row = 0; row < Rows; ++row) {
-      RINGLET_UNROLLED for (int64_t column = 0; column < width; column += floats_per_line) {
-        __builtin_prefetch(corner + row * step + column);
-      }
-    }
-  }
-
-  template <int Vectors>
-  static HWY_NOINLINE void panel(const Tile& tile, int64_t index) {
-    if constexpr (Vectors > 1) {
-      if (tile.columns - index * panel_width <= (Vectors - 1) * lanes) {
-        return panel<Vectors - 1>(tile, index);
-      }
-    }
-    fetch_rows(tile.c + index * panel_width, tile.c_row_step, Vectors * lanes);
-    const float* b = reinterpret_cast<const float*>(tile.b) + index * tile.b_panel_step;
-    const std::byte* upcoming = tile.upcoming + index * tile.upcoming_panel_step;
+  static HWY_NOINLINE void panel(const Tile& tile, int64_t left, const float* b,
+                                 const std::byte* upcoming) {
     const int64_t depth = tile.depth;
     const int64_t b_step = tile.b_row_step;
     const int64_t upcoming_step = tile.upcoming_step;
     Sums<Rows, Vectors> sums;
     sums.clear();
-    for (int64_t tap = 0; tap < tile.taps; ++tap) {
+    const int64_t* const end = tile.a_offsets + tile.taps * tile_rows;
+    for (const int64_t* offsets = tile.a_offsets; offsets != end; offsets += tile_rows) {
       const float* a[Rows];
-      RINGLET_UNROLLED for (int row = 0; row < Rows; ++row) a[row] = tile.a[tap * tile_rows + row];
+      RINGLET_UNROLLED for (int row = 0; row < Rows; ++row) a[row] =
+          displaced(tile.a, offsets[row]);
       int64_t k = 0;
-      for (; k + prefetch_period <= depth; k += prefetch_period) {
-        __builtin_prefetch(upcoming, 0, 2);
-        upcoming += upcoming_step;
-        RINGLET_UNROLLED for (int i = 0; i < prefetch_period; ++i, b += b_step) {
-          step(sums, a, k + i, b);
+      for (; k < (depth & -unrolling); k += unrolling) {
+        RINGLET_UNROLLED for (int i = 0; i < unrolling; ++i, b += b_step) {
+          // A low tile has instructions to spare, and is likely to be waiting for memory.
+          if (i == 0 || Rows < tile_rows) __builtin_prefetch(upcoming + i * upcoming_step, 0, 2);
+          sums.multiply_add(a, k + i, b);
         }
+        upcoming += unrolling * upcoming_step;
       }
-      for (; k < depth; ++k, b += b_step) step(sums, a, k, b);
+      RINGLET_ROLLED for (; k < depth; ++k, b += b_step) sums.multiply_add(a, k, b);
     }
-    store_clipped(sums, tile, index * panel_width);
+    store_clipped(sums, tile, left);
+  }
+
+  template <int Vectors = panel_vectors>
+  static HWY_INLINE void narrowest_panel(const Tile& tile, int64_t left, const float* b,
+                                         const std::byte* upcoming) {
+    if constexpr (Vectors > 1) {
+      if (tile.columns - left <= (Vectors - 1) * lanes) {
+        return narrowest_panel<Vectors - 1>(tile, left, b, upcoming);
+      }
+    }
+    panel<Vectors>(tile, left, b, upcoming);
   }
 
   static void run(const Tile& tile) {
-    for (int64_t index = 0; index * panel_width < tile.columns; ++index) {
-      panel<panel_vectors>(tile, index);
+    const auto* b = reinterpret_cast<const float*>(tile.b);
+    const std::byte* upcoming = tile.upcoming;
+    for (int64_t left = 0; left < tile.columns; left += panel_width) {
+      // The result is far away, and has the whole of the panel's loop in which to arrive.
+      const float* c = tile.c + left;
+      RINGLET_UNROLLED for (int row = 0; row < Rows; ++row, c += tile.c_row_step) {
+        RINGLET_UNROLLED for (int64_t i = 0; i < panel_width; i += floats_per_line) {
+          __builtin_prefetch(c + i);
+        }
+      }
+      narrowest_panel(tile, left, b, upcoming);
+      b += tile.b_panel_step;
+      upcoming += tile.upcoming_panel_step;
     }
   }
 };
@@ -120,7 +117,7 @@ constexpr int row_vectors = 8;
 // Takes as many strips of `Vectors` as fit, from column `left` on, and leaves the rest to narrower.
 template <class Stored, int Vectors = row_vectors>
 void multiply_row_by(const Tile& tile, int64_t left = 0) {
-  const float* a = tile.a[0];
+  const float* a = displaced(tile.a, tile.a_offsets[0]);
   for (; tile.columns - left > (Vectors - 1) * lanes; left += Vectors * lanes) {
     const Stored* b = reinterpret_cast<const Stored*>(tile.b) +
                       left / panel_width * tile.b_panel_step + left % panel_width;
@@ -153,11 +150,12 @@ void dot_block(const Tile& tile, int64_t top, int64_t left, float* out, int64_t 
   Sums<Rows, Columns> sums;
   sums.clear();
   for (int64_t tap = 0; tap < tile.taps; ++tap, b += tile.depth) {
-    const float* const* a = tile.a + tap * tile_rows + top;
+    const int64_t* offsets = tile.a_offsets + tap * tile_rows + top;
     const auto step = [&](int64_t k, auto access) HWY_ATTR {
       sums.each([&](Vector& sum, int row, int64_t lane) HWY_ATTR {
         const float* column = b + lane / lanes * tile.b_panel_step;
-        sum = hn::MulAdd(access.load(a[row] + k), access.load(column + k), sum);
+        sum = hn::MulAdd(access.load(displaced(tile.a, offsets[row]) + k), access.load(column + k),
+                         sum);
       });
     };
     int64_t k = 0;
@@ -203,10 +201,12 @@ struct Depthwise {
                      left / panel_width * tile.b_panel_step + left % panel_width;
     Sums<Rows, Vectors> sums;
     sums.clear();
-    const float* const* a = tile.a;
-    for (int64_t tap = 0; tap < tile.taps; ++tap, a += tile_rows, b += panel_width) {
+    const float* a = displaced(tile.a, left * int64_t{sizeof(float)});
+    const int64_t* offsets = tile.a_offsets;
+    for (int64_t tap = 0; tap < tile.taps; ++tap, offsets += tile_rows, b += panel_width) {
       sums.each([&](Vector& sum, int row, int64_t column) HWY_ATTR {
-        sum = hn::MulAdd(access.load(a[row] + left + column), hn::LoadU(floats, b + column), sum);
+        const float* pixel = displaced(a, offsets[row]);
+        sum = hn::MulAdd(access.load(pixel + column), hn::LoadU(floats, b + column), sum);
       });
     }
     if constexpr (std::is_same_v<Access, Whole>) {

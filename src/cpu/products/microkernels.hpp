@@ -36,6 +36,12 @@ struct Finish {
   std::array<Addend, addend_count> addends;
 };
 
+// The zeros that stand for padding are no part of the image, so only integers can span the two.
+inline const float* displaced(const float* origin, int64_t bytes) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  return reinterpret_cast<const float*>(reinterpret_cast<uintptr_t>(origin) + bytes);
+}
+
 // Up to `tile_rows` rows of c = a * b, across any number of columns. Steps are in elements.
 //
 // A row of `a` comes in `taps` pieces of `depth` contiguous elements. So a convolution's window
@@ -45,7 +51,8 @@ struct Tile {
   int64_t columns = 0;
   int64_t taps = 1;
   int64_t depth = 0;
-  const float* const* a = nullptr;  // [taps][tile_rows]
+  const float* a = nullptr;
+  const int64_t* a_offsets = nullptr;  // [taps][tile_rows], in bytes.
 
   const std::byte* b = nullptr;
   int64_t b_row_step = 0;
@@ -57,12 +64,11 @@ struct Tile {
   const Finish* finish = nullptr;  // Null to store plain sums.
 
   // Memory that a later tile will want. While `multiply` works on panel p, it fetches from
-  // p * upcoming_panel_step bytes on, moving by `upcoming_step` bytes every `prefetch_period` rows.
+  // p * upcoming_panel_step bytes on, moving by `upcoming_step` bytes for each row of `b`.
   const std::byte* upcoming = nullptr;
   int64_t upcoming_step = 0;
   int64_t upcoming_panel_step = 0;
 };
-constexpr int prefetch_period = 4;
 
 // A matrix of float32 at any alignment. Steps are in elements.
 struct StridedMatrix {

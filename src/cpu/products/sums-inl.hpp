@@ -12,6 +12,7 @@
 
 // An array stays in registers only if every loop over it is unrolled.
 #define RINGLET_UNROLLED _Pragma("GCC unroll 24")
+#define RINGLET_ROLLED _Pragma("GCC unroll 1")
 
 HWY_BEFORE_NAMESPACE();
 namespace ringlet::cpu::HWY_NAMESPACE::products {
@@ -44,6 +45,17 @@ HWY_INLINE Vector clamp_keeping_nan(Vector value, Vector low, Vector high) {
 #endif
 }
 
+// a * b + sum, in the register that holds `sum`. With nearly every register taken, GCC otherwise
+// moves an unrolled loop's sums about and reloads its operands, which costs a fifth of the speed.
+HWY_INLINE Vector accumulate(Vector a, Vector b, Vector sum) {
+#if HWY_ARCH_X86 && HWY_NATIVE_FMA
+  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+  return sum;
+#else
+  return hn::MulAdd(a, b, sum);
+#endif
+}
+
 template <int Rows, int Vectors>
 struct Sums {
   Vector at[Rows][Vectors];  // NOLINT(*-avoid-c-arrays): a template would drop the alignment.
@@ -60,6 +72,21 @@ struct Sums {
 
   HWY_INLINE void clear() {
     each([](Vector& sum, int, int64_t) HWY_ATTR { sum = hn::Zero(floats); });
+  }
+
+  // Adds the outer product of the numbers `left[row][k]` and the vectors at `right`.
+  template <class Left>
+  HWY_INLINE void multiply_add(const Left& left, int64_t k, const float* right) {
+    Vector loaded[Vectors];  // NOLINT(*-avoid-c-arrays)
+    RINGLET_UNROLLED for (int vector = 0; vector < Vectors; ++vector) {
+      loaded[vector] = hn::LoadU(floats, right + vector * lanes);
+    }
+    RINGLET_UNROLLED for (int row = 0; row < Rows; ++row) {
+      const Vector factor = hn::Set(floats, left[row][k]);
+      RINGLET_UNROLLED for (int vector = 0; vector < Vectors; ++vector) {
+        at[row][vector] = accumulate(factor, loaded[vector], at[row][vector]);
+      }
+    }
   }
 
   template <class Access>

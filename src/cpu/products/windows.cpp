@@ -1,9 +1,5 @@
 #include "cpu/products/windows.hpp"
 
-#include <algorithm>
-
-#include "cpu/products/microkernels.hpp"
-
 namespace ringlet::cpu {
 namespace {
 
@@ -11,84 +7,108 @@ bool is_outside(int64_t pixel, const Windows::Axis& axis) {
   return pixel < 0 || pixel >= axis.pixels;
 }
 
-// Whether any window strays outside, of those whose origins run from `first` to `last`.
-bool touches_border(int64_t first, int64_t last, const Windows::Axis& axis) {
+// Whether every tap is in the image, for `count` outputs from `first` on.
+bool is_inside(int64_t first, int64_t count, const Windows::Axis& axis) {
+  if (axis.shifts.empty()) return true;
   const auto [least, most] = std::minmax(axis.shifts.front(), axis.shifts.back());
-  return first + least < 0 || last + most >= axis.pixels;
+  return first * axis.stride + least >= 0 && (first + count - 1) * axis.stride + most < axis.pixels;
 }
 
-// An address that is formed before it is known to be inside the image.
-const float* displaced(const float* image, int64_t elements) {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  return reinterpret_cast<const float*>(reinterpret_cast<uintptr_t>(image) +
-                                        static_cast<uintptr_t>(elements) * sizeof(float));
+int64_t output_bytes(const Windows::Axis& axis) {
+  return axis.stride * axis.pixel_step * float_bytes;
 }
 
 }  // namespace
 
 Windows::Windows(std::vector<Axis> axes, int64_t depth) : axes_(std::move(axes)), zeros_(depth) {
-  int64_t count = 1;
-  for (const Axis& axis : axes_) count *= std::ssize(axis.shifts);
-  tap_offsets_.resize(count);
-  if (count == 0) return;
-  int64_t period = count;
+  for (const Axis& axis : axes_) taps_ *= std::ssize(axis.shifts);
+  if (taps_ == 0) return;
+  Dims tap_offsets(taps_);
+  int64_t period = taps_;
   for (const Axis& axis : axes_) {
     period /= std::ssize(axis.shifts);
-    for (int64_t tap = 0; tap < count; ++tap) {
+    for (int64_t tap = 0; tap < taps_; ++tap) {
       tap_shifts_.push_back(axis.shifts[tap / period % axis.shifts.size()]);
-      tap_offsets_[tap] += tap_shifts_.back() * axis.pixel_step;
+      tap_offsets[tap] += tap_shifts_.back() * axis.pixel_step * float_bytes;
+    }
+  }
+  for (const int64_t offset : tap_offsets) {
+    for (int row = 0; row < tile_rows; ++row) {
+      offsets_.push_back(offset + row * output_bytes(axes_.back()));
     }
   }
 }
 
-void Windows::point(const float* image, int64_t position, int rows, int64_t first_tap, int64_t taps,
-                    const float** table) const {
-  const int64_t width = axes_.back().outputs;
-  for (int row = 0; row < rows && taps > 0;) {
-    const auto count =
-        static_cast<int>(std::min<int64_t>(rows - row, width - (position + row) % width));
-    point_along_line(image, position + row, count, first_tap, taps, table + row);
-    row += count;
-  }
+Windows::Cursor::Cursor(const Windows& windows, const float* image, int64_t position, Interval taps,
+                        int64_t* table)
+    : windows_(windows),
+      along_(windows.axes_.back()),
+      image_(image),
+      taps_(taps),
+      table_(table),
+      line_(position / along_.outputs),
+      x_(position % along_.outputs) {
+  enter_line();
 }
 
-// Points as if the image had no edge, and then corrects the few taps that are beyond it.
-void Windows::point_along_line(const float* image, int64_t position, int rows, int64_t first_tap,
-                               int64_t taps, const float** table) const {
-  const Axis& line = axes_.back();
-  const int64_t row_step = line.stride * line.pixel_step;
-  int64_t origin = 0;
-  bool is_inside = true;
-  int64_t rest = position;
-  for (auto axis = axes_.rbegin(); axis != axes_.rend(); ++axis) {
-    const int64_t first = rest % axis->outputs * axis->stride;
-    const int64_t last = &*axis == &line ? first + (rows - 1) * line.stride : first;
+void Windows::Cursor::enter_line() {
+  line_origin_ = 0;
+  is_line_inside_ = true;
+  int64_t rest = line_;
+  for (auto axis = windows_.axes_.rbegin() + 1; axis != windows_.axes_.rend(); ++axis) {
+    const int64_t output = rest % axis->outputs;
     rest /= axis->outputs;
-    origin += first * axis->pixel_step;
-    is_inside = is_inside && !touches_border(first, last, *axis);
+    line_origin_ += output * output_bytes(*axis);
+    is_line_inside_ = is_line_inside_ && is_inside(output, 1, *axis);
   }
-  for (int64_t tap = 0; tap < taps; ++tap) {
-    const int64_t offset = origin + tap_offsets_[first_tap + tap];
-    for (int row = 0; row < rows; ++row) {
-      table[tap * tile_rows + row] = displaced(image, offset + row * row_step);
-    }
-  }
-  if (is_inside) return;
+}
 
-  for (size_t index = axes_.size(); index-- > 0;) {
-    const Axis& axis = axes_[index];
-    const int64_t first = position % axis.outputs * axis.stride;
-    const int64_t advance = &axis == &line ? line.stride : 0;
-    position /= axis.outputs;
-    if (!touches_border(first, first + (rows - 1) * advance, axis)) continue;
-    const int64_t* shifts = &tap_shifts_[index * tap_offsets_.size() + first_tap];
-    for (int64_t tap = 0; tap < taps; ++tap) {
-      const int64_t pixel = first + shifts[tap];
-      if (!is_outside(pixel, axis) && !is_outside(pixel + (rows - 1) * advance, axis)) continue;
-      for (int row = 0; row < rows; ++row) {
-        if (is_outside(pixel + row * advance, axis)) table[tap * tile_rows + row] = zeros_.data();
-      }
+void Windows::Cursor::aim_and_advance(Tile& tile) {
+  if (is_line_inside_ && x_ + tile.rows <= along_.outputs && is_inside(x_, tile.rows, along_)) {
+    tile.a = displaced(image_, line_origin_ + x_ * output_bytes(along_));
+    tile.a_offsets = windows_.offsets_.data() + taps_.begin * tile_rows;
+    x_ += tile.rows;
+    return;
+  }
+  tile.a = image_;
+  tile.a_offsets = table_;
+  for (int64_t row = 0; row < tile.rows;) {
+    if (x_ == along_.outputs) {
+      x_ = 0;
+      ++line_;
+      enter_line();
     }
+    const int64_t count = std::min(tile.rows - row, along_.outputs - x_);
+    fill_table(table_ + row, count);
+    row += count;
+    x_ += count;
+  }
+}
+
+// Fills it as if the image had no edge, and then sends the taps that are beyond it to the zeros.
+void Windows::Cursor::fill_table(int64_t* table, int64_t rows) const {
+  const int64_t origin = line_origin_ + x_ * output_bytes(along_);
+  const int64_t* offsets = windows_.offsets_.data() + taps_.begin * tile_rows;
+  const int64_t entries = taps_.size() * tile_rows;
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t i = row; i < entries; i += tile_rows) table[i] = origin + offsets[i];
+  }
+  const auto zeros = static_cast<int64_t>(reinterpret_cast<uintptr_t>(windows_.zeros_.data()) -
+                                          reinterpret_cast<uintptr_t>(image_));
+  const auto clip = [&](size_t index, int64_t output, Interval clipped) {
+    const Axis& axis = windows_.axes_[index];
+    if (is_inside(output, 1, axis)) return;
+    const int64_t* shifts = windows_.tap_shifts_.data() + index * windows_.taps_ + taps_.begin;
+    for (int64_t tap = 0; tap < taps_.size(); ++tap) {
+      if (!is_outside(output * axis.stride + shifts[tap], axis)) continue;
+      std::fill_n(table + tap * tile_rows + clipped.begin, clipped.size(), zeros);
+    }
+  };
+  size_t index = windows_.axes_.size() - 1;
+  for (int64_t row = 0; row < rows; ++row) clip(index, x_ + row, {row, row + 1});
+  for (int64_t rest = line_; !is_line_inside_ && index-- > 0;) {
+    clip(index, rest % windows_.axes_[index].outputs, {0, rows});
+    rest /= windows_.axes_[index].outputs;
   }
 }
 

@@ -3,13 +3,15 @@
 
 #include <vector>
 
+#include "cpu/products/arithmetic.hpp"
+#include "cpu/products/microkernels.hpp"
 #include "support/tensor.hpp"
 
 namespace ringlet::cpu {
 
 class Windows {
  public:
-  // Output position o, tap t reads pixel o * stride + shifts[t].
+  // Output position o, tap t reads pixel o * stride + shifts[t]. The shifts rise or fall.
   struct Axis {
     int64_t outputs;
     int64_t stride;
@@ -18,23 +20,43 @@ class Windows {
     int64_t pixel_step;  // In elements.
   };
 
-  // The image's axis is one of these too. A pixel outside it is `depth` zeros.
+  // The first axis counts images. A pixel outside the image is `depth` zeros.
   Windows(std::vector<Axis> axes, int64_t depth);
 
-  int64_t taps() const { return std::ssize(tap_offsets_); }
+  int64_t taps() const { return taps_; }
 
-  // Fills table[tap][tile_rows] for `rows` output positions, counted in row-major order.
-  void point(const float* image, int64_t position, int rows, int64_t first_tap, int64_t taps,
-             const float** table) const;
+  // Walks through the output positions in row-major order, a tile at a time.
+  class Cursor {
+   public:
+    // The table has room for `tile_rows` offsets for each of the taps.
+    Cursor(const Windows& windows, const float* image, int64_t position, Interval taps,
+           int64_t* table);
+
+    // Points the tile's `a` at the next `tile.rows` windows.
+    void aim_and_advance(Tile& tile);
+
+   private:
+    void enter_line();
+    void fill_table(int64_t* table, int64_t rows) const;
+
+    const Windows& windows_;
+    const Axis& along_;  // The last axis, on which a line runs.
+    const float* image_;
+    Interval taps_;
+    int64_t* table_;
+
+    int64_t line_;
+    int64_t x_;
+    int64_t line_origin_ = 0;  // In bytes.
+    bool is_line_inside_ = false;
+  };
 
  private:
-  void point_along_line(const float* image, int64_t position, int rows, int64_t first_tap,
-                        int64_t taps, const float** table) const;
-
   std::vector<Axis> axes_;
-  // For each tap: its distance from the window's origin in elements, and its shift on each axis.
-  Dims tap_offsets_;
+  int64_t taps_ = 1;
   Dims tap_shifts_;  // [axis][tap]
+  // [tap][tile_rows]: the bytes from the first window's origin, when all lie on one line.
+  Dims offsets_;
   std::vector<float> zeros_;
 };
 

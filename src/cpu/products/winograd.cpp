@@ -79,7 +79,8 @@ Winograd::Winograd(std::vector<Windows::Axis> axes, const Panels& filters,
   sums_step_ = point_step(band * kernels_->strip_width);
   const int64_t chunks = divide_up(channels_, chunk_channels_);
   worker_bytes_ =
-      (chunks * patches_step_ + filters_step_ + sums_step_) * patch_points * float_bytes +
+      ((chunks * patches_step_ + sums_step_) * patch_points + filters_step_ * patch_side) *
+          float_bytes +
       whole_lines(std::ssize(members_) * int64_t{sizeof(Strided)});
 }
 
@@ -116,20 +117,22 @@ class Winograd::Worker {
         band_(band),
         patches_(reinterpret_cast<float*>(scratch)),
         filters_(patches_of(divide_up(plan.channels_, plan.chunk_channels_))),
-        sums_(filters_ + patch_points * plan.filters_step_),
+        sums_(filters_ + patch_side * plan.filters_step_),
         corner_(reinterpret_cast<Strided*>(sums_ + patch_points * plan.sums_step_)) {}
 
   void run(const float* image, Interval columns) {
+    for (int64_t i = 0; i < band_.size(); ++i) places_[i] = place_of(band_.begin + i);
     transform_band(image);
     for (int64_t column = columns.begin; column < columns.end; column += kernels_.strip_width) {
       const int64_t end = std::min(column + kernels_.strip_width, columns.end);
+      aim_at_strip({column, end});
       for (int64_t first = 0; first < plan_.channels_; first += plan_.chunk_channels_) {
         const int64_t next = first + plan_.chunk_channels_;
         multiply_chunk(first, filter_block(column, first),
                        next < plan_.channels_ ? filter_block(column, next)
                                               : filter_block(end < columns.end ? end : column, 0));
       }
-      store_strip({column, end});
+      store_strip();
     }
     if (output_.needs_completion()) complete(columns);
   }
@@ -194,7 +197,7 @@ class Winograd::Worker {
   void transform_band(const float* image) const {
     each_group([&](int64_t first_patch, int count) {
       for (int member = 0; member < count; ++member) {
-        const auto pixels = pixels_of(image, place_of(band_.begin + first_patch + member));
+        const auto pixels = pixels_of(image, places_[first_patch + member]);
         for (int64_t chunk = 0; chunk * plan_.chunk_channels_ < plan_.channels_; ++chunk) {
           const int64_t first = chunk * plan_.chunk_channels_;
           const int64_t channels = std::min(plan_.chunk_channels_, plan_.channels_ - first);
@@ -221,22 +224,46 @@ class Winograd::Worker {
     const float* tap = next.data + point / shares * next.tap_step;
     const Interval rows = part_of(next.channels, shares, point % shares);
     for (int64_t row = rows.begin; row < rows.end; ++row) {
-      for (int64_t column = 0; column < kernels_.strip_width; column += line_bytes / float_bytes) {
-        __builtin_prefetch(tap + row * plan_.filters_.width + column, 0, 2);
+      prefetch_strip(tap + row * plan_.filters_.width);
+    }
+  }
+
+  // Fetches one point's share of the strip's results, and of the residuals that are added to them.
+  void prefetch_results(int point) const {
+    const Interval patches = part_of(band_.size(), patch_points, point);
+    const auto fetch = [&](const Addend& matrix) {
+      if (matrix.row_step == 0) return;
+      for (const Place& place : std::span(places_).subspan(patches.begin, patches.size())) {
+        for (int64_t y = 0; y < place.height; ++y) {
+          const float* pixel =
+              matrix.data + (place.row + y * plan_.axes_[2].outputs) * matrix.row_step;
+          for (int x = 0; x < place.width; ++x) prefetch_strip(pixel + x * matrix.row_step);
+        }
       }
+    };
+    fetch({tile_.c, tile_.c_row_step});
+    for (const Addend& addend : finish_.addends) fetch(addend);
+  }
+
+  void prefetch_strip(const float* row) const {
+    for (int64_t column = 0; column < kernels_.strip_width; column += line_bytes / float_bytes) {
+      __builtin_prefetch(row + column, 0, 2);
     }
   }
 
   void multiply_chunk(int64_t first, const FilterBlock& block, const FilterBlock& next) const {
-    kernels_.transform_filters(block, {filters_, plan_.filters_step_});
     const int64_t blocks = divide_up(block.channels, block_channels);
     const float* patches = patches_of(first / plan_.chunk_channels_);
     for (int point = 0; point < patch_points; ++point) {
+      if (point % patch_side == 0) {
+        kernels_.transform_filters(block, point / patch_side, {filters_, plan_.filters_step_});
+      }
       prefetch(next, point);
+      if (first == 0) prefetch_results(point);
       each_group([&](int64_t patch, int count) {
         kernels_.multiply(
             count, blocks, patches + point * plan_.patches_step_ + patch * blocks * block_channels,
-            filters_ + point * plan_.filters_step_,
+            filters_ + point % patch_side * plan_.filters_step_,
             sums_ + point * plan_.sums_step_ + patch * kernels_.strip_width, first > 0);
       });
     }
@@ -251,16 +278,19 @@ class Winograd::Worker {
     }
   }
 
-  void store_strip(Interval columns) const {
+  void aim_at_strip(Interval columns) {
     move_corner(0, columns.begin);
-    const Finish finish = output_.finish_at(corner_);
-    const Tile tile{.columns = columns.size(),
-                    .c = Output::sums_at(corner_),
-                    .c_row_step = corner_[0].row,
-                    .finish = &finish};
+    finish_ = output_.finish_at(corner_);
+    tile_ = {.columns = columns.size(),
+             .c = Output::sums_at(corner_),
+             .c_row_step = corner_[0].row,
+             .finish = &finish_};
+  }
+
+  void store_strip() const {
     for (int64_t patch = 0; patch < band_.size(); ++patch) {
-      const Place place = place_of(band_.begin + patch);
-      kernels_.transform_sums({sums_ + patch * kernels_.strip_width, plan_.sums_step_}, tile,
+      const Place& place = places_[patch];
+      kernels_.transform_sums({sums_ + patch * kernels_.strip_width, plan_.sums_step_}, tile_,
                               place.row, plan_.axes_[2].outputs, place.height, place.width);
     }
   }
@@ -269,7 +299,7 @@ class Winograd::Worker {
   void complete(Interval columns) const {
     const int64_t width = plan_.axes_[2].outputs;
     for (int64_t patch = band_.begin; patch < band_.end;) {
-      const Place place = place_of(patch);
+      const Place& place = places_[patch - band_.begin];
       const int64_t pixels = std::min((band_.end - patch) * result_side, width - place.x);
       for (int line = 0; line < place.height; ++line) {
         move_corner(place.row + line * width, columns.begin);
@@ -292,6 +322,9 @@ class Winograd::Worker {
   float* filters_;
   float* sums_;
   Strided* corner_;
+  std::array<Place, most_band_patches> places_;
+  Finish finish_;
+  Tile tile_;
 };
 
 void Winograd::run(const float* image, const std::byte* filters, const Output& output,

@@ -117,39 +117,47 @@ void transform_patch(const float* const* pixels, int64_t first, int64_t channels
   }
 }
 
-void transform_filters(const FilterBlock& filters, PointMatrices to) {
+// `down(from)` gives the line's point for the column of three taps that starts at `from`.
+template <class Down>
+HWY_INLINE void transform_filters_across(const FilterBlock& filters, PointMatrices to,
+                                         const Down& down) {
   const int64_t tap_step = filters.tap_step;
-  const int64_t count = filters.channels * strip_width;
-  for (int64_t element = 0; element < count; element += lanes) {
-    const float* from = filters.data + element / strip_width * panel_width + element % strip_width;
-    Vector half[patch_side][filter_side];
-    RINGLET_UNROLLED for (int x = 0; x < filter_side; ++x) {
-      filter_to_points(
-          [&](int y)
-              HWY_ATTR { return hn::LoadU(floats, from + (y * filter_side + x) * tap_step); },
-          [&](int y, Vector value) HWY_ATTR { half[y][x] = value; });
-    }
-    float* target = to.data + element;
-    RINGLET_UNROLLED for (const auto& line : half) {
-      filter_to_points([&](int x) HWY_ATTR { return line[x]; },
-                       [&](int, Vector value) HWY_ATTR {
-                         hn::Store(value, floats, target);
-                         target += to.point_step;
+  const float* const end = filters.data + filters.channels * panel_width;
+  for (const float* row = filters.data; row != end; row += panel_width, to.data += strip_width) {
+    RINGLET_UNROLLED for (int64_t column = 0; column < strip_width; column += lanes) {
+      filter_to_points([&](int x) HWY_ATTR { return down(row + x * tap_step + column); },
+                       [&](int x, Vector value) HWY_ATTR {
+                         hn::Store(value, floats, to.data + x * to.point_step + column);
                        });
     }
   }
   const int64_t padding = (-filters.channels & (block_channels - 1)) * strip_width;
-  for (int point = 0; point < patch_points && padding > 0; ++point) {
-    std::fill_n(to.data + point * to.point_step + count, padding, 0.0F);
+  for (int x = 0; x < patch_side && padding > 0; ++x) {
+    std::fill_n(to.data + x * to.point_step, padding, 0.0F);
   }
 }
 
+void transform_filters(const FilterBlock& filters, int line, PointMatrices to) {
+  const int64_t step = filters.tap_step * filter_side;
+  if (line == 0 || line == patch_side - 1) {
+    const int64_t offset = line == 0 ? 0 : 2 * step;
+    return transform_filters_across(
+        filters, to, [&](const float* from) HWY_ATTR { return hn::LoadU(floats, from + offset); });
+  }
+  const double point = (line <= 2 ? near : far) * (line % 2 == 1 ? 1 : -1);
+  transform_filters_across(filters, to, [&](const float* from) HWY_ATTR {
+    const Vector inner =
+        scaled_plus(hn::LoadU(floats, from + 2 * step), point, hn::LoadU(floats, from + step));
+    return scaled_plus(inner, point, hn::LoadU(floats, from));
+  });
+}
+
 template <int Patches = group_patches>
-void multiply_group(int patches, int64_t blocks, const float* group, const float* filters,
-                    float* to, bool accumulate) {
+HWY_NOINLINE void multiply_group(int patches, int64_t blocks, const float* group,
+                                 const float* filters, float* to, bool adds) {
   if constexpr (Patches > 1) {
     if (patches < Patches) {
-      return multiply_group<Patches - 1>(patches, blocks, group, filters, to, accumulate);
+      return multiply_group<Patches - 1>(patches, blocks, group, filters, to, adds);
     }
   }
   constexpr int64_t fetch_ahead = 24 * block_channels;
@@ -159,17 +167,13 @@ void multiply_group(int patches, int64_t blocks, const float* group, const float
     RINGLET_UNROLLED for (int patch = 0; patch < Patches; ++patch) {
       __builtin_prefetch(group + fetch_ahead + patch * block_channels);
     }
-    _Pragma("GCC unroll 4") for (int64_t k = 0; k < block_channels; ++k, filters += strip_width) {
-      const Vector left = hn::Load(floats, filters);
-      const Vector right = hn::Load(floats, filters + lanes);
-      RINGLET_UNROLLED for (int patch = 0; patch < Patches; ++patch) {
-        const Vector factor = hn::Set(floats, group[patch * block_channels + k]);
-        sums.at[patch][0] = hn::MulAdd(factor, left, sums.at[patch][0]);
-        sums.at[patch][1] = hn::MulAdd(factor, right, sums.at[patch][1]);
-      }
+    const auto* rows = reinterpret_cast<const float (*)[block_channels]>(group);
+    RINGLET_UNROLLED for (int64_t k = 0; k < block_channels; ++k) {
+      sums.multiply_add(rows, k, filters + k * strip_width);
     }
+    filters += block_channels * strip_width;
   }
-  if (accumulate) sums.add({to, strip_width}, 0, 0, Whole{});
+  if (adds) sums.add({to, strip_width}, 0, 0, Whole{});
   sums.each([&](Vector& sum, int patch, int64_t column)
                 HWY_ATTR { hn::Store(sum, floats, to + patch * strip_width + column); });
 }

@@ -35,8 +35,9 @@ struct WinogradKernels {
   // Reads `channels` of the 36 pixels, from `first` on. Pads the last block with zeros.
   void (*transform_patch)(const float* const* pixels, int64_t first, int64_t channels,
                           PointMatrices to, int64_t block_step);
-  // Gives [channel][strip_width], with rows of zeros up to a whole block.
-  void (*transform_filters)(const FilterBlock& filters, PointMatrices to);
+  // Gives the six points of one line, each [channel][strip_width] with rows of zeros up to a whole
+  // block. All 36 at once would not stay in L1.
+  void (*transform_filters)(const FilterBlock& filters, int line, PointMatrices to);
   // sums [patch][strip_width] (+)= group [block][patch][block_channels] * filters
   void (*multiply)(int patches, int64_t blocks, const float* group, const float* filters,
                    float* sums, bool accumulate);
