@@ -154,7 +154,7 @@ nb::tuple dtype_names() {
 }  // namespace
 }  // namespace ringlet::python
 
-NB_MODULE(_core, module) {
+NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the macro chooses.
   using namespace ringlet::python;
   nb::set_leak_warnings(false);  // An application may well keep a model until it exits.
   module.attr("version") = RINGLET_VERSION;

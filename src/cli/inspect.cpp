@@ -72,13 +72,22 @@ Findings examine(const Arguments& arguments) {
   return findings;
 }
 
-std::vector<Port> ports_of(const std::vector<onnx::ValueInfo>& values,
-                           const std::vector<onnx::Initializer>& defaults) {
-  std::set<std::string_view> defaulted;
-  for (const onnx::Initializer& initializer : defaults) defaulted.insert(initializer.name);
+std::vector<Port> inputs_of(const onnx::Model& model) {
+  std::set<std::string_view> initialized;
+  for (const auto& [name, value] : model.graph.initializers) initialized.insert(name);
   std::vector<Port> ports;
-  ports.reserve(values.size());
-  for (const auto& [name, type] : values) ports.push_back({name, type, defaulted.contains(name)});
+  for (const auto& [name, type] : model.graph.inputs) {
+    // Before IR version 4 every weight had to be listed as an input.
+    const bool has_default = initialized.contains(name);
+    if (!has_default || model.ir_version >= 4) ports.push_back({name, type, has_default});
+  }
+  return ports;
+}
+
+std::vector<Port> outputs_of(const onnx::Model& model) {
+  std::vector<Port> ports;
+  ports.reserve(model.graph.outputs.size());
+  for (const auto& [name, type] : model.graph.outputs) ports.push_back({name, type});
   return ports;
 }
 
@@ -146,8 +155,8 @@ void print_text(const Findings& findings) {
   print_table({{"producer", model.producer.empty() ? "unknown" : printable(model.producer)},
                {"opsets", join(opsets)},
                {"compiles", findings.error ? "no" : "yes"}});
-  print_ports("inputs", ports_of(model.graph.inputs, model.graph.initializers));
-  print_ports("outputs", ports_of(model.graph.outputs, {}));
+  print_ports("inputs", inputs_of(model));
+  print_ports("outputs", outputs_of(model));
 
   Rows operators;
   for (const auto& [name, use] : findings.operators) {
@@ -217,15 +226,14 @@ Json as_json(const Findings& findings) {
     operators.push(
         Json::object({{"name", name}, {"count", use.count}, {"supported", use.is_supported}}));
   }
-  return Json::object(
-      {{"producer", model.producer},
-       {"opsets", opsets},
-       {"inputs", ports_as_json(ports_of(model.graph.inputs, model.graph.initializers))},
-       {"outputs", ports_as_json(ports_of(model.graph.outputs, {}))},
-       {"operators", operators},
-       {"bodies", bodies_as_json(model.graph)},
-       {"repairs", findings.repairs},
-       {"error", findings.error ? Json(findings.error->what()) : Json()}});
+  return Json::object({{"producer", model.producer},
+                       {"opsets", opsets},
+                       {"inputs", ports_as_json(inputs_of(model))},
+                       {"outputs", ports_as_json(outputs_of(model))},
+                       {"operators", operators},
+                       {"bodies", bodies_as_json(model.graph)},
+                       {"repairs", findings.repairs},
+                       {"error", findings.error ? Json(findings.error->what()) : Json()}});
 }
 
 }  // namespace

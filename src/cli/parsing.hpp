@@ -2,7 +2,6 @@
 #pragma once
 
 #include <charconv>
-#include <cstring>
 #include <optional>
 #include <string_view>
 #include <vector>
@@ -47,7 +46,7 @@ inline std::string_view bytes_at(std::string_view file, uint64_t offset, uint64_
 template <class T>
 T read_at(std::string_view file, uint64_t offset) {
   T value;
-  std::memcpy(&value, bytes_at(file, offset, sizeof(T)).data(), sizeof(T));
+  bytes_at(file, offset, sizeof(T)).copy(reinterpret_cast<char*>(&value), sizeof(T));
   return value;
 }
 

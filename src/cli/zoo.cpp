@@ -48,7 +48,7 @@ std::vector<size_t> numbering(const std::vector<Port>& ports, size_t file_count)
   std::vector<size_t> order(ports.size());
   std::iota(order.begin(), order.end(), 0);
   if (file_count < ports.size()) {
-    std::ranges::stable_partition(order, [&](size_t index) { return !ports[index].has_default; });
+    std::ranges::sort(order, {}, [&](size_t i) { return std::pair(ports[i].has_default, i); });
   }
   return order;
 }

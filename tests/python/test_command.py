@@ -139,6 +139,14 @@ def test_inspect(tmp_path):
     assert (found["repairs"], found["error"]) == ([], None)
 
 
+@pytest.mark.parametrize(("ir_version", "names"), [(3, ["x"]), (4, ["x", "w"])])
+def test_inspect_leaves_out_weights_that_old_models_list_as_inputs(tmp_path, ir_version, names):
+    model = parse("main (float x, float w) => (float y) { y = Mul (x, w) }", w=f32(2))
+    model.ir_version = ir_version
+    found = command("inspect", save(tmp_path, model), "--json").json()
+    assert [port["name"] for port in found["inputs"]] == names
+
+
 def test_inspect_marks_unsupported_operators(tmp_path):
     path = save(tmp_path, NESTED.replace("Tanh", "Frobnicate"))
     printed = command("inspect", path, status=3)
