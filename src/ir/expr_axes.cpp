@@ -26,6 +26,23 @@ void require_natural(Builder& builder, const Shape& shape) {
   }
 }
 
+// A product that wraps could match the size by chance. Extents that x has itself are harmless.
+void require_no_overflow(const Expr& x, const Shape& shape) {
+  const auto is_new = [&](const Extent& extent) {
+    return extent.range().high > 1 << 16 && std::ranges::count(x.shape(), extent) == 0;
+  };
+  if (std::ranges::count_if(shape, is_new) < 2) return;
+  Extent so_far = 1;
+  for (const Extent& extent : shape) {
+    const Extent factor = max(extent, 1);
+    if ((so_far * factor).range().high == Range{}.high) {
+      x.builder().require(less_equal(so_far, floor_div(Range{}.high, factor)), "cannot reshape ",
+                          x.shape(), " to ", shape);
+    }
+    so_far = so_far * factor;
+  }
+}
+
 // The indices, broadcast to one shape.
 Exprs broadcast_together(const Exprs& indices) {
   Shape shape = indices.front().shape();
@@ -43,6 +60,7 @@ Expr reshape(const Expr& x, Shape shape) {
     return extent.range().low >= 0 || std::ranges::find(x.shape(), extent) != x.shape().end();
   };
   if (!std::ranges::all_of(shape, is_old)) require_natural(x.builder(), shape);
+  require_no_overflow(x, shape);
   x.builder().require(equal(x.size(), product(shape)), "cannot reshape ", x.shape(), " to ", shape);
   return view_as(x, std::move(shape));
 }

@@ -62,6 +62,11 @@ Extent symmetric(Kind kind, const Extent& a, const Extent& b, Range range) {
 
 // (k*q + r) / k is q + r / k, and factors that r shares with k cancel.
 Extent divide_by_constant(const Extent& a, int64_t k) {
+  if (k > longest_axis) {  // Moving a multiple of so large a k into the offset could wrap.
+    const Range range = a.range();
+    return Algebra::opaque(Kind::floor_div, {a, k},
+                           {floor_quotient(range.low, k), floor_quotient(range.high, k)});
+  }
   std::vector<Monomial> whole{{floor_quotient(a.offset(), k), {}}};
   std::vector<Monomial> rest;
   int64_t shared = k;

@@ -82,6 +82,7 @@ std::optional<int64_t> Frame::iteration_of(const ir::Origin& loop) const {
 
 void Frame::clear() {
   cells_in_transit.clear();
+  displaced_ = {};
   for (const int32_t number : plan_.passing_cells) cells_[number] = {};
   borrowed_.clear();
   owners_.clear();
@@ -96,12 +97,11 @@ void Frame::bind_axis(Register home, int64_t length) {
   registers_[home] = length;
 }
 
-// A step that writes over its operand still reads the old memory, so that goes last.
-void Frame::replace(Address& address, int64_t bytes) {
+BufferRef Frame::replace(Address& address, int64_t bytes) {
   if (address.buffer.is_writable() && address.buffer->capacity < bytes) {
     pool_.discard(std::move(address.buffer));
   }
-  address = {pool_.acquire(bytes), 0};
+  return std::exchange(address, {pool_.acquire(bytes), 0}).buffer;
 }
 
 std::byte* Frame::scratch(int64_t bytes) {

@@ -86,10 +86,13 @@ class Frame {
   const Address& reserve(const Access& write, int64_t bytes) {
     Address& address = cell(write).tensor;
     if (!address.buffer.is_writable() || address.buffer->capacity < bytes || address.offset != 0) {
-      replace(address, bytes);
+      // A step that was to write over its operand still reads the old buffer.
+      displaced_ = replace(address, bytes);
     }
     return address;
   }
+  // Called when a step that reserved memory has finished.
+  void finish_writing() { displaced_ = {}; }
   // What a cell holds. The last read takes it, and any other shares it.
   Cell fetch(const Access& read) {
     Cell value = read.is_last ? std::move(cell(read)) : cell(read);
@@ -113,7 +116,7 @@ class Frame {
   Dims extents_in_transit;
 
  private:
-  void replace(Address& address, int64_t bytes);
+  BufferRef replace(Address& address, int64_t bytes);  // Returns the old buffer.
   Address borrow(const Tensor& tensor);
   void run_steps();
   std::optional<int64_t> iteration_of(const ir::Origin& loop) const;
@@ -134,6 +137,7 @@ class Frame {
   std::vector<std::shared_ptr<const void>> owners_;
   std::deque<std::string> strings_;
   std::vector<Cell> cells_;
+  BufferRef displaced_;
   Address scratch_;
   std::vector<Launched> launches_;
 };

@@ -79,6 +79,7 @@ void execute(const step::Launch& action, const Step& step, Frame& frame) {
     for (const Access& write : step.writes) point(*view++, frame.reserve(write, *bytes++), 0);
   }
   if (!state.is_empty) action.kernel.run(state.kernel.get(), state.call);
+  frame.finish_writing();
 }
 
 View& Call::shape_result(size_t index, DimsView shape) {

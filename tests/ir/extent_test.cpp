@@ -200,6 +200,11 @@ TEST_CASE("a simplified extent has the value of its operations, and lies within 
   check_pools(300, {});
 }
 
+// Exporters write these for "to the end", in slices and in trip counts.
+TEST_CASE("extents stay right beside the limits of int64") {
+  check_pools(300, {Range{}.high, Range{}.low, -Range{}.high, longest_axis});
+}
+
 TEST_CASE("an extent keeps its value through text") {
   for (int seed = 0; seed < 40; ++seed) {
     Pool pool(seed);
