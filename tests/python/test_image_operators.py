@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
-from operator_kit import check, draw, floats, ints, onnx_reference, refuses
+
+import ringlet
+from operator_kit import build, check, draw, floats, ints, onnx_reference, refuses
 
 CLOSE = {"rtol": 1e-4, "atol": 1e-5}
 IMAGE = draw(2, 2, 7, 10)
@@ -46,8 +48,17 @@ def test_antialias(mode, exclude):
 
 @pytest.mark.parametrize("policy", ["not_larger", "not_smaller"])
 def test_aspect_ratio(policy):
-    node = {"axes": [-1, 2], "keep_aspect_ratio_policy": policy, "mode": "linear", **CLOSE}
+    node = {"axes": [3, 2], "keep_aspect_ratio_policy": policy, "mode": "linear", **CLOSE}
     check("Resize", 18, [IMAGE, None, None, ints(5, 9)], **node)
+
+
+@pytest.mark.parametrize("scale", [0.1, 0.7, 0.9, 1 / 3, 5 / 6, 1.3, 10 / 3, 2**0.5])
+def test_scaled_lengths_round_as_float32(scale):
+    model, _ = build("Resize", 19, [draw(1), None, floats(scale)], ("symbolic", "constant"))
+    compiled = ringlet.load(model, threads=1)
+    for length in [*range(130), 900, 6000]:
+        (y,) = compiled.run({"x0": draw(length)}).values()
+        assert len(y) == int(np.float32(scale) * np.float32(length))
 
 
 def test_crop_and_resize():
@@ -62,9 +73,9 @@ def test_resized_integers_round_and_saturate():
 
 
 def test_nan_stays_in_its_own_image():
-    x = floats([np.nan, np.nan], [1, 3])
-    expected = floats([np.nan] * 4, [1, 1.5, 2.5, 3])
-    check("Resize", 19, [x[::-1], None, floats(1, 2)], expected=[expected[::-1]], mode="linear")
+    x = floats([1, 3], [np.nan, np.nan])
+    expected = floats([1, 1.5, 2.5, 3], [np.nan] * 4)
+    check("Resize", 19, [x, None, floats(1, 2)], expected=[expected], mode="linear")
 
 
 def test_bad_resizes():

@@ -40,7 +40,7 @@ def save_external(path, location, **keys):
 @pytest.mark.parametrize("name", NUMERIC_TYPES)
 def test_raw_and_typed_fields(name):
     element = TensorProto.DataType.Value(name)
-    values = np.array([1, 2, -1, 0.5, 1, -2, 1]).astype(np.float32)
+    values = np.float32([1, 1, -1, 0.5, 1, -2, 0.5])
     if name.startswith(("UINT", "FLOAT8E8M0")):
         values = np.abs(values)
     values = values.astype(helper.tensor_dtype_to_np_dtype(element))

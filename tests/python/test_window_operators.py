@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from operator_kit import check, draw, ints, onnx_reference, refuses
 
 CLOSE = {"rtol": 1e-4, "atol": 1e-5}

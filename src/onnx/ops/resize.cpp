@@ -78,20 +78,24 @@ Extent floored(const Expr& length) {
   return checked_length(length.builder(), as_extent(floor(length)));
 }
 
-// floor(length * scale), without rounding. A constant scale is a binary fraction, so the result is
-// then a closed form that later shapes can be compared with.
+// floor(length * scale), with the product rounded to f32 as ONNX Runtime has it, so that 0.7 of 10
+// is 7. A constant scale is nearly always a simple fraction, and that gives a closed form which
+// later shapes can be compared with.
 Extent scaled_length(const Extent& length, const Expr& scale) {
   require_all(scale > 0, "the scales must be positive");
-  constexpr int most_fraction_bits = 48;
-  constexpr double largest_numerator = 1 << 24;
-  const double factor = constant_number(scale).value_or(largest_numerator);
-  for (int bits = 0; bits <= most_fraction_bits; ++bits) {
-    const double numerator = std::ldexp(factor, bits);
-    if (numerator >= largest_numerator) break;
-    if (numerator != std::floor(numerator)) continue;
-    return floor_div(length * static_cast<int64_t>(numerator), int64_t{1} << bits);
+  // With these, the closed form and the product agree on every output shorter than 2^16.
+  constexpr int largest_denominator = 64;
+  constexpr double most_below = 0x1p-25;  // A whole product that is this little short rounds up.
+  constexpr double most_above = 0x1p-24;
+  const std::optional<double> factor = constant_number(scale);
+  for (int denominator = 1; factor && denominator <= largest_denominator; ++denominator) {
+    const double numerator = std::round(*factor * denominator);
+    const double error = *factor * denominator / numerator - 1;
+    if (numerator <= ir::longest_axis && error >= -most_below && error <= most_above) {
+      return floor_div(length * static_cast<int64_t>(numerator), denominator);
+    }
   }
-  return floored(cast(scale, DType::f64) * length);
+  return floored(scale * length);
 }
 
 void apply_scales(std::vector<Axis>& axes, const Expr& given) {
