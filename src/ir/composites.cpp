@@ -5,12 +5,21 @@
 namespace ringlet::ir {
 namespace {
 
+// log(1 + x). The ratio undoes the rounding of the sum, which would otherwise lose a small x.
+Expr log_one_plus(const Expr& x) {
+  const Expr rounded = x + 1;
+  return select(equal(rounded, 1), x, log(rounded) * (x / (rounded - 1)));
+}
+
 Expr expand(const Softmax& op, const Exprs& operands) {
   const Expr& x = operands[0];
   const Expr shifted = x - reduce(x, Combine::max, {op.axis});
   const Expr powers = exp(shifted);
-  const Expr total = sum(powers, {op.axis});
-  return op.log ? shifted - log(total) : powers / total;
+  if (!op.log) return powers / sum(powers, {op.axis});
+  // The largest element's power is 1. It stays out of the sum, where it would swamp the others.
+  const Expr is_largest = equal(shifted, 0);
+  const Expr ties = sum(cast(is_largest, x.dtype()), {op.axis}) - 1;
+  return shifted - log_one_plus(sum(select(is_largest, 0, powers), {op.axis}) + ties);
 }
 
 Expr expand(const LayerNorm& op, const Exprs& operands) {

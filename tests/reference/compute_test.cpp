@@ -229,6 +229,9 @@ TEST_CASE("results whose size depends on the data") {
 TEST_CASE("composites expand to their definitions") {
   CHECK(node("softmax", "", {"f32[2, 2]{1000, -inf, 1000, 3}"}) == "f32[2, 2]{0.5, 0, 0.5, 1}");
   CHECK(node("softmax", "log=true", {"f32[2]{0, -200}"}) == "f32[2]{0, -200}");
+  CHECK(node("softmax", "log=true", {"f32[2]{5, 5}"}) == "f32[2]{-0.6931472}");
+  const Tensor logs = tensor(node("softmax", "log=true", {"f32[3]{0, -18, -18}"}));
+  CHECK(logs.reals()[0] / (-2 * std::exp(-18.0)) == doctest::Approx(1).epsilon(1e-7));
   // The squares overflow f16.
   CHECK(node("layer_norm", "", {"f16[1, 2]{1000, 3000}", "f16[2]{2, 3}", "f16[2]{0, 1}"}) ==
         "f16[1, 2]{-2, 4}");
