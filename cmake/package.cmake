@@ -3,20 +3,28 @@
 set(package "${PROJECT_BINARY_DIR}/ringlet")
 set(CMAKE_INSTALL_RPATH "$ORIGIN/lib;$ORIGIN/../lib")
 
-# Nothing in the library calls the C interface, so the api's objects are named outright.
 file(GLOB sources CONFIGURE_DEPENDS src/cli/*.cpp)
 list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
-add_library(ringlet_shared SHARED ${sources} $<TARGET_OBJECTS:ringlet_api>)
-target_link_libraries(ringlet_shared PRIVATE ringlet_api)
+add_library(ringlet_commands OBJECT ${sources})
+target_link_libraries(ringlet_commands PRIVATE ringlet_options)
+set_source_files_properties(src/cli/arguments.cpp PROPERTIES
+  COMPILE_DEFINITIONS RINGLET_VERSION="${PROJECT_VERSION}")
+# The commands take little of the time, and these two files are mostly templates that run once.
+target_compile_options(ringlet_commands PRIVATE $<$<CONFIG:Release>:-O1>)
+set_source_files_properties(src/cli/arguments.cpp src/cli/json.cpp PROPERTIES COMPILE_OPTIONS -O0)
+
+# The linker keeps the first copy of each inline function, so the most optimised code goes first.
+add_library(ringlet_shared SHARED)
+foreach(part runtime support cpu reference api ir passes onnx commands)
+  target_sources(ringlet_shared PRIVATE $<TARGET_OBJECTS:ringlet_${part}>)
+endforeach()
+target_link_libraries(ringlet_shared PRIVATE Threads::Threads)
 target_link_options(ringlet_shared PRIVATE
   "LINKER:--version-script=${CMAKE_CURRENT_LIST_DIR}/exports.map")
 set_target_properties(ringlet_shared PROPERTIES
+  LINKER_LANGUAGE CXX
   OUTPUT_NAME ringlet
   LIBRARY_OUTPUT_DIRECTORY "${package}/lib")
-set_source_files_properties(src/cli/arguments.cpp PROPERTIES
-  COMPILE_DEFINITIONS RINGLET_VERSION="${PROJECT_VERSION}")
-# These two are mostly templates that run once: optimising them would only slow the build.
-set_source_files_properties(src/cli/arguments.cpp src/cli/json.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 add_executable(ringlet_cli src/cli/main.cpp)
 target_include_directories(ringlet_cli PRIVATE src)

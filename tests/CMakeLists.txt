@@ -4,6 +4,8 @@ add_library(ringlet_testing STATIC ${shared})
 target_include_directories(ringlet_testing PUBLIC .)
 target_compile_definitions(ringlet_testing PUBLIC
   DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
+# Optimising a test takes longer than it saves.
+target_compile_options(ringlet_testing PUBLIC $<$<CONFIG:Release>:-O0>)
 target_link_libraries(ringlet_testing PUBLIC ringlet_options)
 
 foreach(layer support ir reference onnx passes runtime cpu api)

@@ -33,6 +33,13 @@ bool is_image(const Declared& shape) {
   return shape.size() == 4 && ((is_channels(1) && !is_fixed(shape[3])) || is_channels(3));
 }
 
+// The first of several axes, one that says so, or the middle of a recurrent state's three.
+bool is_batch(const Declared& shape, size_t axis) {
+  if (axis == 0 && shape.size() > 1) return true;
+  if (is_named(shape[axis])) return shape[axis].name.find("batch") != std::string::npos;
+  return axis == 1 && shape.size() == 3 && is_fixed(shape[0]) && is_fixed(shape[2]);
+}
+
 void refuse_unknown_symbols(const std::vector<Port>& ports, const Symbols& symbols) {
   std::set<std::string> known;
   for (const Port& port : ports) {
@@ -77,9 +84,8 @@ Dims choose_shape(const Port& port, const Request& request, Symbols& symbols) {
   const Declared& declared = *port.type.shape;
   Dims shape;
   for (const onnx::Dimension& dimension : declared) {
-    const bool is_batch =
-        (shape.empty() && declared.size() > 1) || dimension.name.find("batch") != std::string::npos;
-    const int64_t usual = is_batch ? 1 : is_image(declared) ? image_side : other_extent;
+    const int64_t free_extent = is_image(declared) ? image_side : other_extent;
+    const int64_t usual = is_batch(declared, shape.size()) ? 1 : free_extent;
     if (is_named(dimension)) {
       shape.push_back(extent_of_name(dimension.name, usual, symbols));
     } else {

@@ -170,6 +170,7 @@ def test_says_what_it_filled_in(tmp_path):
         "filled k: int64[], all 1",
         "filled go: bool[], all true",
     ]
+    assert "[2, 1, 8]" in filled(tmp_path, "float[2,?,8] state")[0]
     assert filled(tmp_path, "int64 k, optional(float) o, float w", "--input", "k=3") == []
 
 
