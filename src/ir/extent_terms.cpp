@@ -78,7 +78,7 @@ Extent divide_by_constant(const Extent& a, int64_t k) {
       shared = std::gcd(shared, monomial.coefficient % k);
     }
   }
-  const Extent quotient = Algebra::sum(std::move(whole));
+  Extent quotient = Algebra::sum(std::move(whole));
   if (rest.empty()) return quotient;
   for (Monomial& monomial : rest) monomial.coefficient /= shared;
   const Extent numerator = Algebra::sum(std::move(rest));

@@ -28,7 +28,6 @@ struct Iteration {
 struct LoopPlan {
   Extent count;
   Exprs initial;
-  std::vector<bool> is_unread;  // For each carried value, whether the body never looks at it.
   // The declared type of each row, which is all that is known of a body that cannot run.
   std::vector<DeclaredType> rows;
   std::function<Iteration(const Extent& iteration, const Exprs& carried)> body;

@@ -184,7 +184,9 @@ Exprs Importer::import_node(const Node& node) {
     op.refuse_unread_attributes();
     results.resize(node.outputs.size());
     for (size_t index = 0; index < results.size(); ++index) {
-      if (op.wants_output(index) && !results[index]) {
+      if (!op.wants_output(index)) {
+        results[index] = {};
+      } else if (!results[index]) {
         fail(ErrorKind::invalid_model, "the operator has no output {}", index);
       }
     }
@@ -215,7 +217,7 @@ std::optional<Exprs> Importer::accept_results(const Graph& graph, size_t index,
   }
   const std::vector<std::string>& names = graph.nodes[index].outputs;
   for (size_t output = 0; output < results.size(); ++output) {
-    if (results[output] && is_read(names[output])) define(names[output], results[output]);
+    if (results[output]) define(names[output], results[output]);
   }
   return {};
 }

@@ -12,26 +12,25 @@ namespace {
 using ir::Type;
 
 // Nested loops each take a few attempts for each attempt at the loop around them. One that has had
-// this many starts from what it found before, so that the total is not exponential in the depth.
+// this many starts from what it found before, and is not peeled, so that the total is not
+// exponential in the depth.
 constexpr int attempts_before_reuse = 8;
 
 class LoopBuilder {
  public:
-  LoopBuilder(const Op& op, LoopPlan plan)
-      : builder_(op.builder()),
+  LoopBuilder(ir::Builder& builder, LoopPlan plan, LoopHistory& history, bool may_peel)
+      : builder_(builder),
         plan_(std::move(plan)),
-        history_(op.importer().history_of(op.node())),
+        history_(history),
+        may_peel_(may_peel && history.attempts < attempts_before_reuse),
         count_(max(plan_.count, 0)),
         entering_(plan_.initial),
         collector_of_(plan_.rows.size()) {
-    plan_.is_unread.resize(plan_.initial.size());
     for (const Expr& value : entering_) types_.push_back(value.type());
     if (history_.attempts < attempts_before_reuse) return;
     for (size_t index = 0; index < std::min(types_.size(), history_.carried.size()); ++index) {
       const Type wider = common_type(types_[index], history_.carried[index]);
-      if (has_rank(wider) == has_rank(history_.carried[index]) && !plan_.is_unread[index]) {
-        types_[index] = wider;
-      }
+      if (has_rank(wider) == has_rank(history_.carried[index])) types_[index] = wider;
     }
   }
 
@@ -50,96 +49,105 @@ class LoopBuilder {
         require_avoided(builder_, equal(count_, 0), failure);
         return results_of_no_iterations();
       }
+
       const Boundary boundary(loop);
-      const std::vector<Type> carried = outside_types(iteration.carried, boundary);
-      const std::vector<Type> rows = outside_types(iteration.rows, boundary);
-      if (holds_still(carried, rows)) return finish(loop, iteration);
+      const std::vector<Type> wider = widened_types(iteration.carried, boundary);
+      const bool must_peel =
+          may_peel_ && !std::ranges::equal(wider, types_, {}, has_rank, has_rank);
+      std::vector<size_t> awkward_rows;
+      for (size_t row = 0; row < iteration.rows.size(); ++row) {
+        const Expr& value = iteration.rows[row];
+        if (value && (must_peel || !can_stack_in_place(boundary.outside(value.type())))) {
+          awkward_rows.push_back(row);
+        }
+      }
+      if (wider == types_ && awkward_rows.empty()) return finish(loop, iteration);
+
       loop.erase();
-      revise(carried, rows);
+      remember(wider);
+      types_ = wider;
+      for (const size_t row : awkward_rows) add_collector(row);
+      if (must_peel) return results_from(peel(), Exprs(plan_.rows.size()));
     }
   }
 
  private:
-  static std::vector<Type> outside_types(const Exprs& values, const Boundary& boundary) {
-    std::vector<Type> types;
-    for (const Expr& value : values)
-      types.push_back(value ? boundary.outside(value.type()) : Type());
-    return types;
-  }
-
   static bool can_stack_in_place(const Type& row) {
     return row.is_plain() && std::ranges::count(row.shape, Extent::varying()) == 0;
   }
 
-  Iteration build_body(ir::Region& region) {
-    const ir::Builder::Scope scope(builder_, region);
-    region.binds = {ir::iteration_symbol(count_)};
-    builder_.assume(less(region.binds[0], count_));
-    Exprs arguments;
-    for (const Type& type : types_) {
-      arguments.emplace_back(builder_, region.add_argument(bind_varying(type, region.binds)));
-    }
-    Iteration iteration = plan_.body(
-        region.binds[0], {arguments.begin(), arguments.begin() + std::ssize(plan_.initial)});
-    iteration.carried.resize(types_.size());
+  // The plan's body, with the collectors as further carried values.
+  Iteration iterate(const Extent& number, const Exprs& carried) {
+    Iteration iteration =
+        plan_.body(number, {carried.begin(), carried.begin() + std::ssize(plan_.initial)});
+    iteration.carried.resize(carried.size());
     for (size_t row = 0; row < iteration.rows.size(); ++row) {
       if (const std::optional<size_t> index = collector_of_[row]) {
-        iteration.carried[*index] =
-            append(arguments[*index], std::exchange(iteration.rows[row], {}));
+        iteration.carried[*index] = append(carried[*index], std::exchange(iteration.rows[row], {}));
       }
     }
     return iteration;
   }
 
-  bool holds_still(const std::vector<Type>& carried, const std::vector<Type>& rows) const {
-    for (size_t index = 0; index < types_.size(); ++index) {
-      const Type& type = types_[index];
-      if (type.is_plain() && carried[index].is_plain() && type.dtype != carried[index].dtype) {
-        fail(ErrorKind::invalid_model, "a carried value enters as {} and comes back as {}",
-             type.dtype, carried[index].dtype);
-      }
-      if (common_type(type, carried[index]) != type) return false;
+  Iteration build_body(ir::Region& region) {
+    const ir::Builder::Scope scope(builder_, region);
+    const Extent number = region.binds.emplace_back(ir::iteration_symbol(count_));
+    builder_.assume(less(number, count_));
+    Exprs arguments;
+    for (const Type& type : types_) {
+      arguments.emplace_back(builder_, region.add_argument(bind_varying(type, region.binds)));
     }
-    return std::ranges::all_of(rows, can_stack_in_place);
+    return iterate(number, arguments);
   }
 
-  void revise(const std::vector<Type>& carried, const std::vector<Type>& rows) {
-    for (size_t index = 0; index < carried.size(); ++index) {
-      Type wider = common_type(types_[index], carried[index]);
-      if (!has_rank(wider) && carried[index].is_plain() && index < plan_.initial.size() &&
-          plan_.is_unread[index] && !is_stand_in(index)) {
-        entering_[index] = zeros_like(carried[index]);
-        wider = carried[index];
+  std::vector<Type> widened_types(const Exprs& carried, const Boundary& boundary) const {
+    std::vector<Type> wider;
+    for (const Type& type : types_) {
+      const Type next = boundary.outside(carried[wider.size()].type());
+      if (type.is_plain() && next.is_plain() && type.dtype != next.dtype) {
+        fail(ErrorKind::invalid_model, "a carried value enters as {} and comes back as {}",
+             type.dtype, next.dtype);
       }
-      types_[index] = wider;
+      wider.push_back(common_type(type, next));
     }
-    // Rows whose shapes are not known beforehand are collected in a carried sequence.
-    for (size_t row = 0; row < rows.size(); ++row) {
-      if (can_stack_in_place(rows[row])) continue;
-      collector_of_[row] = types_.size();
-      types_.push_back(
-          entering_.emplace_back(empty_sequence(builder_, plan_.rows[row].dtype)).type());
-    }
-    history_.carried = types_;
-    for (Type& type : history_.carried) {
+    return wider;
+  }
+
+  void remember(std::vector<Type> types) {
+    for (Type& type : types) {
       for (Extent& extent : type.shape) extent = extent.is_constant() ? extent : Extent::varying();
     }
+    history_.carried = std::move(types);
   }
 
-  // A value that the body never reads may enter with the body's type instead of its own.
-  bool is_stand_in(size_t index) const {
-    return entering_[index].value() != plan_.initial[index].value();
+  // Has a row appended to a carried sequence, rather than stacked by the loop.
+  void add_collector(size_t row) {
+    collector_of_[row] = types_.size();
+    entering_.push_back(empty_sequence(builder_, plan_.rows[row].dtype));
+    types_.push_back(entering_.back().type());
   }
 
-  Expr zeros_like(Type type) {
-    std::ranges::replace(type.shape, Extent::varying(), Extent(0));
-    return full(builder_, type.dtype, type.shape, 0);
+  // Builds the first iteration apart from the loop. Exporters often start a carried value as a
+  // scalar that the body turns into something else, whose rank then holds still.
+  Exprs peel() {
+    const auto entered = [&] {
+      const Iteration first = iterate(0, entering_);
+      LoopPlan rest{.count = select(first.again, count_ - 1, 0), .initial = first.carried};
+      rest.body = [&](const Extent& number, const Exprs& carried) {
+        Iteration next = iterate(number + 1, carried);
+        next.rows.clear();
+        return next;
+      };
+      LoopHistory history;
+      return LoopBuilder(builder_, std::move(rest), history, false).build();
+    };
+    return build_if(builder_, less(0, count_), entered, [&] { return entering_; });
   }
 
   Exprs finish(ir::Node& loop, const Iteration& iteration) {
     const Extent trips = iteration.again == 1 ? count_ : loop.binds[0];
     Exprs carried;
-    Exprs rows;
+    Exprs rows(iteration.rows.size());
     {
       const ir::Builder::Scope scope(builder_, loop.region());
       ir::Values yielded;
@@ -147,49 +155,34 @@ class LoopBuilder {
         yielded.push_back(widen(iteration.carried[index], types_[index]));
         carried.emplace_back(builder_, loop.add_result(bind_varying(types_[index], loop.binds)));
       }
-      for (const Expr& row : iteration.rows) {
-        rows.emplace_back();
-        if (!row) continue;
-        yielded.push_back(row.value());
-        Type stacked = row.type();
+      for (size_t row = 0; row < rows.size(); ++row) {
+        if (!iteration.rows[row]) continue;
+        Type stacked = yielded.emplace_back(iteration.rows[row].value())->type;
         stacked.shape.insert(stacked.shape.begin(), trips);
-        rows.back() = {builder_, loop.add_result(std::move(stacked))};
+        rows[row] = {builder_, loop.add_result(std::move(stacked))};
       }
       builder_.insert(ir::Yield{iteration.again}, yielded);
     }
+    return results_from(std::move(carried), std::move(rows));
+  }
+
+  Exprs results_from(Exprs carried, Exprs rows) const {
     for (size_t row = 0; row < rows.size(); ++row) {
       if (const auto index = collector_of_[row]) rows[row] = join(carried[*index], 0, true);
     }
     carried.resize(plan_.initial.size());
-    restore_initial_values(carried);
     carried.insert(carried.end(), rows.begin(), rows.end());
     return carried;
-  }
-
-  // If the body never ran, a stand-in must not come out.
-  void restore_initial_values(Exprs& carried) {
-    Exprs last(carried.size());
-    Exprs initial(carried.size());
-    for (size_t index = 0; index < carried.size(); ++index) {
-      if (!is_stand_in(index)) continue;
-      last[index] = carried[index];
-      initial[index] = plan_.initial[index];
-    }
-    if (std::ranges::none_of(last, &Expr::operator bool)) return;
-    const Exprs chosen =
-        build_if(builder_, less(0, count_), [&] { return last; }, [&] { return initial; });
-    for (size_t index = 0; index < carried.size(); ++index) {
-      if (chosen[index]) carried[index] = chosen[index];
-    }
   }
 
   Exprs results_of_no_iterations() {
     Exprs results = plan_.initial;
     for (const DeclaredType& row : plan_.rows) {
-      Type type = type_of(row);
-      if (type.dtype == DType::undefined) type.dtype = DType::f32;
-      type.shape.insert(type.shape.begin(), 0);
-      results.push_back(zeros_like(type));
+      Shape shape = type_of(row).shape;
+      std::ranges::replace(shape, Extent::varying(), Extent(0));
+      shape.insert(shape.begin(), 0);
+      results.push_back(
+          full(builder_, row.dtype == DType::undefined ? DType::f32 : row.dtype, shape, 0));
     }
     return results;
   }
@@ -197,6 +190,7 @@ class LoopBuilder {
   ir::Builder& builder_;
   LoopPlan plan_;
   LoopHistory& history_;
+  bool may_peel_;
   Extent count_;
   Exprs entering_;           // The plan's carried values, and then the collectors of rows.
   std::vector<Type> types_;  // Of each of those, wide enough for every iteration seen so far.
@@ -205,6 +199,9 @@ class LoopBuilder {
 
 }  // namespace
 
-Exprs build_loop(const Op& op, LoopPlan plan) { return LoopBuilder(op, std::move(plan)).build(); }
+Exprs build_loop(const Op& op, LoopPlan plan) {
+  return LoopBuilder(op.builder(), std::move(plan), op.importer().history_of(op.node()), true)
+      .build();
+}
 
 }  // namespace ringlet::onnx

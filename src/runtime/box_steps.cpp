@@ -6,8 +6,6 @@
 namespace ringlet::runtime {
 namespace {
 
-using Kind = Datum::Kind;
-
 // Moves the step's sequence to its result, where it may be changed.
 std::vector<Element>& take_sequence(const Step& step, Frame& frame) {
   std::shared_ptr<Box> box = frame.fetch(step.reads[0]).box;
@@ -52,7 +50,7 @@ Element new_element(Frame& frame, DType dtype, DimsView shape) {
 }  // namespace
 
 void execute(const step::SequenceMake& /*action*/, const Step& step, Frame& frame) {
-  auto box = std::make_shared<Box>(Kind::sequence);
+  auto box = std::make_shared<Box>(Datum::Kind::sequence);
   for (const Access& read : step.reads) box->elements.push_back(frame.fetch_element(read));
   frame.cell(step.writes[0]).box = std::move(box);
 }
@@ -106,8 +104,9 @@ void execute(const step::SequenceJoin& action, const Step& step, Frame& frame) {
 
 void execute(const step::Length& action, const Step& step, Frame& frame) {
   const Box& box = *frame.cell(step.reads[0]).box;
-  frame.bind_axis(action.result, action.of_optional ? static_cast<int64_t>(box.kind != Kind::absent)
-                                                    : std::ssize(box.elements));
+  frame.bind_axis(action.result, action.of_optional
+                                     ? static_cast<int64_t>(box.kind != Datum::Kind::absent)
+                                     : std::ssize(box.elements));
 }
 
 void execute(const step::Retype& action, const Step& step, Frame& frame) {
@@ -117,10 +116,11 @@ void execute(const step::Retype& action, const Step& step, Frame& frame) {
     return;
   }
   const Access& read = step.reads[0];
-  const Kind kind = read.is_boxed ? frame.cell(read).box->kind : Kind::tensor;
-  const Kind wanted = action.kind == ir::Type::Kind::sequence ? Kind::sequence : Kind::tensor;
+  const Datum::Kind kind = read.is_boxed ? frame.cell(read).box->kind : Datum::Kind::tensor;
+  const Datum::Kind wanted =
+      action.kind == ir::Type::Kind::sequence ? Datum::Kind::sequence : Datum::Kind::tensor;
   if (action.kind != ir::Type::Kind::any && kind != wanted &&
-      (kind != Kind::absent || !action.is_optional)) {
+      (kind != Datum::Kind::absent || !action.is_optional)) {
     constexpr std::array names{"an empty optional", "a tensor", "a sequence"};
     fail(ErrorKind::run_error, "expected {}, but got {}", names[static_cast<size_t>(wanted)],
          names[static_cast<size_t>(kind)]);

@@ -70,7 +70,7 @@ TEST_CASE("branches overlay each other") {
 
 TEST_CASE("a carried value is updated in place, and a capture is not") {
   const Plan plan = plan_of(R"(
-    function<n>(%x: f32[16]) {
+    function<n>(%x: f32[16], %ruler: f32[n]) {
       %capture = map(%x) formula={tanh($0)} : f32[16]
       %y = loop<trips in 0..>(%x) count=n : f32[16] do<i in 0..>(%v: f32[16]) {
         %next = map(%capture, %v) formula={$0 + $1} : f32[16]
@@ -89,7 +89,7 @@ TEST_CASE("a carried value is updated in place, and a capture is not") {
 
 TEST_CASE("a loop's dense copy of a capture is made once, before it") {
   const Plan plan = plan_of(R"(
-    function<n>(%x: f32[6], %w: f32[2, 3]) {
+    function<n>(%x: f32[6], %w: f32[2, 3], %ruler: f32[n]) {
       %turned = transpose(%w) permutation=[1, 0]
       %y = loop<trips in 0..>(%x) count=n : f32[6] do<i in 0..>(%v: f32[6]) {
         %flat = reshape(%turned) : f32[6]

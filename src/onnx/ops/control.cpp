@@ -105,7 +105,6 @@ Exprs loop(Op& op) {
     if (is_unread && !op.wants_output(state)) continue;
     changing.push_back(state);
     plan.initial.push_back(results.back());
-    plan.is_unread.push_back(is_unread);
   }
 
   plan.body = [&](const Extent& iteration, const Exprs& carried) {

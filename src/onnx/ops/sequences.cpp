@@ -138,7 +138,7 @@ Expr split_to_sequence(Op& op) {
     op.note_repair(Repair::keepdims_with_scalar_split,
                    "SplitToSequence has keepdims=0 beside a split of 1, which drops the axis");
   }
-  const Extent length = x.extent(axis);
+  const Extent& length = x.extent(axis);
   return collect(op, x.dtype(), ceil_div(length, size), [&](const Extent& i) {
     if (drops_axis) return index(x, axis, i);
     const bool is_even = floor_mod(length, size) == 0;
