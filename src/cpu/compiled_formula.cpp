@@ -31,7 +31,7 @@ Strided transposed(const Strided& x) { return {x.data, x.column, x.row}; }
   constexpr int64_t chunk = 128;
   std::array<std::array<FormulaCode::Element, chunk>, 3> repeated;
   std::array<reference::Block, 3> blocks{};
-  const auto used = static_cast<size_t>(arity(step.op));
+  const auto used = static_cast<size_t>(step.argument_count);
   for (int64_t row = 0; row < tile.rows; ++row) {
     for (int64_t column = 0; column < tile.columns; column += chunk) {
       const int64_t count = std::min(chunk, tile.columns - column);
@@ -166,8 +166,6 @@ struct Machine {
 
 CompiledFormula::CompiledFormula(const ir::Formula& formula)
     : code_(std::make_shared<FormulaCode>(lower_formula(formula))) {}
-
-int64_t CompiledFormula::work() const { return code_->work; }
 
 void CompiledFormula::run(int64_t rows, int64_t columns, const Strided* operands, std::byte* out,
                           int64_t out_row_stride) const {

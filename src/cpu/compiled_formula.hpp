@@ -22,8 +22,7 @@ class CompiledFormula {
   void run(int64_t rows, int64_t columns, const Strided* operands, std::byte* out,
            int64_t out_row_stride) const;
 
-  // The work for each element, as task_count() measures it.
-  int64_t work() const;
+  const FormulaCode& code() const { return *code_; }
 
  private:
   std::shared_ptr<const FormulaCode> code_;

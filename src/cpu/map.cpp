@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "cpu/compiled_formula.hpp"
+#include "cpu/formula/short_row.hpp"
 #include "cpu/kernels.hpp"
 #include "cpu/loop_nest.hpp"
 
@@ -19,7 +20,7 @@ int64_t broadcast_stride(const View& operand, size_t axis, size_t rank) {
 
 class MapKernel {
  public:
-  explicit MapKernel(const ir::Node& node, const ir::Formula& formula)
+  MapKernel(const ir::Node& node, const ir::Formula& formula)
       : formula_(formula), operands_(node.operands().size()) {
     for (const ir::Value* operand : node.operands()) sizes_.push_back(size_of(operand->dtype()));
     sizes_.push_back(size_of(formula.dtype()));
@@ -29,7 +30,7 @@ class MapKernel {
   void prepare(const Call& call) {
     const View& result = call.results[0];
     const size_t count = operands_.size();
-    const int64_t tasks = task_count(*call.threads, result.size() * formula_.work());
+    const int64_t tasks = task_count(*call.threads, result.size() * formula_.code().work);
     nest_.plan(result.shape, count + 1, tasks, [&](size_t tensor, size_t axis) {
       return broadcast_stride(tensor < count ? call.operands[tensor] : result, axis,
                               result.shape.size());
@@ -40,19 +41,22 @@ class MapKernel {
     rows_ = nest_.rows();
     columns_ = nest_.columns();
     out_row_ = nest_.row_stride(count);
+    is_short_ = nest_.is_one_piece() && rows_ == 1 &&
+                short_row_.plan(formula_.code(), columns_, operands_);
   }
 
   void run(Call& call) {
+    if (!is_short_) return run_nest(call);
+    short_row_.run([&](int operand) { return call.operands[operand].data; }, call.results[0].data);
+  }
+
+ private:
+  [[gnu::noinline]] void run_nest(const Call& call) {
     const View* view = call.operands.data();
     for (Strided& operand : operands_) operand.data = (view++)->data;
     std::byte* out = call.results[0].data;
     if (nest_.is_one_piece()) return formula_.run(rows_, columns_, operands_.data(), out, out_row_);
-    run_pieces(*call.threads, out);
-  }
-
- private:
-  [[gnu::noinline]] void run_pieces(ThreadPool& threads, std::byte* out) const {
-    nest_.for_pieces(threads, [&](const LoopNest::Piece& piece) { run_piece(piece, out); });
+    nest_.for_pieces(*call.threads, [&](const LoopNest::Piece& piece) { run_piece(piece, out); });
   }
 
   void run_piece(const LoopNest::Piece& piece, std::byte* out) const {
@@ -66,6 +70,8 @@ class MapKernel {
     formula_.run(piece.rows, piece.columns, moved, out, out_row_);
   }
 
+  bool is_short_ = false;
+  ShortRow short_row_;
   CompiledFormula formula_;
   std::vector<Strided> operands_;
   int64_t rows_ = 0;

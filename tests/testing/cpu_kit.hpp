@@ -34,6 +34,6 @@ std::string kernel_difference(const ir::Op& op, const Inputs& operands, Random& 
 Dims random_shape(Random& random, int least_rank = 0);
 
 // Replaces about one f32 element in 16 with a NaN, an infinity or a zero.
-Tensor with_special_values(Tensor tensor, Random& random);
+Tensor with_special_values(const Tensor& tensor, Random& random);
 
 }  // namespace ringlet::testing

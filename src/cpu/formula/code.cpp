@@ -134,14 +134,15 @@ class Lowering {
 
   int32_t emit(TileRoutine routine, ScalarOp op, const std::vector<int32_t>& arguments,
                DType result) {
-    Step step{routine, {}, add_value(Value::Kind::temporary, result, 0), op, {}, result};
+    const int32_t value = add_value(Value::Kind::temporary, result, 0);
+    Step step{routine, {}, value, static_cast<int32_t>(arguments.size()), op, {}, result};
     for (size_t i = 0; i < step.arguments.size(); ++i) {
       step.arguments[i] = arguments[i < arguments.size() ? i : 0];
       step.argument_types[i] = values_[step.arguments[i]].dtype;
     }
     code_.steps.push_back(step);
     code_.work += work_of(routine, op);
-    return step.result;
+    return value;
   }
 
   void number_temporaries() {

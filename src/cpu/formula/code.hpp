@@ -22,6 +22,7 @@ struct FormulaCode {
     TileRoutine routine;               // If null, the reference target computes `op`.
     std::array<int32_t, 3> arguments;  // Unused ones repeat the first.
     int32_t result;                    // Never one of the arguments.
+    int32_t argument_count;
     ir::ScalarOp op;
     std::array<DType, 3> argument_types;
     DType result_type;
@@ -37,7 +38,7 @@ struct FormulaCode {
   int64_t result_size = 0;  // Bytes for each element, as is the next.
   int64_t widest = 0;
   int64_t block = 0;  // The most elements that a register holds.
-  int64_t work = 0;
+  int64_t work = 0;  // For each element, as task_count() measures it.
 
   int64_t writable_registers() const { return std::ssize(inputs) + temporaries; }
 };

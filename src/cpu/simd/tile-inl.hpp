@@ -18,18 +18,37 @@ HWY_BEFORE_NAMESPACE();
 namespace ringlet::cpu::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
 
-// Fewer elements than fill a vector. These are out of line because they are long for small types.
+// Without masks for them, partial vectors of small elements take long code, which stays out of line.
 template <class D>
-HWY_NOINLINE hn::Vec<D> load_few(D d, const hn::TFromD<D>* from, int64_t count) {
-  return count == 1 ? hn::Set(d, *from) : hn::LoadN(d, from, count);
+constexpr bool has_masks = HWY_TARGET != HWY_SSE2 && sizeof(hn::TFromD<D>) >= 4;
+
+template <class D>
+HWY_NOINLINE hn::Vec<D> load_unmasked(D d, const hn::TFromD<D>* from, int64_t count) {
+  return hn::LoadN(d, from, count);
 }
 
 template <class D>
-HWY_NOINLINE void store_few(hn::Vec<D> value, D d, hn::TFromD<D>* to, int64_t count) {
+HWY_NOINLINE void store_unmasked(hn::Vec<D> value, D d, hn::TFromD<D>* to, int64_t count) {
+  hn::StoreN(value, d, to, count);
+}
+
+// The last `count` elements of a row, which start at `column` and do not fill a vector.
+template <class D>
+HWY_INLINE hn::Vec<D> load_tail(D d, const Strided& x, int64_t row, int64_t column, int64_t count) {
+  const auto* from = reinterpret_cast<const hn::TFromD<D>*>(x.data) + row * x.row;
+  if (x.column == 0) return hn::Set(d, *from);
+  if constexpr (has_masks<D>) return hn::LoadN(d, from + column, count);
+  return load_unmasked(d, from + column, count);
+}
+
+template <class D>
+HWY_INLINE void store_tail(hn::Vec<D> value, D d, hn::TFromD<D>* to, int64_t count) {
   if (count == 1) {
     *to = hn::GetLane(value);
-  } else {
+  } else if constexpr (has_masks<D>) {
     hn::StoreN(value, d, to, count);
+  } else {
+    store_unmasked(value, d, to, count);
   }
 }
 
@@ -40,18 +59,11 @@ class RowReader {
  public:
   using T = hn::TFromD<D>;
 
-  HWY_INLINE RowReader(const Strided& argument, int64_t row, void* spare_vector)
-      : next_(reinterpret_cast<const T*>(argument.data) + row * argument.row),
-        step_(argument.column) {
+  HWY_INLINE RowReader(const Strided& x, int64_t row, void* spare_vector)
+      : next_(reinterpret_cast<const T*>(x.data) + row * x.row), step_(x.column) {
     if (step_ != 0) return;
     hn::Store(hn::Set(D(), *next_), D(), static_cast<T*>(spare_vector));
     next_ = static_cast<T*>(spare_vector);
-  }
-
-  // The vector that ends the row, or if the row is shorter, that starts with it.
-  HWY_INLINE hn::Vec<D> last(int64_t columns) const {
-    const int64_t start = (columns - static_cast<int64_t>(hn::Lanes(D()))) * step_;
-    return start >= 0 ? hn::LoadU(D(), next_ + start) : load_few(D(), next_, columns);
   }
 
   HWY_INLINE hn::Vec<D> read() {
@@ -63,42 +75,57 @@ class RowReader {
   int64_t step_;
 };
 
-// A ragged row ends with a whole vector that overlaps the one before. That is computed first, since
-// the output may replace an argument.
-template <class Function, class D, class... Readers>
-HWY_INLINE void map_row(D d, hn::TFromD<D>* out, int64_t columns, Readers... readers) {
-  const auto lanes = static_cast<int64_t>(hn::Lanes(d));
-  const int64_t whole = columns & -lanes;
-  auto last = hn::Zero(d);
-  if (whole != columns) {
-    last = Function::apply(d, readers.last(columns)...);
-    if (whole == 0) return store_few(last, d, out, columns);
-  }
-  for (int64_t i = 0; i < whole; i += lanes) {
-    hn::StoreU(Function::apply(d, readers.read()...), d, out + i);
-  }
-  if (whole != columns) hn::StoreU(last, d, out + columns - lanes);
-}
-
-// Function::apply takes the result's tag, and then a vector of each argument.
+// Function::apply takes the result's tag, and then a vector of each argument. Whole vectors and
+// tails have a function each, so that a tiny call pays for no loop that it does not need.
 template <class Function, class Out, class... In>
-struct Elementwise {
+class Elementwise {
+ public:
+  static void routine(const Tile& tile, const Strided& a, const Strided& b, const Strided& c) {
+    if (tile.columns < lanes) return tails(tile, a, b, c, Indices());
+    if (tile.columns % lanes == 0) return whole_vectors(tile, a, b, c, Indices());
+    whole_vectors(tile, a, b, c, Indices());
+    tails(tile, a, b, c, Indices());
+  }
+
+ private:
+  using Indices = std::index_sequence_for<In...>;
   using Widest = hwy::UnsignedFromSize<std::max({sizeof(Out), sizeof(In)...})>;
   template <class T>
   using Tag = hn::Rebind<T, hn::ScalableTag<Widest>>;
+  static constexpr int64_t lanes = hn::MaxLanes(Tag<Out>());
 
-  static void routine(const Tile& tile, const Strided& a, const Strided& b, const Strided& c) {
-    run(tile, {a, b, c}, std::index_sequence_for<In...>());
+  template <class... Readers>
+  static HWY_INLINE void whole_row(Out* out, const Out* end, Readers... readers) {
+    do {
+      hn::StoreU(Function::apply(Tag<Out>(), readers.read()...), Tag<Out>(), out);
+      out += lanes;
+    } while (out != end);
   }
 
   template <size_t... Index>
-  static HWY_INLINE void run(Tile tile, std::array<Strided, 3> arguments,
-                             std::index_sequence<Index...> /*indices*/) {
+  static HWY_NOINLINE void whole_vectors(const Tile& given, const Strided& a, const Strided& b,
+                                         const Strided& c, std::index_sequence<Index...> /*all*/) {
+    const Tile tile = given;  // Copies, which the stores cannot alias.
+    const std::array arguments{a, b, c};
     HWY_ALIGN std::array<std::array<std::byte, HWY_MAX_BYTES>, sizeof...(In)> spare;
     for (int64_t row = 0; row < tile.rows; ++row) {
-      map_row<Function>(Tag<Out>(), reinterpret_cast<Out*>(tile.out) + row * tile.out_row,
-                        tile.columns,
-                        RowReader<Tag<In>>(arguments[Index], row, spare[Index].data())...);
+      Out* out = reinterpret_cast<Out*>(tile.out) + row * tile.out_row;
+      whole_row(out, out + (tile.columns & -lanes),
+                RowReader<Tag<In>>(arguments[Index], row, spare[Index].data())...);
+    }
+  }
+
+  template <size_t... Index>
+  static HWY_NOINLINE void tails(const Tile& tile, const Strided& a, const Strided& b,
+                                 const Strided& c, std::index_sequence<Index...> /*all*/) {
+    const std::array arguments{&a, &b, &c};
+    const int64_t column = tile.columns & -lanes;
+    const int64_t count = tile.columns - column;
+    for (int64_t row = 0; row < tile.rows; ++row) {
+      const auto value = Function::apply(
+          Tag<Out>(), load_tail(Tag<In>(), *arguments[Index], row, column, count)...);
+      Out* out = reinterpret_cast<Out*>(tile.out) + row * tile.out_row;
+      store_tail(value, Tag<Out>(), out + column, count);
     }
   }
 };
