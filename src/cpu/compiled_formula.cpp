@@ -173,9 +173,12 @@ void CompiledFormula::run(int64_t rows, int64_t columns, const Strided* operands
   const FormulaCode& code = *code_;
   const int64_t writable = code.writable_registers();
   // Rounding up to an odd number of cache lines keeps registers from aliasing 4 KB apart.
-  const int64_t register_bytes = ((std::min(rows * columns, code.block) * code.widest + 63) & -64) | 64;
-  auto* registers = static_cast<Strided*>(alloca((writable + code.constants.size()) * sizeof(Strided)));
-  auto* memory = static_cast<std::byte*>(__builtin_alloca_with_align(writable * register_bytes, 512));
+  const int64_t register_bytes =
+      ((std::min(rows * columns, code.block) * code.widest + 63) & -64) | 64;
+  auto* registers =
+      static_cast<Strided*>(alloca((writable + code.constants.size()) * sizeof(Strided)));
+  auto* memory =
+      static_cast<std::byte*>(__builtin_alloca_with_align(writable * register_bytes, 512));
   Strided* constant = registers + writable;
   for (const FormulaCode::Element& element : code.constants) {
     *constant++ = {reinterpret_cast<const std::byte*>(&element), 0, 0};

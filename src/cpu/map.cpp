@@ -41,8 +41,8 @@ class MapKernel {
     rows_ = nest_.rows();
     columns_ = nest_.columns();
     out_row_ = nest_.row_stride(count);
-    is_short_ = nest_.is_one_piece() && rows_ == 1 &&
-                short_row_.plan(formula_.code(), columns_, operands_);
+    is_short_ =
+        nest_.is_one_piece() && rows_ == 1 && short_row_.plan(formula_.code(), columns_, operands_);
   }
 
   void run(Call& call) {

@@ -51,7 +51,8 @@ struct Trials {
     const auto picks = one_of<Dims>({{}, {1}, {0}, {5}, {3, 4}});
     for (int64_t at = axis; at < end; ++at) {
       const auto extent = static_cast<double>(shape[at]);
-      operands.push_back(random.tensor(one_of({DType::i32, DType::i64}), picks, -extent, extent - 1));
+      operands.push_back(
+          random.tensor(one_of({DType::i32, DType::i64}), picks, -extent, extent - 1));
     }
     Dims gathered(shape.begin(), shape.begin() + axis);
     gathered.insert(gathered.end(), picks.begin(), picks.end());
@@ -60,7 +61,8 @@ struct Trials {
   }
 
   void check(const ir::Op& op, const Inputs& operands, Tolerance tolerance = {}) {
-    INFO(ir::traits_of(op).name, " of ", format_as(operands[0].dtype), to_string(operands[0].shape));
+    INFO(ir::traits_of(op).name, " of ", format_as(operands[0].dtype),
+         to_string(operands[0].shape));
     CHECK(kernel_difference(op, operands, random, tolerance) == "");
   }
 };
@@ -78,7 +80,8 @@ TEST_CASE_FIXTURE(Trials, "a map broadcasts strided operands") {
       operands.push_back(values(dtype, own));
     }
     ir::Formula f;
-    const int32_t gap = f.append({ir::ScalarOp::sub, dtype, {f.operand(0, dtype), f.operand(1, dtype)}});
+    const int32_t gap =
+        f.append({ir::ScalarOp::sub, dtype, {f.operand(0, dtype), f.operand(1, dtype)}});
     f.append({ir::ScalarOp::mul, dtype, {gap, f.operand(2, dtype)}});
     check(ir::Map{f, ir::shape_of(shape)}, operands);
   }
@@ -239,7 +242,7 @@ TEST_CASE_FIXTURE(Trials, "nonzero and nms") {
 TEST_CASE_FIXTURE(Trials, "kernels plan again when sizes change") {
   const auto body = [](const Exprs& arguments) -> Exprs {
     const ir::Expr x = pad(tanh(arguments[0] * 2), {1, 2}, {2, 0}, 0, ir::PadMode::edge);
-    const ir::Expr both = concat({x, -x}, 1);
+    const ir::Expr both = ir::concat({x, -x}, 1);
     const ir::Expr evens = iota(x.builder(), x.extent(1)) * 2;
     return {gather(both, 1, {evens}), sum(both, {0}), make(ir::Softmax{0}, {x})};
   };

@@ -24,7 +24,9 @@ void build(ir::Function& function, const Body& body, const std::vector<Inputs>& 
     const Tensor& first = runs[0][i];
     ir::Shape shape = ir::shape_of(first.shape);
     for (int axis = 0; axis < first.rank(); ++axis) {
-      const auto agrees = [&](const Inputs& run) { return run[i].shape[axis] == first.shape[axis]; };
+      const auto agrees = [&](const Inputs& run) {
+        return run[i].shape[axis] == first.shape[axis];
+      };
       if (std::ranges::all_of(runs, agrees)) continue;
       shape[axis] = function.binds.emplace_back(ir::Extent::symbol());
     }
@@ -56,7 +58,8 @@ std::string compare(const Body& body, const std::vector<Inputs>& runs, Tolerance
       const runtime::Program program(function, cpu::target(), pool);
       for (size_t run = 0; run < runs.size(); ++run) {
         const std::vector<Datum> actual = program.run(data_of(runs[run]));
-        if (expected.size() == run) expected.push_back(reference::run(definition, data_of(runs[run])));
+        if (expected.size() == run)
+          expected.push_back(reference::run(definition, data_of(runs[run])));
         for (size_t i = 0; i < expected[run].size() && problem.empty(); ++i) {
           const std::string found = difference(actual.at(i), expected[run][i], tolerance);
           if (found.empty()) continue;

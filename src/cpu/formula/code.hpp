@@ -38,7 +38,7 @@ struct FormulaCode {
   int64_t result_size = 0;  // Bytes for each element, as is the next.
   int64_t widest = 0;
   int64_t block = 0;  // The most elements that a register holds.
-  int64_t work = 0;  // For each element, as task_count() measures it.
+  int64_t work = 0;   // For each element, as task_count() measures it.
 
   int64_t writable_registers() const { return std::ssize(inputs) + temporaries; }
 };

@@ -18,7 +18,8 @@ HWY_BEFORE_NAMESPACE();
 namespace ringlet::cpu::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
 
-// Without masks for them, partial vectors of small elements take long code, which stays out of line.
+// Without masks for them, partial vectors of small elements take long code, which stays out of
+// line.
 template <class D>
 constexpr bool has_masks = HWY_TARGET != HWY_SSE2 && sizeof(hn::TFromD<D>) >= 4;
 
