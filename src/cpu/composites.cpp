@@ -82,7 +82,8 @@ struct ResampleKernel {
       }
       for (int64_t i = 0; i < width; ++i) {
         float total = 0;
-        for (int64_t tap = 0; tap < taps; ++tap) total += weights[tap] * x[positions[tap] * width + i];
+        for (int64_t tap = 0; tap < taps; ++tap)
+          total += weights[tap] * x[positions[tap] * width + i];
         out[i] = total;
       }
     }

@@ -16,8 +16,10 @@ void for_each_attribute_extent(ir::Op& op, const Visit& visit) {
 }
 
 Tensor borrow(const View& view) {
-  return {view.dtype, {view.shape.begin(), view.shape.end()},
-          {view.strides.begin(), view.strides.end()}, view.data};
+  return {view.dtype,
+          {view.shape.begin(), view.shape.end()},
+          {view.strides.begin(), view.strides.end()},
+          view.data};
 }
 
 struct Fallback {

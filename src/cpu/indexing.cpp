@@ -16,15 +16,16 @@ void add_offsets(const Index* indices, int64_t extent, int64_t stride, std::span
     const int64_t index = indices[i];
     const int64_t position = index < 0 ? index + extent : index;
     if (position < 0 || position >= extent) {
-      fail(ErrorKind::run_error, "index {} is out of range for an axis of extent {}", index, extent);
+      fail(ErrorKind::run_error, "index {} is out of range for an axis of extent {}", index,
+           extent);
     }
     offsets[i] += position * stride;
   }
 }
 
 // The byte offset in `table` of each pick: of each position of the indices, which are dense.
-DimsView find_picks(const Call& call, const View& table, int64_t axis, std::span<const View> indices,
-                    int64_t count, int64_t size) {
+DimsView find_picks(const Call& call, const View& table, int64_t axis,
+                    std::span<const View> indices, int64_t count, int64_t size) {
   const std::span offsets(reinterpret_cast<int64_t*>(call.scratch(count * 8)), count);
   std::ranges::fill(offsets, 0);
   for (const View& index : indices) {
@@ -70,9 +71,10 @@ class GatherKernel {
     if (by_chunks_) {
       const int64_t rows = element_count(x.shape.first(axis_));
       const int64_t tasks = task_count(*call.threads, rows * pick_count_ * work_per_pick());
-      outer_.plan(x.shape.first(axis_), 2, rows >= tasks ? tasks : 1, [&](size_t tensor, size_t axis) {
-        return (tensor == 0 ? x : result).strides[axis] * size_;
-      });
+      outer_.plan(x.shape.first(axis_), 2, rows >= tasks ? tasks : 1,
+                  [&](size_t tensor, size_t axis) {
+                    return (tensor == 0 ? x : result).strides[axis] * size_;
+                  });
       return;
     }
     join(shape_, x.shape, inner);
@@ -100,7 +102,8 @@ class GatherKernel {
     joined.insert(joined.end(), inner.begin(), inner.end());
   }
 
-  void run_by_chunks(const std::byte* x, DimsView picks, std::byte* out, ThreadPool& threads) const {
+  void run_by_chunks(const std::byte* x, DimsView picks, std::byte* out,
+                     ThreadPool& threads) const {
     outer_.for_pieces(threads, [&](const LoopNest::Piece& piece) {
       for (int64_t row = 0; row < piece.rows; ++row) {
         const LoopNest::Piece line{piece.matrix, piece.row + row, 1, piece.column, piece.columns};
@@ -114,7 +117,8 @@ class GatherKernel {
     });
   }
 
-  void copy_chunks(const std::byte* from, DimsView picks, std::byte* to, ThreadPool& threads) const {
+  void copy_chunks(const std::byte* from, DimsView picks, std::byte* to,
+                   ThreadPool& threads) const {
     for_ranges(threads, pick_count_, work_per_pick(), [=, this](int64_t begin, int64_t end) {
       with_known_bytes(chunk_bytes_, [=](auto bytes) {
         for (int64_t i = begin; i < end; ++i) std::memcpy(to + i * bytes, from + picks[i], bytes);
@@ -154,7 +158,8 @@ struct ScatterKernel {
 
   void run(Call& call) const {
     const View& result = call.results[0];
-    const DimsView picks = find_picks(call, result, axis, call.operands.subspan(2), pick_count, size);
+    const DimsView picks =
+        find_picks(call, result, axis, call.operands.subspan(2), pick_count, size);
     if (call.operands[0].data != result.data) {
       copy.run(call.operands[0].data, result.data, *call.threads);
     }

@@ -72,8 +72,8 @@ class PadKernel {
     size_ = size_of(x.dtype);
     assign_dense_strides(strides_, call.results[0].shape);
     middle_.plan(size_, x.shape, x.strides, strides_, call.threads);
-    middle_offset_ = std::inner_product(strides_.begin(), strides_.end(), call.scalars.begin(),
-                                        int64_t{0});
+    middle_offset_ =
+        std::inner_product(strides_.begin(), strides_.end(), call.scalars.begin(), int64_t{0});
     slab_count_ = 0;
     box_.assign(x.shape.begin(), x.shape.end());
     corner_ = middle_offset_;

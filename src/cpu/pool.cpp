@@ -99,8 +99,8 @@ class PoolKernel {
     float* out = call.results[0].as<float>() + line * shape[shape.size() - 2] * channels;
     for (const Run& run : runs_) {
       const Taps taps{starts, run.reach.taps, dilations_.back() * channels};
-      reducer_.across_rows(call.operands[0].as<float>() + run.reach.first * channels, taps, channels,
-                           run.length, strides_.back() * channels, out);
+      reducer_.across_rows(call.operands[0].as<float>() + run.reach.first * channels, taps,
+                           channels, run.length, strides_.back() * channels, out);
       out += run.length * channels;
     }
   }

@@ -48,7 +48,8 @@ struct Entry {
 template <class T>
 void list_entries(const std::byte* line, int64_t stride, uint64_t flip, std::span<Entry> entries) {
   const auto* x = reinterpret_cast<const T*>(line);
-  for (int64_t i = 0; i < std::ssize(entries); ++i) entries[i] = {order_of(x[i * stride]) ^ flip, i};
+  for (int64_t i = 0; i < std::ssize(entries); ++i)
+    entries[i] = {order_of(x[i * stride]) ^ flip, i};
 }
 
 struct Ranker {
@@ -97,7 +98,8 @@ struct ArgReduceKernel {
 void sort_first(std::span<Entry> entries, int64_t k) {
   const auto middle = entries.begin() + k;
   // A heap of the best so far wins while most entries fail to get into it.
-  if (k * 64 <= std::ssize(entries)) return std::partial_sort(entries.begin(), middle, entries.end());
+  if (k * 64 <= std::ssize(entries))
+    return std::partial_sort(entries.begin(), middle, entries.end());
   std::nth_element(entries.begin(), middle, entries.end());
   std::sort(entries.begin(), middle);
 }

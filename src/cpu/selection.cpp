@@ -62,7 +62,8 @@ struct Box {
   }
 
   float shared_length(const Box& other, int axis) const {
-    return std::max(std::min(high[axis], other.high[axis]) - std::max(low[axis], other.low[axis]), 0.0F);
+    return std::max(std::min(high[axis], other.high[axis]) - std::max(low[axis], other.low[axis]),
+                    0.0F);
   }
 
   bool hides(const Box& other, float limit) const {

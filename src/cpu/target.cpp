@@ -37,7 +37,8 @@ std::vector<passes::Pass> pass_list(ThreadPool& threads) {
   std::vector<passes::Pass> list = passes::common_passes();
   list.push_back({"expand_composites", expand_unclaimed_composites});
   for (passes::Pass& pass : passes::fusion_passes()) list.push_back(std::move(pass));
-  list.push_back({"pack_weights", [&](ir::Function& function) { pack_weights(function, threads); }});
+  list.push_back(
+      {"pack_weights", [&](ir::Function& function) { pack_weights(function, threads); }});
   list.push_back({"remove_dead_code", passes::remove_dead_code});
   return list;
 }

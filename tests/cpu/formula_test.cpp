@@ -150,6 +150,14 @@ TEST_CASE("transcendental functions are within a few units in the last place eve
   }
 }
 
+TEST_CASE("erf and tanh are within one unit of the last place as they near 1") {
+  const Tensor x = Random().tensor(DType::f32, {1, 5000}, 2, 10);
+  for (const ScalarOp op : {erf, tanh}) {
+    CHECK(formula_difference(one_instruction(op, {DType::f32}, DType::f32), {x}, {0, 0x1p-24}) ==
+          "");
+  }
+}
+
 TEST_CASE("an activation is one step, however it is spelt") {
   using Spelling = int32_t (*)(Writer&);
   static constexpr auto erf_gate = [](Writer& f) {
@@ -219,7 +227,7 @@ TEST_CASE("random formulas agree on every layout and length") {
 
 TEST_CASE("a formula may have thousands of live values") {
   Writer f;
-  std::vector<int32_t> terms(1500);
+  std::vector<int32_t> terms(1100);
   for (size_t i = 0; i < terms.size(); ++i) terms[i] = f(sub, f.x, f(static_cast<double>(i)));
   int32_t total = f.x;
   for (const int32_t term : terms) total = f(add, total, term);

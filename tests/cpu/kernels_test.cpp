@@ -2,7 +2,10 @@
 #include <doctest/doctest.h>
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 
+#include "cpu/simd/reductions.hpp"
 #include "support/error.hpp"
 #include "testing/cpu_kit.hpp"
 
@@ -211,6 +214,15 @@ TEST_CASE_FIXTURE(Trials, "softmax and layer_norm") {
     const Tensor bias = random.tensor(DType::f32, {shape.back()});
     check(ir::LayerNorm{1e-3, coin()}, {values(DType::f32, shape), scale, bias}, rounding);
   }
+}
+
+TEST_CASE("a log-softmax keeps a logarithm that is nearly zero") {
+  const std::array scores{0.0F, -18.0F, -18.0F};
+  testing::for_each_isa([&] {
+    std::array<float, 3> logarithms{};
+    reduction_routines().softmax(scores.data(), 1, 3, true, logarithms.data());
+    CHECK(logarithms[0] / (-2 * std::exp(-18.0)) == doctest::Approx(1));
+  });
 }
 
 TEST_CASE_FIXTURE(Trials, "resample") {

@@ -54,7 +54,9 @@ class Matcher {
  private:
   bool is(Index index, ScalarOp op) const { return code_[index].op == op; }
   Index argument(Index index, int which) const { return code_[index].arguments[which]; }
-  bool is_zero(Index index) const { return is(index, ScalarOp::constant) && code_[index].real == 0; }
+  bool is_zero(Index index) const {
+    return is(index, ScalarOp::constant) && code_[index].real == 0;
+  }
 
   std::optional<Beside> with_constant(Index index, ScalarOp op) const {
     for (int side = 0; side < 2 && is(index, op); ++side) {

@@ -76,6 +76,13 @@ struct LogicalNot {
   }
 };
 
+// Under a target pragma, g++ 12 ignores -ffp-contract=off and fuses a plain product into the sum
+// that follows. Adding -0 changes no number.
+template <class D, class V>
+HWY_INLINE V rounded_product(D d, V a, V b) {
+  return hn::MulAdd(a, b, hn::SignBit(d));
+}
+
 template <Idiom Kind>
 struct Chain {
   template <class D, class V>
@@ -93,7 +100,7 @@ struct Chain {
 
   template <class D, class V>
   static HWY_INLINE V apply([[maybe_unused]] D d, V a, V b, V c) {
-    if constexpr (Kind == Idiom::multiply_add) return hn::Add(hn::Mul(a, b), c);
+    if constexpr (Kind == Idiom::multiply_add) return hn::Add(rounded_product(d, a, b), c);
     if constexpr (Kind == Idiom::clamp) return minimum(d, maximum(d, a, b), c);
   }
 

@@ -50,30 +50,43 @@ HWY_INLINE V maximum(D d, V a, V b) {
   }
 }
 
-// Writes exp(x) as fraction * 2^n. Returns the fraction, and leaves n + 127 in the low bits of
-// `biased`: adding 1.5 * 2^23 rounds a float to an integer and puts that in its mantissa.
+// exp(x) = 2^n * (1 + r * series), where r is small.
+template <class V>
+struct Exponent {
+  V biased;  // Has n + 127 in its low bits.
+  V r;
+  V series;
+};
+
 template <class D, class V>
-HWY_INLINE V exp_fraction(D d, V x, V& biased) {
+HWY_INLINE Exponent<V> split_exponent(D d, V x) {
+  // Adding 1.5 * 2^23 rounds a float to an integer, and puts that in its mantissa.
   const V shift = hn::Set(d, 0x1.8p23F + 127);
-  biased = hn::MulAdd(x, hn::Set(d, std::numbers::log2e_v<float>), shift);
+  const V biased = hn::MulAdd(x, hn::Set(d, std::numbers::log2e_v<float>), shift);
   const V n = hn::Sub(biased, shift);
   // ln 2 is in two parts, and the first is short enough for its product to be exact.
   V r = hn::NegMulAdd(n, hn::Set(d, 0x1.62ep-1F), x);
   r = hn::NegMulAdd(n, hn::Set(d, static_cast<float>(std::numbers::ln2 - 0x1.62ep-1)), r);
-  return polynomial(d, r, 1.0F, 1.0F, 0.49999994F, 0.166665211F, 0.041668389F, 0.0083687352F,
-                    0.00138145592F);
+  return {biased, r,
+          polynomial(d, r, 1.0F, 0.49999994F, 0.166665211F, 0.041668389F, 0.0083687352F,
+                     0.00138145592F)};
+}
+
+// 2^n, given n + 127 in the low bits of each lane.
+template <class D, class Bits>
+HWY_INLINE hn::Vec<D> power_of_two(D d, Bits biased) {
+  return hn::BitCast(d, hn::ShiftLeft<23>(hn::BitCast(hn::RebindToSigned<D>(), biased)));
 }
 
 template <class D, class V>
 HWY_INLINE V exp(D d, V x) {
   const hn::RebindToSigned<D> di;
-  V biased;
-  const V fraction = exp_fraction(d, x, biased);
+  const auto [biased, r, series] = split_exponent(d, x);
   // Two half-sized powers reach the subnormals and the largest floats, which one cannot.
   const auto twice = hn::Sub(hn::BitCast(di, biased), hn::BitCast(di, hn::Set(d, 0x1.8p23F - 127)));
   const auto half = hn::ShiftRight<1>(twice);
-  V y = hn::Mul(fraction, hn::BitCast(d, hn::ShiftLeft<23>(half)));
-  y = hn::Mul(y, hn::BitCast(d, hn::ShiftLeft<23>(hn::Sub(twice, half))));
+  V y = hn::Mul(hn::MulAdd(r, series, hn::Set(d, 1.0F)), power_of_two(d, half));
+  y = hn::Mul(y, power_of_two(d, hn::Sub(twice, half)));
   y = hn::IfThenElse(hn::Gt(x, hn::Set(d, 89.0F)), hn::Inf(d), y);
   return hn::IfThenZeroElse(hn::Lt(x, hn::Set(d, -104.0F)), y);
 }
@@ -81,11 +94,9 @@ HWY_INLINE V exp(D d, V x) {
 // A faster exp for x <= 0, which gives zero in place of a subnormal.
 template <class D, class V>
 HWY_INLINE V exp_of_negative(D d, V x) {
-  const hn::RebindToSigned<D> di;
-  V biased;
-  const V fraction = exp_fraction(d, x, biased);
-  const V power = hn::BitCast(d, hn::ShiftLeft<23>(hn::BitCast(di, biased)));
-  return hn::IfThenZeroElse(hn::Lt(x, hn::Set(d, -87.33F)), hn::Mul(fraction, power));
+  const auto [biased, r, series] = split_exponent(d, x);
+  const V y = hn::Mul(hn::MulAdd(r, series, hn::Set(d, 1.0F)), power_of_two(d, biased));
+  return hn::IfThenZeroElse(hn::Lt(x, hn::Set(d, -87.33F)), y);
 }
 
 template <class D, class V>
@@ -113,48 +124,51 @@ HWY_INLINE V softplus(D d, V x) {
   return hn::MulAdd(s, series, hn::ZeroIfNegative(x));
 }
 
-// Makes an odd function exactly 1 or -1 from `limit` on, and keeps it between those before.
+// With w = exp(x) - 1, tanh(x / 2) is w / (w + 2), which is accurate near 0, and also
+// 1 - 2 / (w + 2), which is accurate near 1.
 template <class D, class V>
-HWY_INLINE V level_off(D d, V x, V y, float limit) {
-  const V one = hn::Set(d, 1.0F);
-  const auto is_level = hn::Or(hn::Ge(hn::Abs(x), hn::Set(d, limit)), hn::Gt(hn::Abs(y), one));
-  return hn::IfThenElse(is_level, hn::CopySignToAbs(one, x), y);
+HWY_INLINE V tanh_of_half(D d, V x) {
+  const V level = hn::Set(d, 20.0F);  // Where the result is 1.
+  const V size = hn::IfThenElse(hn::Gt(hn::Abs(x), level), level, hn::Abs(x));
+  const auto [biased, r, series] = split_exponent(d, size);
+  const V power = power_of_two(d, biased);
+  const V w = hn::MulAdd(hn::Mul(power, r), series, hn::Sub(power, hn::Set(d, 1.0F)));
+  const V two = hn::Set(d, 2.0F);
+  const V smaller_part = hn::Div(hn::Min(w, two), hn::Add(w, two));
+  const V y = hn::IfThenElse(hn::Gt(w, two), hn::Sub(hn::Set(d, 1.0F), smaller_part), smaller_part);
+  return hn::CopySignToAbs(y, x);
 }
 
 template <class D, class V>
 HWY_INLINE V tanh(D d, V x) {
-  const V t = hn::Mul(x, x);
-  const V p = polynomial(d, t, 1.0F, 0.133810252F, 0.0034955875F, 2.06090735e-5F, 1.33546525e-8F);
-  const V q = polynomial(d, t, 1.0F, 0.467143416F, 0.0258769803F, 3.28563387e-4F, 7.7765543e-7F);
-  return level_off(d, x, hn::Div(hn::Mul(x, p), q), 9.0F);
+  return tanh_of_half(d, hn::Add(x, x));
+}
+
+// 2 atanh(erf(x)), which is nearly a cubic. The fit ends at 4, where erf has reached 1.
+template <class D, class V>
+HWY_INLINE V erf_logit(D d, V x) {
+  const V square = hn::Min(hn::Mul(x, x), hn::Set(d, 16.0F));
+  return hn::Mul(x, polynomial(d, square, 2.25675845F, 0.205538616F, -3.84724524e-4F, -1.238717e-3F,
+                               1.7497591e-4F, -1.12913158e-5F, 2.81251175e-7F));
 }
 
 template <class D, class V>
 HWY_INLINE V erf(D d, V x) {
-  const V t = hn::Mul(x, x);
-  const V p = polynomial(d, t, 1.12837911F, 0.190407276F, 0.0527488366F, 0.00376565359F,
-                         2.84883863e-4F, 2.05008496e-6F);
-  const V q = polynomial(d, t, 1.0F, 0.502076805F, 0.114109449F, 0.0149692893F, 0.00116254494F,
-                         3.80917481e-5F);
-  return level_off(d, x, hn::Div(hn::Mul(x, p), q), 3.92F);
+  return tanh_of_half(d, erf_logit(d, x));
 }
 
-// x * (1 + gate) / 2
-template <class D, class V>
-HWY_INLINE V gated(D d, V x, V gate) {
-  const V half = hn::Mul(x, hn::Set(d, 0.5F));
-  return hn::MulAdd(half, gate, half);
-}
-
+// Both GELUs use (1 + tanh(u / 2)) / 2 = sigmoid(u), which does not cancel in the negative tail.
 template <class D, class V>
 HWY_INLINE V gelu_erf(D d, V x) {
-  return gated(d, x, erf(d, hn::Mul(x, hn::Set(d, std::numbers::sqrt2_v<float> / 2))));
+  const V scaled = hn::Mul(x, hn::Set(d, std::numbers::sqrt2_v<float> / 2));
+  return hn::Mul(x, sigmoid(d, erf_logit(d, scaled)));
 }
 
 template <class D, class V>
 HWY_INLINE V gelu_tanh(D d, V x) {
-  constexpr auto slope = static_cast<float>(std::numbers::sqrt2 * std::numbers::inv_sqrtpi);
-  return gated(d, x, tanh(d, hn::Mul(x, polynomial(d, hn::Mul(x, x), slope, slope * 0.044715F))));
+  constexpr auto slope = static_cast<float>(2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi);
+  const V logit = hn::Mul(x, polynomial(d, hn::Mul(x, x), slope, slope * 0.044715F));
+  return hn::Mul(x, sigmoid(d, logit));
 }
 
 template <class D, class V>

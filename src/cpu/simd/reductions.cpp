@@ -67,15 +67,31 @@ HWY_INLINE void store(V value, float* to, int64_t count) {
   count == lanes ? hn::StoreU(value, d, to) : hn::StoreN(value, d, to, count);
 }
 
-template <bool IsStored>
-struct Exponential {
+struct StoredExponential {
   float peak;
   float* out;
 
   HWY_INLINE V operator()(V x, int64_t at, int64_t count) const {
     const V power = exp_of_negative(d, hn::Sub(x, hn::Set(d, peak)));
-    if constexpr (IsStored) store(power, out + at, count);
+    store(power, out + at, count);
     return power;
+  }
+};
+
+struct ExponentialBelowPeak {
+  float peak;
+
+  HWY_INLINE V operator()(V x, int64_t /*at*/, int64_t /*count*/) const {
+    const V drop = hn::Sub(x, hn::Set(d, peak));
+    return hn::IfThenZeroElse(hn::Eq(drop, hn::Zero(d)), exp_of_negative(d, drop));
+  }
+};
+
+struct OneAtPeak {
+  float peak;
+
+  HWY_INLINE V operator()(V x, int64_t /*at*/, int64_t /*count*/) const {
+    return hn::IfThenElseZero(hn::Eq(x, hn::Set(d, peak)), hn::Set(d, 1.0F));
   }
 };
 
@@ -141,7 +157,8 @@ HWY_INLINE void across_strip(const float* x, const Taps& taps, int64_t run, int6
       tap += taps.stride;
       for (int64_t more = std::min(left, run) - 1; more > 0; --more, tap += taps.stride) {
 #pragma GCC unroll 4
-        for (int v = 0; v < Vectors; ++v) parts[v] = How::step(parts[v], load(tap + v * lanes, count));
+        for (int v = 0; v < Vectors; ++v)
+          parts[v] = How::step(parts[v], load(tap + v * lanes, count));
       }
 #pragma GCC unroll 4
       for (int v = 0; v < Vectors; ++v) totals[v] = How::step(totals[v], parts[v]);
@@ -186,12 +203,15 @@ void softmax(const float* x, int64_t rows, int64_t length, bool is_log, float* o
   for (; rows > 0; --rows, x += length, out += length) {
     const float peak = fold<Peak>(x, length);
     if (is_log) {
-      const V shift = hn::Set(d, std::log(fold<Sum>(x, length, Exponential<false>{peak, out})));
+      // The peak's own 1 stays out of the sum, where it would swamp tiny probabilities.
+      const float ties = fold<Sum>(x, length, OneAtPeak{peak}) - 1;
+      const float rest = fold<Sum>(x, length, ExponentialBelowPeak{peak});
+      const V shift = hn::Set(d, std::log1p(ties + rest));
       for_vectors(length, [=](int64_t at, int64_t count) HWY_ATTR {
         store(hn::Sub(hn::Sub(load(x + at, count), hn::Set(d, peak)), shift), out + at, count);
       });
     } else {
-      const V scale = hn::Set(d, 1 / fold<Sum>(x, length, Exponential<true>{peak, out}));
+      const V scale = hn::Set(d, 1 / fold<Sum>(x, length, StoredExponential{peak, out}));
       for_vectors(length, [=](int64_t at, int64_t count) HWY_ATTR {
         store(hn::Mul(load(out + at, count), scale), out + at, count);
       });
@@ -232,7 +252,8 @@ constexpr Reducer reducer{along_rows<How>, across_rows<How>};
 
 const ReductionRoutines* find_routines() {
   static constexpr ReductionRoutines routines{
-      reducer<Sum>, reducer<Extreme<false>>, reducer<Extreme<true>>, softmax, layer_norm, blend_rows};
+      reducer<Sum>, reducer<Extreme<false>>, reducer<Extreme<true>>, softmax, layer_norm,
+      blend_rows};
   return &routines;
 }
 
