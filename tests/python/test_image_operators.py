@@ -94,6 +94,12 @@ def test_grid_sample(mode, border, align):
     check("GridSample", 20, [IMAGE, draw(2, 4, 5, 2)], **node)
 
 
+def test_infinite_coordinates_read_the_border():
+    grid = floats(-np.inf, 1e30).reshape(1, 2, 1)
+    inputs = [floats(1, 2, 3).reshape(1, 1, 3), grid]
+    check("GridSample", 20, inputs, expected=[floats([[1, 3]])], padding_mode="border")
+
+
 def test_grid_sample_forms():
     check("GridSample", 16, [IMAGE, draw(2, 4, 5, 2)], mode="bilinear", **CLOSE)
     check("GridSample", 20, [draw(1, 2, 3, 4, 5), draw(1, 2, 3, 2, 3)], **CLOSE)

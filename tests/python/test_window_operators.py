@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from operator_kit import check, draw, ints, onnx_reference, refuses
+import ringlet
+from operator_kit import build, check, draw, ints, onnx_reference, onnx_runtime, refuses, run
 
 CLOSE = {"rtol": 1e-4, "atol": 1e-5}
 WINDOWS = [
@@ -69,6 +70,15 @@ def test_pools(window):
     check("AveragePool", 19, x, **window)
     check("AveragePool", 19, x, count_include_pad=1, **window)
     check("LpPool", 18, x, p=3, **window)
+
+
+@pytest.mark.parametrize("op", ["MaxPool", "AveragePool"])
+def test_a_window_wider_than_its_input_never_gives_nothing(op):
+    node = {"inputs": [draw(1, 2, 3)], "kernel_shape": [4], "strides": [2]}
+    static = build(op, 19, **node)
+    np.testing.assert_allclose(run(*static), onnx_runtime(*static), rtol=1e-5)
+    with pytest.raises(ringlet.RunError, match="does not fit"):
+        run(*build(op, 19, form=("symbolic",), **node))
 
 
 @pytest.mark.parametrize("order", [0, 1])

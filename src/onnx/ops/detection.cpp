@@ -64,8 +64,8 @@ Expr roi_align(Op& op) {
   const bool is_half_pixel =
       op.choice("coordinate_transformation_mode", {"half_pixel", "output_half_pixel"}) == 0 &&
       op.opset() >= 16;
-  const int64_t ratio =
-      op.integer("sampling_ratio", 0) != 0 ? count_attribute(op, "sampling_ratio") : 0;
+  const bool is_adaptive = op.integer("sampling_ratio", 0) <= 0;
+  const int64_t ratio = is_adaptive ? 0 : count_attribute(op, "sampling_ratio");
   return pool_boxes(op, boxes, owners, [&](const Expr& image, const Expr& first, const Expr& last) {
     const Expr start = is_half_pixel ? first - 0.5 : first;
     const Expr size = is_half_pixel ? last - 0.5 - start : maximum(last - start, 1);
@@ -74,7 +74,7 @@ Expr roi_align(Op& op) {
     for (const int64_t axis : {0, 1}) {
       const Expr bin_size = index(size, 0, 1 - axis) / bins[axis];
       const Extent count =
-          ratio > 0 ? ratio : clamp(as_extent(ceil(bin_size)), 0, ir::longest_axis);
+          is_adaptive ? clamp(as_extent(ceil(bin_size)), 0, ir::longest_axis) : ratio;
       axes.push_back(
           bin_samples(image, axis, index(start, 0, 1 - axis), bin_size, bins[axis], count));
       samples = samples * count;

@@ -13,16 +13,13 @@ Expr cubic_weight(const Expr& distance, double coefficient) {
 }
 
 Neighbours neighbours_of(const Expr& coordinates, Filter filter) {
-  // Far enough outside any axis, and yet safe to add to.
-  const auto position_at = [](const Expr& whole) {
-    return cast(clamp(whole, -2 * ir::longest_axis, 2 * ir::longest_axis), DType::i64);
-  };
+  // Far enough outside any axis, and yet finite and safe to add to.
+  const Expr x = clamp(coordinates, -2 * ir::longest_axis, 2 * ir::longest_axis);
   if (filter == Filter::nearest) {
-    return {
-        {position_at(round(coordinates)), scalar(coordinates.builder(), coordinates.dtype(), 1)}};
+    return {{cast(round(x), DType::i64), scalar(x.builder(), x.dtype(), 1)}};
   }
-  const Expr below = position_at(floor(coordinates));
-  const Expr fraction = coordinates - floor(coordinates);
+  const Expr below = cast(floor(x), DType::i64);
+  const Expr fraction = x - floor(x);
   if (filter == Filter::linear) return {{below, 1 - fraction}, {below + 1, fraction}};
   Neighbours neighbours;
   for (int offset = -1; offset <= 2; ++offset) {

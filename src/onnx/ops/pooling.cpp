@@ -10,7 +10,8 @@ Shape kernel_attribute(const Op& op) {
 }
 
 Sliding pool_window(const Op& op) {
-  return Sliding::over(op, spatial_shape(op.input(0)), kernel_attribute(op), op.flag("ceil_mode"));
+  return Sliding::over(op, spatial_shape(op.input(0)), kernel_attribute(op),
+                       op.flag("ceil_mode") ? Overhang::keep : Overhang::keep_if_first);
 }
 
 // Gives a channels-last result.
@@ -61,7 +62,7 @@ Expr tap_counts(const Op& op, const Sliding& s, DType dtype) {
     const Extent end = s.input[axis] + (counts_padding ? s.after[axis] : 0);
     const Extent reach = (s.output[axis] - 1) * s.strides[axis] + s.span(axis) - s.before[axis];
     const bool may_overhang =
-        op.flag("ceil_mode") && op.builder().decide(less_equal(reach, end)) != true;
+        !op.builder().decide(less_equal(reach, end)).value_or(!op.flag("ceil_mode"));
     const bool is_padded = s.before[axis] != 0 || s.after[axis] != 0;
     if (!may_overhang && (counts_padding || !is_padded)) {
       counts = counts * s.kernel[axis];

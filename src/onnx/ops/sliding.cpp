@@ -3,6 +3,35 @@
 #include "onnx/ops/network.hpp"
 
 namespace ringlet::onnx {
+namespace {
+
+Extent window_count(ir::Builder& builder, const Sliding& s, int64_t axis, Overhang overhang) {
+  const Extent stride = s.strides[axis];
+  const Extent end = s.before[axis] + s.input[axis];
+  const Extent travel = end + s.after[axis] - s.span(axis);
+  const auto require = [&](const Extent& condition) {
+    builder.require(condition, "the window ", s.kernel, " does not fit the spatial extents ",
+                    s.input);
+  };
+  if (overhang == Overhang::keep_if_first) {
+    // The standard's formula gives no window here, but ONNX Runtime and shape inference give one.
+    // Allowing for that in a symbolic extent would hide its equality with others, so that is an
+    // error.
+    if (travel.is_constant() && travel.offset() < 0) {
+      overhang = Overhang::keep;
+    } else {
+      require(either(less_equal(0, travel), less_equal(travel, -stride)));
+    }
+  }
+  // No window starts beyond the input.
+  Extent count = overhang == Overhang::keep
+                     ? min(ceil_div(travel, stride) + 1, ceil_div(end, stride))
+                     : floor_div(travel, stride) + 1;
+  require(less_equal(0, count));
+  return count;
+}
+
+}  // namespace
 
 Dims sizes_attribute(const Op& op, std::string_view name, size_t count, int64_t least) {
   Dims values = op.integers(name, Dims{});
@@ -44,24 +73,15 @@ Sliding Sliding::read(const Op& op, Shape input, Shape kernel) {
   return sliding;
 }
 
-Sliding Sliding::over(const Op& op, Shape input, Shape kernel, bool round_up) {
+Sliding Sliding::over(const Op& op, Shape input, Shape kernel, Overhang overhang) {
   Sliding s = read(op, std::move(input), std::move(kernel));
   for (int64_t axis = 0; axis < s.rank(); ++axis) {
-    const Extent& length = s.input[axis];
-    const Extent stride = s.strides[axis];
-    Extent count = ceil_div(length, stride);
     if (s.padding == Padding::same_upper || s.padding == Padding::same_lower) {
-      s.share_padding(axis, max((count - 1) * stride + s.span(axis) - length, 0));
+      const Extent& count = s.output.emplace_back(ceil_div(s.input[axis], s.strides[axis]));
+      s.share_padding(axis, max((count - 1) * s.strides[axis] + s.span(axis) - s.input[axis], 0));
     } else {
-      const Extent travel = s.before[axis] + length + s.after[axis] - s.span(axis);
-      // No window starts beyond the input.
-      count = round_up
-                  ? min(ceil_div(travel, stride) + 1, ceil_div(s.before[axis] + length, stride))
-                  : floor_div(travel, stride) + 1;
-      op.builder().require(less_equal(0, count), "the window ", s.kernel,
-                           " does not fit the spatial extents ", s.input);
+      s.output.push_back(window_count(op.builder(), s, axis, overhang));
     }
-    s.output.push_back(count);
   }
   return s;
 }

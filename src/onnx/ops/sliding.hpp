@@ -8,6 +8,9 @@ namespace ringlet::onnx {
 // In the order of auto_pad's choices.
 enum class Padding : uint8_t { given, same_upper, same_lower, none };
 
+// What to do about a last window that hangs over the end of the padded input.
+enum class Overhang : uint8_t { drop, keep, keep_if_first };
+
 // Each list has one entry for each spatial axis.
 struct Sliding {
   Shape input, kernel;
@@ -18,9 +21,8 @@ struct Sliding {
 
   // Reads strides, dilations, auto_pad and pads. Leaves `output` empty.
   static Sliding read(const Op& op, Shape input, Shape kernel);
-  // The same, and then works out the automatic padding and the output. With `round_up`, a last
-  // window may overhang the padding.
-  static Sliding over(const Op& op, Shape input, Shape kernel, bool round_up = false);
+  // The same, and then works out the automatic padding and the output.
+  static Sliding over(const Op& op, Shape input, Shape kernel, Overhang overhang = Overhang::drop);
 
   int64_t rank() const { return std::ssize(input); }
   Extent span(int64_t axis) const { return (kernel[axis] - 1) * dilations[axis] + 1; }
