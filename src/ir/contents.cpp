@@ -9,7 +9,7 @@ namespace ringlet::ir {
 namespace {
 
 // Extents are signed 64-bit numbers, so another type is tracked only while it cannot wrap.
-bool fits(const Extent& value, DType dtype) {
+bool is_representable(const Extent& value, DType dtype) {
   if (dtype == DType::i64) return true;
   if (!is_integer(dtype) && dtype != DType::boolean) return false;
   const Range range = value.range();
@@ -94,7 +94,7 @@ std::optional<Extents> of_map(const Node& node, const Formula& formula, const Di
       const std::optional<Extent> value = instruction.op == ScalarOp::operand
                                               ? operands[instruction.integer][element]
                                               : apply(instruction, values[a], values[b], values[c]);
-      if (!value || !fits(*value, instruction.dtype)) return {};
+      if (!value || !is_representable(*value, instruction.dtype)) return {};
       values[index] = *value;
     }
     contents.push_back(values.back());
@@ -114,7 +114,7 @@ std::optional<Extents> of_total(const Node& node, Combine combine) {
       default: total = max(total, next); break;
     }
   }
-  if (!fits(total, node.result()->dtype())) return {};
+  if (!is_representable(total, node.result()->dtype())) return {};
   return Extents{total};
 }
 

@@ -23,7 +23,7 @@ int64_t wrapping_mul(int64_t a, int64_t b) {
   return static_cast<int64_t>(static_cast<uint64_t>(a) * static_cast<uint64_t>(b));
 }
 
-size_t mix(size_t seed, uint64_t value) {
+size_t hash_step(size_t seed, uint64_t value) {
   return (seed ^ value) * 0x9E3779B97F4A7C15U + (seed >> 29);
 }
 
@@ -77,7 +77,7 @@ class TermTable {
 
   std::shared_ptr<const Term> intern(Term::Kind kind, Extents arguments, Range range) {
     auto hash = static_cast<size_t>(kind);
-    for (const Extent& argument : arguments) hash = mix(hash, argument.hash());
+    for (const Extent& argument : arguments) hash = hash_step(hash, argument.hash());
     const std::scoped_lock lock(mutex_);
     for (auto [it, end] = terms_.equal_range(hash); it != end; ++it) {
       const auto& [term, owner] = it->second;
@@ -243,10 +243,10 @@ bool Extent::operator==(const Extent& other) const {
 }
 
 size_t Extent::hash() const {
-  size_t hash = mix(0, constant_);
+  size_t hash = hash_step(0, constant_);
   for (const Monomial& monomial : monomials()) {
-    hash = mix(hash, monomial.coefficient);
-    for (const auto& factor : monomial.factors) hash = mix(hash, factor->serial);
+    hash = hash_step(hash, monomial.coefficient);
+    for (const auto& factor : monomial.factors) hash = hash_step(hash, factor->serial);
   }
   return hash;
 }

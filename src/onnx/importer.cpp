@@ -164,7 +164,7 @@ Exprs Importer::import_from(const Graph& graph, size_t first) {
     try {
       results = import_node(node);
     } catch (const NeedsPin& need) {
-      return defer(graph, index, need);
+      return import_blocked(graph, index, need);
     }
     if (std::optional<Exprs> outputs = accept_results(graph, index, results)) return *outputs;
   }
@@ -201,19 +201,35 @@ Exprs Importer::import_node(const Node& node) {
   }
 }
 
+bool Importer::may_copy(std::span<const Node> nodes) {
+  if (copy_budget_ >= 0) copy_budget_ -= weight_of(nodes);
+  return copy_budget_ >= 0;
+}
+
+// Imports from a node that must know more about an input. Whether an extent is 1 has only two
+// answers, so the rest can be imported for both. Anything else waits until the model runs.
+Exprs Importer::import_blocked(const Graph& graph, size_t first, NeedsPin need) {
+  if (need.pin == ir::Pin::unit_axes && may_copy(std::span(graph.nodes).subspan(first))) {
+    const Arm rest = [&] { return import_from(graph, first); };
+    for (const Extent& extent : look_up(graph.nodes[first].inputs[need.input]).shape()) {
+      const Extent is_unit = equal(extent, 1);
+      if (!builder_.decide(is_unit)) return build_if(builder_, is_unit, rest, rest);
+    }
+  }
+  return defer(graph, first, need);
+}
+
 // Names a node's results. If they come from branches that differ in rank, this goes on to import
 // the rest of the graph into both, where each rank is known, and returns the graph's outputs.
 std::optional<Exprs> Importer::accept_results(const Graph& graph, size_t index,
                                               const Exprs& results) {
   const std::span<const Node> rest = std::span(graph.nodes).subspan(index + 1);
-  if (ir::Node* fork = rest.empty() ? nullptr : if_that_hides_a_rank(builder_, results)) {
-    copy_budget_ -= copy_budget_ < 0 ? 0 : weight_of(rest);
-    if (copy_budget_ >= 0) {
-      return extend_branches(builder_, *fork, results, [&](const Exprs& ranked) {
-        std::optional<Exprs> outputs = accept_results(graph, index, ranked);
-        return outputs ? *std::move(outputs) : import_from(graph, index + 1);
-      });
-    }
+  ir::Node* fork = rest.empty() ? nullptr : if_that_hides_a_rank(builder_, results);
+  if (fork != nullptr && may_copy(rest)) {
+    return extend_branches(builder_, *fork, results, [&](const Exprs& ranked) {
+      std::optional<Exprs> outputs = accept_results(graph, index, ranked);
+      return outputs ? *std::move(outputs) : import_from(graph, index + 1);
+    });
   }
   const std::vector<std::string>& names = graph.nodes[index].outputs;
   for (size_t output = 0; output < results.size(); ++output) {

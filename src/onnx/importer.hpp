@@ -52,6 +52,8 @@ class Importer {
   Exprs import_from(const Graph& graph, size_t first);
   Exprs import_node(const Node& node);
   std::optional<Exprs> accept_results(const Graph& graph, size_t index, const Exprs& results);
+  bool may_copy(std::span<const Node> nodes);
+  Exprs import_blocked(const Graph& graph, size_t first, NeedsPin need);
   Exprs defer(const Graph& graph, size_t first, NeedsPin need);
 
   ir::Builder builder_;

@@ -145,7 +145,9 @@ class LoopBuilder {
   }
 
   Exprs finish(ir::Node& loop, const Iteration& iteration) {
-    const Extent trips = iteration.again == 1 ? count_ : loop.binds[0];
+    // Stacked rows make the number of iterations an axis, with an axis's limit.
+    if (std::ranges::any_of(iteration.rows, &Expr::operator bool)) loop.binds[0] = Extent::symbol();
+    const Extent trips = iteration.again == 1 ? min(count_, ir::longest_axis) : loop.binds[0];
     Exprs carried;
     Exprs rows(iteration.rows.size());
     {

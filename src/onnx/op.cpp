@@ -7,8 +7,6 @@
 namespace ringlet::onnx {
 namespace {
 
-using Kind = Attribute::Kind;
-
 template <class T>
 const T& only(const std::vector<T>& values, std::string_view name) {
   if (values.size() != 1) {
@@ -88,53 +86,54 @@ Dims Op::unit_axes(size_t index) const {
   return axes;
 }
 
-const Attribute* Op::find(std::string_view name, Kind kind, bool required) const {
+const Attribute* Op::find(std::string_view name, Attribute::Kind kind, bool required) const {
   const Attribute* attribute = node_.attribute(name);
   if (attribute == nullptr) {
     if (required) fail(ErrorKind::invalid_model, "attribute {} is required", quote(name));
     return nullptr;
   }
   was_read_[attribute - node_.attributes.data()] = true;
-  if (kind != Kind::undefined && attribute->kind != Kind::undefined && attribute->kind != kind) {
+  if (kind != Attribute::Kind::undefined && attribute->kind != Attribute::Kind::undefined &&
+      attribute->kind != kind) {
     fail(ErrorKind::invalid_model, "attribute {} has the wrong type", quote(name));
   }
   return attribute;
 }
 
 bool Op::has(std::string_view name) const { return node_.attribute(name) != nullptr; }
-void Op::ignore(std::string_view name) const { find(name, Kind::undefined, false); }
+void Op::ignore(std::string_view name) const { find(name, Attribute::Kind::undefined, false); }
 
 // NOLINTBEGIN(bugprone-unchecked-optional-access): without a fallback, find() throws.
 int64_t Op::integer(std::string_view name, std::optional<int64_t> fallback) const {
-  const Attribute* attribute = find(name, Kind::integer, !fallback);
+  const Attribute* attribute = find(name, Attribute::Kind::integer, !fallback);
   return attribute != nullptr ? only(attribute->integers, name) : *fallback;
 }
 
 double Op::real(std::string_view name, std::optional<double> fallback) const {
-  const Attribute* attribute = find(name, Kind::real, !fallback);
+  const Attribute* attribute = find(name, Attribute::Kind::real, !fallback);
   return attribute != nullptr ? only(attribute->reals, name) : *fallback;
 }
 
 std::string Op::string(std::string_view name, std::optional<std::string> fallback) const {
-  const Attribute* attribute = find(name, Kind::string, !fallback);
+  const Attribute* attribute = find(name, Attribute::Kind::string, !fallback);
   return attribute != nullptr ? only(attribute->strings, name) : *fallback;
 }
 
 Dims Op::integers(std::string_view name, std::optional<Dims> fallback) const {
-  const Attribute* attribute = find(name, Kind::integer, !fallback);
+  const Attribute* attribute = find(name, Attribute::Kind::integer, !fallback);
   return attribute != nullptr ? attribute->integers : *fallback;
 }
 
 std::vector<double> Op::reals(std::string_view name,
                               std::optional<std::vector<double>> fallback) const {
-  const Attribute* attribute = find(name, Kind::real, !fallback);
+  const Attribute* attribute = find(name, Attribute::Kind::real, !fallback);
   if (attribute == nullptr) return *fallback;
   return {attribute->reals.begin(), attribute->reals.end()};
 }
 
 std::vector<std::string> Op::strings(std::string_view name,
                                      std::optional<std::vector<std::string>> fallback) const {
-  const Attribute* attribute = find(name, Kind::string, !fallback);
+  const Attribute* attribute = find(name, Attribute::Kind::string, !fallback);
   return attribute != nullptr ? attribute->strings : *fallback;
 }
 // NOLINTEND(bugprone-unchecked-optional-access)
@@ -155,15 +154,15 @@ DType Op::dtype(std::string_view name, std::optional<DType> fallback) const {
 }
 
 const Tensor& Op::tensor(std::string_view name) const {
-  return only(find(name, Kind::tensor, true)->tensors, name);
+  return only(find(name, Attribute::Kind::tensor, true)->tensors, name);
 }
 
 const Graph& Op::graph(std::string_view name) const {
-  return only(find(name, Kind::graph, true)->graphs, name);
+  return only(find(name, Attribute::Kind::graph, true)->graphs, name);
 }
 
 const DeclaredType& Op::type(std::string_view name) const {
-  return only(find(name, Kind::type, true)->types, name);
+  return only(find(name, Attribute::Kind::type, true)->types, name);
 }
 
 size_t Op::choice(std::string_view name, std::initializer_list<std::string_view> choices) const {

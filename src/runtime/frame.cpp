@@ -89,11 +89,15 @@ void Frame::clear() {
   strings_.clear();
 }
 
-void Frame::bind_axis(Register home, int64_t length) {
+void require_axis_within_limit(int64_t length) {
   if (length > ir::longest_axis) {
     fail(ErrorKind::run_error, "an axis has {} elements, but the limit is {}", length,
          ir::longest_axis);
   }
+}
+
+void Frame::bind_axis(Register home, int64_t length) {
+  require_axis_within_limit(length);
   registers_[home] = length;
 }
 

@@ -59,6 +59,8 @@ struct Launched {
   Dims numbers;  // What the views' shapes and strides, and the scalars, point into.
 };
 
+void require_axis_within_limit(int64_t length);
+
 class Frame {
  public:
   Frame(const Plan& plan, BufferPool::Allocate allocate, ThreadPool& threads);

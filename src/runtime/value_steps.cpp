@@ -43,6 +43,7 @@ void execute(const step::StartRows& action, const Step& step, Frame& frame) {
 }
 
 void execute(const step::AppendRow& action, const Step& step, Frame& frame) {
+  require_axis_within_limit(frame[action.iteration] + 1);
   const int64_t row_bytes = frame[action.row_bytes];
   const int64_t filled = frame[action.iteration] * row_bytes;
   BufferRef& stack = frame.cell(step.reads[1]).tensor.buffer;

@@ -68,7 +68,10 @@ class Scope:
     def graph(self, inputs, outputs, leading=()):
         """ONNX Runtime wants each output to be made here, and once."""
         names = [self.emit("Identity", output) for output in outputs]
-        results = [helper.make_empty_tensor_value_info(name) for name in names]
+        results = [
+            matrix(name) if isinstance(output, Value) else helper.make_empty_tensor_value_info(name)
+            for name, output in zip(names, outputs, strict=True)
+        ]
         return helper.make_graph(self.nodes, self.fresh(), inputs, [*leading, *results])
 
     def condition(self):

@@ -225,14 +225,15 @@ Exprs scan(Op& op) {
   return results;
 }
 
-constexpr Operator table[] = {
-    {"If", 1, if_then_else},
-    {"Loop", 1, loop},
-    {"Scan", 8, scan},
-};
-
 }  // namespace
 
-std::span<const Operator> control_operators() { return table; }
+std::span<const Operator> control_operators() {
+  static constexpr Operator table[] = {
+      {"If", 1, if_then_else},
+      {"Loop", 1, loop},
+      {"Scan", 8, scan},
+  };
+  return table;
+}
 
 }  // namespace ringlet::onnx

@@ -194,23 +194,24 @@ Expr optional_get_element(Op& op) {
   return std::exchange(type.is_optional, false) ? retype(x, type) : x;
 }
 
-constexpr Operator table[] = {
-    {"ConcatFromSequence", 11, concat_from_sequence},
-    {"Optional", 15, optional},
-    {"OptionalGetElement", 15, optional_get_element},
-    {"OptionalHasElement", 15, optional_has_element},
-    {"SequenceAt", 11, sequence_at},
-    {"SequenceConstruct", 11, sequence_construct},
-    {"SequenceEmpty", 11, sequence_empty},
-    {"SequenceErase", 11, sequence_erase},
-    {"SequenceInsert", 11, sequence_insert},
-    {"SequenceLength", 11, sequence_length},
-    {"SequenceMap", 17, sequence_map},
-    {"SplitToSequence", 11, split_to_sequence},
-};
-
 }  // namespace
 
-std::span<const Operator> sequence_operators() { return table; }
+std::span<const Operator> sequence_operators() {
+  static constexpr Operator table[] = {
+      {"ConcatFromSequence", 11, concat_from_sequence},
+      {"Optional", 15, optional},
+      {"OptionalGetElement", 15, optional_get_element},
+      {"OptionalHasElement", 15, optional_has_element},
+      {"SequenceAt", 11, sequence_at},
+      {"SequenceConstruct", 11, sequence_construct},
+      {"SequenceEmpty", 11, sequence_empty},
+      {"SequenceErase", 11, sequence_erase},
+      {"SequenceInsert", 11, sequence_insert},
+      {"SequenceLength", 11, sequence_length},
+      {"SequenceMap", 17, sequence_map},
+      {"SplitToSequence", 11, split_to_sequence},
+  };
+  return table;
+}
 
 }  // namespace ringlet::onnx
