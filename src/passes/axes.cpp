@@ -76,6 +76,14 @@ Value* with_rank(Builder& builder, Value* value, size_t rank) {
   return builder.add(Reshape{with_rank(value->shape(), rank)}, {value});
 }
 
+bool repeats(const Shape& operand, const Shape& result) {
+  const size_t added = result.size() - operand.size();
+  for (size_t axis = 0; axis < result.size(); ++axis) {
+    if ((axis < added || operand[axis - added] == 1) && result[axis] != 1) return true;
+  }
+  return false;
+}
+
 std::vector<AxisGroup> match_axes(const Shape& from, const Shape& to) {
   const AxisGroup whole{long_axes(from), long_axes(to)};
   DimsView from_axes = whole.from;
@@ -105,7 +113,8 @@ std::optional<Shape> shape_across_reshape(const Value* operand, const Shape& fro
       result[group.to[0]] = shape[group.from[0]];
       continue;
     }
-    if (!std::ranges::all_of(group.from, is_whole) || !is_dense(operand)) return std::nullopt;
+    if (!std::ranges::all_of(group.from, is_whole)) return std::nullopt;
+    if (group.from.size() > 1 && !is_dense(operand)) return std::nullopt;
     for (const int64_t axis : group.to) result[axis] = to[axis];
   }
   return result;

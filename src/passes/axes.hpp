@@ -27,6 +27,9 @@ bool keeps_order(const ir::Shape& shape, const Dims& permutation);
 ir::Shape with_rank(const ir::Shape& shape, size_t rank);
 ir::Value* with_rank(ir::Builder& builder, ir::Value* value, size_t rank);
 
+// Whether broadcasting plainly repeats elements. An extent that may be 1 when run seldom is.
+bool repeats(const ir::Shape& operand, const ir::Shape& result);
+
 // Axes of a reshape's operand that hold the same elements as axes of its result.
 struct AxisGroup {
   Dims from, to;

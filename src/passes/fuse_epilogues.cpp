@@ -6,6 +6,8 @@
 //
 // The product moves down to the map, where all of the map's operands exist. A reshape between the
 // two moves below them.
+#include <algorithm>
+
 #include "passes/axes.hpp"
 #include "passes/formula_writer.hpp"
 #include "passes/passes.hpp"
@@ -84,11 +86,19 @@ bool fuse_into_product(Node& map, Value* value) {
   return true;
 }
 
+// An epilogue absorbs no producers, so a map that will absorb one does that first.
+bool awaits_fusion(const Node& map) {
+  return std::ranges::any_of(map.operands(), [&](const Value* operand) {
+    return operand->made_by<Map>() != nullptr && sole_user(operand) == &map &&
+           !repeats(operand->shape(), map.result()->shape());
+  });
+}
+
 }  // namespace
 
 void fuse_epilogues(Function& function) {
   walk(function, [](Node& node) {
-    if (!node.is<Map>()) return;
+    if (!node.is<Map>() || awaits_fusion(node)) return;
     for (size_t index = 0; index < node.operands().size(); ++index) {
       if (fuse_into_product(node, node.operand(index))) return;
     }

@@ -51,15 +51,6 @@ int64_t cost_of(const Formula& formula) {
   return cost;
 }
 
-// Whether broadcasting plainly repeats elements. An extent that may be 1 when run seldom is.
-bool repeats(const Shape& operand, const Shape& result) {
-  const Shape shape = with_rank(operand, result.size());
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (shape[axis] == 1 && result[axis] != 1) return true;
-  }
-  return false;
-}
-
 // Whether computing the formula for each element of `shape` is as cheap as storing `operand`.
 bool is_worth_inlining(const Formula& formula, const Shape& operand, const Shape& shape) {
   if (!repeats(operand, shape)) return true;

@@ -23,14 +23,17 @@ std::vector<Pass> common_passes() {
 std::vector<Pass> fusion_passes() {
   return {
       {"remove_dead_code", remove_dead_code},
+      {"reorder_pools", reorder_pools},
       {"fold_into_convs", fold_into_convs},
       // Before fusion, which would tie invariant work to work that varies.
       {"hoist_invariants", hoist_invariants},
       {"merge_duplicates", merge_duplicates},
+      // Each product takes its own bias before fusion can tie that to another product's work.
+      {"fuse_epilogues", fuse_epilogues},
       {"fuse_maps", fuse_maps},
       {"simplify_formulas", simplify_formulas},
-      // A product has the first claim on a map. Views then move for those that are left.
       {"fuse_epilogues", fuse_epilogues},
+      // Last, since it takes a map away from the product before it.
       {"fuse_maps_across_views", fuse_maps_across_views},
       {"simplify", simplify},
       {"remove_dead_code", remove_dead_code},

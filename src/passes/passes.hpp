@@ -21,6 +21,7 @@ void hoist_invariants(ir::Function& function);
 void sink_transposes(ir::Function& function);
 void sink_scales(ir::Function& function);
 void recognise_norms(ir::Function& function);
+void reorder_pools(ir::Function& function);
 void fold_into_convs(ir::Function& function);
 void fuse_maps(ir::Function& function);
 void fuse_maps_across_views(ir::Function& function);  // In fuse_maps.cpp.

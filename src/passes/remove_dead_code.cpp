@@ -26,9 +26,10 @@ class Liveness {
     walk(function, [&](Node& node) { survey(node); });
     mark(function.yield());
     for (Value* output : function.yield().operands()) mark(output);
-    while (!pending_nodes_.empty() || !pending_values_.empty()) {
+    while (!pending_nodes_.empty() || !pending_values_.empty() || !pending_terms_.empty()) {
       if (!pending_nodes_.empty()) follow(*take_last(pending_nodes_));
       if (!pending_values_.empty()) follow(take_last(pending_values_));
+      if (!pending_terms_.empty()) follow(take_last(pending_terms_));
     }
   }
 
@@ -52,7 +53,8 @@ class Liveness {
   void survey(Node& node) {
     if (node.traits().has(Traits::has_effect) && !node.is<Yield>()) mark(node);
     if (node.regions().empty()) {
-      for (const Extent& symbol : node.binds) binders_.emplace(symbol, Binder{&node, nullptr});
+      for (const Extent& symbol : node.binds)
+        binders_.emplace(symbol.term(), Binder{&node, nullptr});
       return;
     }
     survey_receivers(node, node.results(), node.binds);
@@ -60,11 +62,11 @@ class Liveness {
   }
 
   void survey_receivers(Node& node, const Values& receivers, const Extents& binds) {
-    for (const Extent& symbol : binds) binders_.emplace(symbol, Binder{&node, nullptr});
+    for (const Extent& symbol : binds) binders_.emplace(symbol.term(), Binder{&node, nullptr});
     for (size_t index = 0; index < receivers.size(); ++index) {
       positions_.emplace(receivers[index], index);
       for (const Extent& extent : receivers[index]->shape()) {
-        const auto found = binders_.find(extent);
+        const auto found = binders_.find(extent.term());
         if (found == binders_.end() || found->second.node != &node) continue;
         // A loop's first symbol counts iterations, whichever values remain.
         const bool counts = node.is<Loop>() && extent == binds[0];
@@ -82,13 +84,19 @@ class Liveness {
   }
 
   void mark(const Extent& extent) {
-    if (extent.is_constant() || !seen_extents_.insert(extent).second) return;
-    for (const Extent& symbol : symbols_in(extent)) {
-      const auto found = binders_.find(symbol);
-      if (found == binders_.end()) continue;
-      mark(*found->second.node);
-      if (found->second.value != nullptr) mark(found->second.value);
+    for (const Monomial& monomial : extent.monomials()) {
+      for (const auto& term : monomial.factors) {
+        if (live_.insert(term.get()).second) pending_terms_.push_back(term.get());
+      }
     }
+  }
+
+  void follow(const Term* term) {
+    for (const Extent& argument : term->arguments) mark(argument);
+    const auto found = binders_.find(term);
+    if (found == binders_.end()) return;
+    mark(*found->second.node);
+    if (found->second.value != nullptr) mark(found->second.value);
   }
 
   void follow(Node& node) {
@@ -122,10 +130,10 @@ class Liveness {
     }
   }
 
-  ExtentMap<Binder> binders_;
+  std::unordered_map<const Term*, Binder> binders_;
   std::unordered_map<const Value*, size_t> positions_;  // Among results or arguments.
-  std::unordered_set<const void*> live_;
-  std::unordered_set<Extent, ExtentHash> seen_extents_;
+  std::unordered_set<const void*> live_;                // Nodes, values and terms.
+  std::vector<const Term*> pending_terms_;
   std::vector<Node*> pending_nodes_;
   Values pending_values_;
 };

@@ -53,8 +53,8 @@ void sink_scales_past(Node& product) {
 
 void sink_scales(Function& function) {
   walk(function, [](Node& node) {
-    const auto* product = node.as<MatMul>();
-    if (product != nullptr && product->epilogue.empty()) sink_scales_past(node);
+    const Formula* epilogue = epilogue_of(node.op);
+    if (epilogue != nullptr && epilogue->empty()) sink_scales_past(node);
   });
 }
 

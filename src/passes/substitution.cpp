@@ -42,6 +42,41 @@ void remove_all_after(Node& check) {
 
 void Substitution::add(const Extent& symbol, const Extent& value) {
   replacements_.insert_or_assign(symbol, value);
+  if (rewritten_.contains(symbol)) rewritten_ = ExtentMap<Extent>();
+}
+
+Extent Substitution::rewritten(const Extent& extent) {
+  if (extent.is_constant()) return extent;
+  if (const auto known = rewritten_.find(extent); known != rewritten_.end()) return known->second;
+  Extent result = extent.term() != nullptr ? rewrite_term(extent) : rewrite_sum(extent);
+  return rewritten_.emplace(extent, std::move(result)).first->second;
+}
+
+Extent Substitution::rewrite_term(const Extent& term) {
+  if (const auto found = replacements_.find(term); found != replacements_.end()) {
+    return found->second;
+  }
+  Extents arguments = term.term()->arguments;
+  for (Extent& argument : arguments) argument = rewritten(argument);
+  return arguments == term.term()->arguments ? term : make_term(term.term()->kind, arguments);
+}
+
+Extent Substitution::rewrite_sum(const Extent& sum) {
+  const auto is_kept = [this](const std::shared_ptr<const Term>& factor) {
+    return rewritten(extent_of(factor)).term() == factor.get();
+  };
+  const auto is_all_kept = [&](const Monomial& monomial) {
+    return std::ranges::all_of(monomial.factors, is_kept);
+  };
+  if (std::ranges::all_of(sum.monomials(), is_all_kept)) return sum;
+
+  Extent total = sum.offset();
+  for (const Monomial& monomial : sum.monomials()) {
+    Extent part = monomial.coefficient;
+    for (const auto& factor : monomial.factors) part = part * rewritten(extent_of(factor));
+    total = total + part;
+  }
+  return total;
 }
 
 void Substitution::match(const Shape& declared, const Shape& actual, Extents& binds) {
@@ -50,22 +85,20 @@ void Substitution::match(const Shape& declared, const Shape& actual, Extents& bi
   }
 }
 
-void Substitution::apply(Type& type) const {
+void Substitution::apply(Type& type) {
   if (replacements_.empty()) return;
-  for (Extent& extent : type.shape) extent = substitute(extent, replacements_);
+  for (Extent& extent : type.shape) extent = rewritten(extent);
 }
 
-void Substitution::apply(Node& node) const {
+void Substitution::apply(Node& node) {
   if (replacements_.empty()) return;
-  for_each_extent(node, [&](Extent& extent) {
-    if (!extent.is_constant()) extent = substitute(extent, replacements_);
-  });
+  for_each_extent(node, [&](Extent& extent) { extent = rewritten(extent); });
   for (const auto& region : node.regions()) {
     for (Value* argument : region->arguments()) apply(argument->type);
   }
 }
 
-void Substitution::visit(Region& region, const std::function<void(Node&)>& visitor) const {
+void Substitution::visit(Region& region, const std::function<void(Node&)>& visitor) {
   for (Node* node : region.nodes()) {
     apply(*node);
     const auto* check = node->as<Check>();
