@@ -7,6 +7,7 @@ file(GLOB sources CONFIGURE_DEPENDS src/cli/*.cpp)
 list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
 add_library(ringlet_commands OBJECT ${sources})
 target_link_libraries(ringlet_commands PRIVATE ringlet_options)
+ringlet_unify(ringlet_commands)
 set_source_files_properties(src/cli/arguments.cpp PROPERTIES
   COMPILE_DEFINITIONS RINGLET_VERSION="${PROJECT_VERSION}")
 # The commands take little of the time, and these two files are mostly templates that run once.

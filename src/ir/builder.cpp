@@ -46,7 +46,17 @@ Value* Builder::add(Op op, Values operands) {
 std::optional<bool> Builder::decide(const Extent& condition) const {
   if (condition.is_constant()) return condition != 0;
   if (const auto fact = facts_.find(condition); fact != facts_.end()) return fact->second;
-  return {};
+
+  // What holds for n + 1, whatever n is, holds for a symbol that is known to be positive.
+  ExtentMap<Extent> raised;
+  for (const Extent& symbol : symbols_in(condition)) {
+    if (symbol.range().low != 0) continue;
+    const auto fact = facts_.find(less(0, symbol));
+    if (fact != facts_.end() && fact->second) raised.emplace(symbol, symbol + 1);
+  }
+  if (raised.empty()) return {};
+  const Extent settled = substitute(condition, raised);
+  return settled.is_constant() ? std::optional(settled != 0) : std::nullopt;
 }
 
 void Builder::assume(const Extent& condition) {

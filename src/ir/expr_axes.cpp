@@ -171,11 +171,12 @@ Expr pad(const Expr& x, const Extents& before, const Extents& after, const Opera
     }
     require(less_equal(0, total));
     // A crop may reach past the data, and into the padding on the other side.
-    const Extent start = min(max(-before[axis], 0), length);
-    const Extent kept = max(length - start - max(-after[axis], 0), 0);
+    const bool only_adds = builder.decide(less_equal(0, before[axis])) == true &&
+                           builder.decide(less_equal(0, after[axis])) == true;
+    const Extent start = only_adds ? 0 : min(max(-before[axis], 0), length);
+    const Extent kept = only_adds ? length : max(length - start - max(-after[axis], 0), 0);
     if (mode != PadMode::constant) require(either(less(0, kept), equal(total, 0)));
     cropped = slice(cropped, axis, start, kept);
-    const bool only_adds = before[axis].range().low >= 0 && after[axis].range().low >= 0;
     op.before.push_back(only_adds ? before[axis] : min(max(before[axis], 0), total - kept));
     op.after.push_back(total - kept - op.before.back());
   }
