@@ -37,6 +37,26 @@ Expr expand(const Resample& op, const Exprs& operands) {
   return squeeze(sum(taps * reshape(operands[2], along_axis), {op.axis + 1}), {op.axis + 1});
 }
 
+// Each code in a byte of its own.
+Expr unpack(const Dequantise& op, const Expr& bytes) {
+  if (op.bits == 8) return bytes;
+  const int64_t per_byte = 8 / op.bits;
+  const Expr place = iota(bytes.builder(), per_byte);
+  const Expr shift = cast((op.high_first ? per_byte - 1 - place : place) * op.bits, DType::u8);
+  const Expr shifted = ir::apply(ScalarOp::shift_right, {unsqueeze(bytes, {2}), shift});
+  return reshape(shifted & ((1 << op.bits) - 1), {bytes.extent(0), bytes.extent(1) * per_byte});
+}
+
+Expr expand(const Dequantise& op, const Exprs& operands) {
+  const Expr codes = slice(unpack(op, operands[0]), 1, 0, op.columns);
+  const Expr block = iota(codes.builder(), op.columns) / op.block;
+  const auto by_column = [&](const Expr& x) {
+    return reshape(gather(x, 1, {block}), codes.shape());
+  };
+  const Expr levels = gather(operands[3], 0, {cast(codes, DType::i32)});
+  return (levels - by_column(operands[2])) * by_column(operands[1]);
+}
+
 // Narrow floats compute in f32, and round once at the end.
 Expr widened(const Expr& x) {
   return is_float(x.dtype()) && bit_width(x.dtype()) < 32 ? cast(x, DType::f32) : x;

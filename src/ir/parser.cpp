@@ -15,7 +15,10 @@ namespace {
 std::vector<DType> formula_operands(Node& node) {
   std::vector<DType> dtypes;
   for (const Value* operand : node.operands()) dtypes.push_back(operand->dtype());
-  if (epilogue_of(node.op) != nullptr && dtypes.size() >= 2) dtypes.erase(dtypes.begin() + 1);
+  if (epilogue_of(node.op) != nullptr && dtypes.size() >= 2) {
+    dtypes.erase(dtypes.begin() + 1);
+    dtypes[0] = product_dtype(dtypes[0]);
+  }
   return dtypes;
 }
 

@@ -224,6 +224,12 @@ struct Pool {
 //
 // Each may end in an epilogue: a formula whose operand 0 is the product and whose operand i is the
 // node's operand i + 1, broadcast to the product's shape. Without one it has just two operands.
+// A product of u8 and i8 operands, in any mix, accumulates and gives exact i32.
+
+// The type of a product, before any epilogue, whose first operand has this type.
+constexpr DType product_dtype(DType operand) {
+  return operand == DType::u8 || operand == DType::i8 ? DType::i32 : operand;
+}
 
 // (a [..., M, K], b [..., K, N]) gives [..., M, N]. The leading axes broadcast.
 struct MatMul {
@@ -424,12 +430,26 @@ struct Resample {
   void fields(auto& f) { f("axis", axis); }
 };
 
+// (codes u8 [rows, bytes], scales [rows, blocks], zeros [rows, blocks], levels [2^bits]) gives
+// [rows, columns], each element being (levels[code] - zero) * scale. Column c has the c-th code of
+// its row, and the scale and zero of block c / block. All but the codes have one float type.
+struct Dequantise {
+  static constexpr Traits traits{"dequantise", Traits::composite};
+  int64_t bits = 4;  // 2, 4 or 8.
+  int64_t block = 1;
+  int64_t columns = 0;
+  bool high_first = false;  // A byte's first code is in its highest bits, rather than its lowest.
+  void fields(auto& f) {
+    f("bits", bits), f("block", block), f("columns", columns), f("high_first", high_first);
+  }
+};
+
 using Op =
     std::variant<Const, Packed, Iota, Random, Map, Strings, Reshape, Transpose, Broadcast, Slice,
                  Concat, Pad, Gather, Scatter, Reduce, ArgReduce, Cumulative, TopK, Pool, MatMul,
                  Conv, ConvTranspose, Fourier, NonZero, Nms, If, Loop, Yield, Check, Deferred,
                  SequenceMake, SequenceInsert, SequenceErase, SequenceAt, SequenceJoin, Length,
-                 Retype, ToHost, FromScalars, Softmax, LayerNorm, Resample>;
+                 Retype, ToHost, FromScalars, Softmax, LayerNorm, Resample, Dequantise>;
 
 const Traits& traits_of(const Op& op);
 std::optional<Op> op_named(std::string_view name);  // With default attributes.

@@ -132,7 +132,7 @@ class Rules {
   }
 
   Types operator()(const MatMul& op) const {
-    same_dtype(1);
+    factors();
     const Shape& a = shape(0);
     const Shape& b = shape(1);
     fit(a.size() >= 2 && b.size() >= 2, "the operands are not matrices");
@@ -226,6 +226,21 @@ class Rules {
     return like(with(op.axis, shape(1)[0]));
   }
 
+  Types operator()(const Dequantise& op) const {
+    valid(op.bits == 2 || op.bits == 4 || op.bits == 8, "a code must have 2, 4 or 8 bits");
+    valid(op.block > 0 && op.columns >= 0, "the block or the number of columns is out of range");
+    valid(dtype(0) == DType::u8, "the codes must be uint8");
+    valid(is_float(dtype(1)) && dtype(2) == dtype(1) && dtype(3) == dtype(1),
+          "the scales, zeros and levels must have one float type");
+    fit(shape(0).size() == 2 && less(shape(0)[1] * (8 / op.bits), op.columns) != 1,
+        "the codes are too few");
+    const Shape blocks{shape(0)[0], (op.columns - 1 + op.block) / op.block};
+    fit(may_be_equal(shape(1), blocks) && may_be_equal(shape(2), blocks),
+        "each block needs a scale and a zero");
+    fit(may_be_equal(shape(3), Shape{1 << op.bits}), "each code needs a level");
+    return one(dtype(1), {shape(0)[0], op.columns});
+  }
+
   template <class Primitive>
     requires((Primitive::traits.flags & Traits::declares_type) != 0)
   Types operator()(const Primitive& /*op*/) const {
@@ -268,6 +283,9 @@ class Rules {
   }
   void same_dtype(size_t operand) const {
     valid(dtype(operand) == dtype(0), "the element types differ");
+  }
+  void factors() const {
+    if (product_dtype(dtype(0)) == dtype(0) || product_dtype(dtype(1)) == dtype(1)) same_dtype(1);
   }
   void per_axis(std::initializer_list<size_t> lengths, size_t rank) const {
     for (const size_t length : lengths) fit(length == rank, "the attributes do not match the rank");
@@ -329,8 +347,8 @@ class Rules {
 
   Types with_epilogue(const Formula& epilogue, const Shape& result) const {
     valid(!epilogue.empty() || count() == 2, "only an epilogue takes further operands");
-    if (epilogue.empty()) return like(result);
-    std::vector<DType> dtypes{dtype(0)};
+    std::vector<DType> dtypes{product_dtype(dtype(0))};
+    if (epilogue.empty()) return one(dtypes[0], result);
     for (size_t i = 2; i < count(); ++i) dtypes.push_back(broadcast_operand(i, result));
     return one(formula_dtype(epilogue, dtypes), result);
   }
@@ -350,7 +368,7 @@ class Rules {
   }
 
   void filter(int64_t groups) const {
-    same_dtype(1);
+    factors();
     fit(shape(0).size() >= 2 && shape(1).size() == shape(0).size(), "the ranks differ");
     valid(groups > 0, "there must be at least one group");
   }

@@ -25,7 +25,7 @@ void accumulate(T* __restrict sums, const T* vector, const T* matrix, int64_t de
 }
 
 Tensor finish(const Tensor& sums, const ir::Formula& epilogue, Operands operands) {
-  std::vector<Tensor> inputs{converted(sums, operands[0].dtype)};
+  std::vector<Tensor> inputs{converted(sums, ir::product_dtype(operands[0].dtype))};
   if (epilogue.empty()) return inputs[0];
   inputs.insert(inputs.end(), operands.begin() + 2, operands.end());
   return evaluate_formula(epilogue, sums.shape, inputs);
@@ -92,7 +92,7 @@ Tensor evaluate(const ir::MatMul& op, Operands operands) {
   const Dims batch = batch_shape(a, b);
   const int64_t rows = a.shape.end()[-2];
   const int64_t columns = b.shape.back();
-  return with_wide_type(a.dtype, [&]<class T>(T) {
+  return with_wide_type(ir::product_dtype(a.dtype), [&]<class T>(T) {
     const Tensor sums = Tensor::zeros(dtype_of<T>(), stacked(batch, rows, columns));
     if (a.size() > 0 && b.size() > 0) {
       const std::vector<Tensor> left = matrices_of(a, batch);
@@ -113,7 +113,7 @@ Tensor evaluate(const ir::Conv& op, Operands operands) {
   const int64_t width = features / op.groups;
   expect(depth * op.groups == channels && width * op.groups == features,
          "a conv's channels do not fit its groups");
-  return with_wide_type(given.dtype, [&]<class T>(T) {
+  return with_wide_type(ir::product_dtype(given.dtype), [&]<class T>(T) {
     const Tensor x = converted(operands[0], dtype_of<T>());
     // [taps..., depth, features]
     const Tensor weights = converted(move_first_axis(given, given.rank() - 1), x.dtype);
@@ -139,7 +139,7 @@ Tensor evaluate(const ir::ConvTranspose& op, Operands operands) {
   const int64_t features = width * op.groups;
   expect(depth * op.groups == channels && given.shape.front() == channels,
          "a conv_transpose's channels do not fit its weights");
-  return with_wide_type(given.dtype, [&]<class T>(T) {
+  return with_wide_type(ir::product_dtype(given.dtype), [&]<class T>(T) {
     const Tensor x = converted(operands[0], dtype_of<T>());
     // [taps..., channels, width]
     const Tensor weights = converted(move_first_axis(given, given.rank() - 2), x.dtype);

@@ -197,6 +197,23 @@ TEST_CASE("matmul") {
   CHECK(testing::difference(compute(ir::MatMul{}, operands)[0], wide) == "");
 }
 
+TEST_CASE("a product of bytes is an exact int32") {
+  const Texts extremes{"u8[1, 2]{255}", "i8[2, 2]{-128, 127, -128, 127}"};
+  CHECK(node("matmul", "", extremes) == "i32[1, 2]{-65280, 64770}");
+  CHECK(node("matmul", "epilogue={cast<f32>($0 + 1)}", extremes) == "f32[1, 2]{-65279, 64771}");
+  CHECK(node("conv", "strides=[1] dilations=[1] before=[0] output=[1]",
+             {"i8[1, 1, 2]{-128}", "u8[1, 1, 2]{255}"}) == "i32[1, 1, 1]{-65280}");
+}
+
+TEST_CASE("dequantise looks up each code, and scales it by its block") {
+  // The bytes are 0b11'10'01'00 and 0b00'00'00'11.
+  const Texts operands{"u8[1, 2]{228, 3}", "f32[1, 2]{1, 10}", "f32[1, 2]{0, 1}",
+                       "f32[4]{0, 2, 4, 8}"};
+  CHECK(node("dequantise", "bits=2 block=3 columns=5", operands) == "f32[1, 5]{0, 2, 4, 70, 70}");
+  CHECK(node("dequantise", "bits=2 block=3 columns=5 high_first=true", operands) ==
+        "f32[1, 5]{8, 4, 2, -10, -10}");
+}
+
 TEST_CASE("windows") {
   const std::string line = "f32[1, 4, 1]{1, 2, 3, 4}";
   const std::string window = "strides=[2] dilations=[2] before=[1] output=[3]";
