@@ -148,8 +148,9 @@ HWY_INLINE V tanh(D d, V x) {
 template <class D, class V>
 HWY_INLINE V erf_logit(D d, V x) {
   const V square = hn::Min(hn::Mul(x, x), hn::Set(d, 16.0F));
-  return hn::Mul(x, polynomial(d, square, 2.25675845F, 0.205538616F, -3.84724524e-4F, -1.238717e-3F,
-                               1.7497591e-4F, -1.12913158e-5F, 2.81251175e-7F));
+  return hn::Mul(x, polynomial(d, square, 2.25675845F, 0.20553799F, -3.84746905e-4F, -1.2352271e-3F,
+                               1.70563886e-4F, -9.26642315e-6F, -1.28310617e-7F, 3.62152903e-8F,
+                               -1.10829113e-9F));
 }
 
 template <class D, class V>
