@@ -52,7 +52,7 @@ std::string_view field(std::string_view dict, std::string_view key) {
   return trim(dict.substr(colon + 1));
 }
 
-Dims parse_shape(std::string_view text) {
+Dims parse_shape_tuple(std::string_view text) {
   if (!text.starts_with('(')) refuse("its header has a malformed shape");
   Dims shape;
   for (const std::string_view item : split(text.substr(1, text.find(')') - 1), ",")) {
@@ -79,7 +79,7 @@ Header parse_header(std::string_view file) {
   return {.type = descr.substr(2),
           .is_big_endian = descr[1] == '>',
           .is_column_major = field(dict, "fortran_order").starts_with("True"),
-          .shape = parse_shape(field(dict, "shape")),
+          .shape = parse_shape_tuple(field(dict, "shape")),
           .elements = file.substr(dict_at + length)};
 }
 
