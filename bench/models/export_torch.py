@@ -3,15 +3,16 @@
 # dependencies = [
 #   "accelerate", "diffusers==0.35.2", "onnx==1.19.1", "onnx-ir==0.1.13", "onnxruntime==1.23.2",
 #   "onnxscript==0.5.7", "optimum-onnx==0.1.0", "timm==1.0.22", "torch==2.9.1",
-#   "transformers==4.57.6",
+#   "onnxruntime-genai==0.11.2", "transformers==4.57.6",
 # ]
 # ///
 """Export PyTorch models with the exporters their users use: export_torch.py OUT [FAMILY...].
 
-Whisper base, DistilGPT2, ResNet-50 and ViT have their published weights. The rest have seeded ones.
+README.md says which have their published weights. The rest have seeded ones.
 """
 
 import shutil
+import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
@@ -24,7 +25,12 @@ from onnxruntime.quantization import QuantType, quantize_dynamic
 from onnxruntime.quantization.matmul_bnb4_quantizer import MatMulBnb4Quantizer
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 from optimum.exporters.onnx import main_export, onnx_export_from_model
-from torch import Tensor, nn
+from torch import nn
+
+from narrowing import to_float16
+from networks import MambaBlock, Recommender, UNet, WordModel
+
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def slot(out: Path, name: str) -> Path:
@@ -136,39 +142,74 @@ def distilgpt2(out: Path) -> None:
     )
 
 
-@torch.jit.script  # type: ignore[untyped-decorator]
-def selective_scan(x: Tensor, delta: Tensor, a: Tensor, b: Tensor, c: Tensor) -> Tensor:
-    """Mamba's recurrence. Scripted, it exports as a Loop that appends to a sequence."""
-    state = torch.zeros(x.size(0), a.size(0), a.size(1))
-    outputs: list[Tensor] = []
-    for t in range(x.size(1)):
-        step = delta[:, t].unsqueeze(-1)
-        state = torch.exp(step * a) * state + step * x[:, t].unsqueeze(-1) * b[:, t].unsqueeze(1)
-        outputs.append((state * c[:, t].unsqueeze(1)).sum(-1))
-    return torch.stack(outputs, 1)
+def smollm2(out: Path) -> None:
+    """One decoding step of a Llama-style model, in standard operators."""
+    with tempfile.TemporaryDirectory() as scratch:
+        main_export(SMOLLM2, scratch, task="text-generation-with-past", do_validation=False)
+        shutil.move(f"{scratch}/model.onnx", slot(out, "smollm2"))
 
 
-class MambaBlock(nn.Module):  # type: ignore[misc]
-    """A residual selective state-space layer, 128 wide with 16 states."""
+def smollm2_q4(out: Path) -> None:
+    """The same from ONNX Runtime's model builder, with 4-bit weights and float32 activations."""
+    with tempfile.TemporaryDirectory() as scratch:
+        builder = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-m", SMOLLM2]
+        folders = ["-o", scratch, "-c", f"{scratch}/cache"]
+        options = ["--extra_options", "int4_accuracy_level=0", "hf_token=false"]
+        subprocess.run([*builder, *folders, "-p", "int4", "-e", "cpu", *options], check=True)
+        for file in "model.onnx.data", "model.onnx":
+            shutil.move(f"{scratch}/{file}", slot(out, "smollm2-q4").with_name(file))
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.norm, self.widen, self.narrow = (
-            nn.LayerNorm(128),
-            nn.Linear(128, 512),
-            nn.Linear(256, 128),
+
+def bert(out: Path) -> None:
+    """BERT base in float16, between float32 inputs and outputs, as Hugging Face publishes it."""
+    with tempfile.TemporaryDirectory() as scratch:
+        task = "feature-extraction"
+        main_export("google-bert/bert-base-uncased", scratch, task=task, do_validation=False)
+        to_float16(Path(scratch, "model.onnx"), slot(out, "bert-fp16"))
+
+
+def word_models(out: Path) -> None:
+    """Recurrent language models that take and return their states."""
+    for name, layer, states in ("lstm-lm", nn.LSTM, ["h", "c"]), ("gru-lm", nn.GRU, ["h"]):
+        torch.onnx.export(
+            WordModel(layer).eval(),
+            (torch.zeros(5, 1, dtype=torch.int64), *(torch.zeros(2, 1, 650) for _ in states)),
+            slot(out, name),
+            input_names=["words", *states],
+            output_names=["logits", *(f"next_{state}" for state in states)],
+            dynamic_axes={"words": {0: "length", 1: "batch"}} | {s: {1: "batch"} for s in states},
+            opset_version=17,
+            dynamo=False,
         )
-        self.conv = nn.Conv1d(256, 256, 4, groups=256)
-        self.select, self.step = nn.Linear(256, 8 + 16 + 16), nn.Linear(8, 256)
-        self.a = nn.Parameter(-torch.arange(1.0, 17.0).repeat(256, 1))
 
-    def forward(self, residual: Tensor) -> Tensor:
-        x, gate = self.widen(self.norm(residual)).chunk(2, -1)
-        causal = nn.functional.pad(x.transpose(1, 2), (3, 0))
-        x = nn.functional.silu(self.conv(causal)).transpose(1, 2)
-        low_rank, b, c = self.select(x).split([8, 16, 16], -1)
-        y = selective_scan(x, nn.functional.softplus(self.step(low_rank)), self.a, b, c)
-        return residual + self.narrow((y + x) * nn.functional.silu(gate))
+
+def unet(out: Path) -> None:
+    """Segments images whose sides are multiples of 16."""
+    model = UNet()
+    with torch.no_grad():
+        torch.optim.swa_utils.update_bn([torch.randn(2, 3, 64, 64)], model)
+    torch.onnx.export(
+        model.eval(),
+        (torch.randn(1, 3, 32, 32),),
+        slot(out, "unet"),
+        input_names=["images"],
+        dynamic_axes={"images": {0: "batch", 2: "height", 3: "width"}},
+        opset_version=17,
+        dynamo=False,
+    )
+
+
+def dlrm(out: Path) -> None:
+    """A recommender whose batch and bags have any size."""
+    torch.onnx.export(
+        Recommender().eval(),
+        (torch.randn(2, 13), torch.zeros(2, 26, 3, dtype=torch.int64)),
+        slot(out, "dlrm"),
+        input_names=["numbers", "categories"],
+        dynamic_axes={"numbers": {0: "batch"}, "categories": {0: "batch", 2: "bag"}},
+        opset_version=17,
+        dynamo=False,
+    )
 
 
 def mamba(out: Path) -> None:
@@ -246,7 +287,10 @@ def classifiers(out: Path) -> None:
 
 FAMILIES: dict[str, Callable[[Path], None]] = {
     family.__name__: family
-    for family in (whisper, whisper_turbo, distilgpt2, mamba, flux, classifiers)
+    for family in (
+        *(whisper, whisper_turbo, distilgpt2, smollm2, smollm2_q4, bert, word_models),
+        *(mamba, flux, classifiers, unet, dlrm),
+    )
 }
 
 if __name__ == "__main__":
