@@ -67,7 +67,8 @@ def test_squeeze_without_axes_follows_the_extents(target):
 @both_targets
 def test_a_carried_value_may_change_rank_once(target):
     text = """main (float[2,2] x, int64 n) => (int64[?] dims) <float seed = {7}> {
-      y = Loop (n, "", seed) <body = b (int64 i, bool go, old) => (bool go, new) { new = Add (old, x) }>
+      y = Loop (n, "", seed) <
+        body = b (int64 i, bool go, old) => (bool go, new) { new = Add (old, x) }>
       dims = Shape (y)
     }"""
     x = np.ones((2, 2), np.float32)
