@@ -10,8 +10,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr ErrorKind invalid = ErrorKind::invalid_model;
-
 // With every link followed; empty if it does not exist.
 fs::path real_path(const fs::path& path) {
   std::error_code error;
@@ -37,7 +35,7 @@ Bytes ExternalData::read(const std::string& location, uint64_t offset, uint64_t 
   if (found == files_.end()) found = files_.emplace(location, open(location)).first;
   const auto& [content, owner] = found->second;
   if (offset > content.size() || length > content.size() - offset) {
-    fail(invalid,
+    fail(ErrorKind::invalid_model,
          "the external data file {} is too short, and may be truncated: it has {} bytes, but {} "
          "are needed at offset {}",
          quote(location), content.size(), length, offset);
@@ -48,25 +46,28 @@ Bytes ExternalData::read(const std::string& location, uint64_t offset, uint64_t 
 Bytes ExternalData::open(const std::string& location) const {
   const std::string name = quote(location);
   if (!folder_) {
-    fail(invalid, "the external data file {} can be found only if the model is loaded by its path",
-         name);
+    fail(ErrorKind::invalid_model,
+         "the external data file {} can be found only if the model is loaded by its path", name);
   }
   const fs::path relative = fs::path(location).lexically_normal();
   if (relative.empty() || relative.is_absolute() || *relative.begin() == "..") {
-    fail(invalid, "the external data location {} is outside the model's folder", name);
+    fail(ErrorKind::invalid_model, "the external data location {} is outside the model's folder",
+         name);
   }
   const fs::path folder = folder_->empty() ? "." : *folder_;
   const fs::path file = real_path(folder / relative);
   if (file.empty() || !fs::is_regular_file(file)) {
-    fail(invalid, "the external data file {} is missing from {}", name, quote(folder.string()));
+    fail(ErrorKind::invalid_model, "the external data file {} is missing from {}", name,
+         quote(folder.string()));
   }
   if (!is_within(file, real_path(folder)) && !is_cached_blob(file, real_path(folder)) &&
       file.parent_path() != real_path(model_path_).parent_path()) {
-    fail(invalid, "the external data file {} links to a file outside the model's folder", name);
+    fail(ErrorKind::invalid_model,
+         "the external data file {} links to a file outside the model's folder", name);
   }
-  Bytes bytes = map_file(file.string(), invalid);
+  Bytes bytes = map_file(file.string(), ErrorKind::invalid_model);
   if (const auto kind = placeholder_kind(bytes.view)) {
-    fail(invalid, "the external data file {} is {}", name, *kind);
+    fail(ErrorKind::invalid_model, "the external data file {} is {}", name, *kind);
   }
   return bytes;
 }

@@ -111,7 +111,7 @@ uint64_t stored_size(DType dtype, DimsView shape, int bits) {
 }
 
 // Elements of fewer than 8 bits form one stream, lowest bits first, `pitch` bits apart.
-Tensor unpack(DType dtype, const Dims& shape, std::string_view stream, int pitch) {
+Tensor unpack_bits(DType dtype, const Dims& shape, std::string_view stream, int pitch) {
   Tensor tensor = Tensor::empty(dtype, shape);
   const unsigned mask = (1U << bit_width(dtype)) - 1;
   const char* next = stream.data();
@@ -135,7 +135,7 @@ Tensor from_stored(DType dtype, const Dims& shape, const Bytes& stored, int bits
     fail(invalid, "it has {} bytes of data, but {} {} needs {}", stored.view.size(), dtype,
          to_string(shape), size);
   }
-  if (bit_width(dtype) < 8) return unpack(dtype, shape, stored.view, bits);
+  if (bit_width(dtype) < 8) return unpack_bits(dtype, shape, stored.view, bits);
   auto* data = reinterpret_cast<std::byte*>(const_cast<char*>(stored.view.data()));
   Tensor view{dtype, shape, dense_strides(shape), data, stored.owner};
   if (size >= least_mapped_bytes && dtype != DType::boolean) return view;

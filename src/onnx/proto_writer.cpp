@@ -19,7 +19,7 @@ std::string wrap(int number, std::string_view content) {
 }
 
 // Packs the low `bits` of each byte into one stream, lowest bits first.
-std::string pack(std::string_view elements, int bits) {
+std::string pack_bits(std::string_view elements, int bits) {
   std::string stream;
   unsigned window = 0;
   int held = 0;
@@ -48,7 +48,7 @@ std::string write_tensor(const Tensor& tensor, std::string_view name = {}) {
       out.bytes(proto::tensor::strings, text);
     }
   } else if (bit_width(dense.dtype) < 8) {
-    out.bytes(proto::tensor::raw, pack(raw, bit_width(dense.dtype)));
+    out.bytes(proto::tensor::raw, pack_bits(raw, bit_width(dense.dtype)));
   } else {
     out.bytes(proto::tensor::raw, raw);
   }

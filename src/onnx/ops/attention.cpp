@@ -1,54 +1,16 @@
 // Attention in its several forms, and the rotary embedding that goes with it.
 #include "onnx/importer.hpp"
+#include "onnx/ops/heads.hpp"
 #include "onnx/ops/network.hpp"
 
 namespace ringlet::onnx {
 namespace {
 
-// [batch, length, heads * width] to [batch, heads, length, width].
-Expr split_heads(const Expr& x, const Extent& heads) {
-  require_rank(x, 3, "an input with packed heads");
-  const Extent width = equal_part(x.builder(), x.extent(2), heads, "the hidden size");
-  return move_axis(reshape(x, {x.extent(0), x.extent(1), heads, width}), 2, 1);
+std::optional<double> given_scale(const Op& op) {
+  return op.has("scale") ? std::optional(op.real("scale")) : std::nullopt;
 }
-
-Expr merge_heads(const Expr& x) { return flattened_from(move_axis(x, 1, 2), 2); }
-
-// Multiplies [batch, heads, rows, K] by [batch, groups, K, N], where neighbouring heads share a
-// group. Their rows are stacked, so the shared operand is read once and never repeated.
-Expr grouped_product(const Expr& a, const Expr& b) {
-  const Extent sharing = equal_part(a.builder(), a.extent(1), b.extent(1), "the number of heads");
-  const Expr stacked = reshape(a, {a.extent(0), b.extent(1), sharing * a.extent(2), a.extent(3)});
-  return reshape(matmul(stacked, b), {a.extent(0), a.extent(1), a.extent(2), b.extent(3)});
-}
-
-Expr scaled_by_width(const Expr& x, const Extent& width) {
-  return x * (1 / sqrt(scalar_of(x.builder(), width, x.dtype())));
-}
-
-// Each is [batch, heads, length, width].
-struct Heads {
-  Expr query, key, value;
-
-  static Heads checked(const Expr& query, const Expr& key, const Expr& value) {
-    for (const Expr& each : {query, key, value}) require_rank(each, 4, "each of Q, K and V");
-    const Shape cache{query.extent(0), key.extent(1), key.extent(2)};
-    return {query, require_shape(key, joined(cache, {query.extent(3)}), "K"),
-            require_shape(value, joined(cache, {value.extent(3)}), "V")};
-  }
-
-  Expr scores(const Op& op) const {
-    const Expr products = grouped_product(widen(query), move_axis(widen(key), 2, 3));
-    return op.has("scale") ? products * op.real("scale") : scaled_by_width(products, key.extent(3));
-  }
-};
 
 // Attention --------------------------------------------------------------------------------------
-
-Expr after_past(const Expr& past, const Expr& x) {
-  const Shape shape{x.extent(0), x.extent(1), past.extent(2), x.extent(3)};
-  return ir::concat({require_shape(past, shape, "the past"), x}, 2);
-}
 
 // Which keys each query may see by their positions alone, or false if it may see them all.
 Expr visible_keys(const Op& op, const Shape& scores) {
@@ -103,19 +65,14 @@ Exprs attention(Op& op) {
   }
   Heads heads =
       Heads::checked(input(0, "q_num_heads"), input(1, "kv_num_heads"), input(2, "kv_num_heads"));
-  if (op.has_input(4)) {
-    heads = Heads::checked(heads.query, after_past(op.input(4), heads.key),
-                           after_past(op.input(5), heads.value));
-  }
+  if (op.has_input(4)) heads = heads.after(op.input(4), op.input(5));
 
-  const Expr scores = heads.scores(op);
-  const double cap = op.real("softcap", 0);
-  const Expr capped = cap > 0 ? tanh(scores / cap) * cap : scores;
+  const Expr scores = heads.scores(given_scale(op));
+  const Expr capped = soft_capped(op, scores);
   const Expr bias = attention_bias(op, scores);
   const Expr biased = bias ? capped + broadcast_to(bias, scores.shape()) : capped;
   const bool wants_double = op.dtype("softmax_precision", DType::f32) == DType::f64;
   const Expr weights = make(ir::Softmax{3}, {wants_double ? cast(biased, DType::f64) : biased});
-  const Expr values = widen(heads.value);
   // A query that sees no key gives zeros. Causality alone leaves each query the first key.
   const bool may_see_nothing = op.has_input(3) || op.has_input(6) || op.has("left_window_size");
   const auto guarded = [&](const Expr& rows) {
@@ -124,7 +81,7 @@ Exprs attention(Op& op) {
     return select(equal(best, -infinity), 0, rows);
   };
   const DType dtype = heads.query.dtype();
-  const Expr y = cast(guarded(grouped_product(cast(weights, values.dtype()), values)), dtype);
+  const Expr y = guarded(heads.mix(weights));
 
   const int64_t stage = op.integer("qk_matmul_output_mode", 0);
   if (stage < 0 || stage > 3) fail(ErrorKind::invalid_model, "qk_matmul_output_mode is {}", stage);
@@ -142,11 +99,11 @@ Expr flex_attention(Op& op) {
     }
     return require_shape(results[0], x.shape(), modifier);
   };
-  const Expr scores = heads.scores(op);
+  const Expr scores = heads.scores(given_scale(op));
   const DType precision = op.dtype("softmax_precision", scores.dtype());
   const Expr logits = widen(modified(cast(scores, precision), "score_mod"));
   const Expr weights = widen(modified(cast(make(ir::Softmax{3}, {logits}), precision), "prob_mod"));
-  return cast(grouped_product(weights, cast(heads.value, weights.dtype())), heads.value.dtype());
+  return heads.mix(weights);
 }
 
 // Linear attention -------------------------------------------------------------------------------
@@ -210,37 +167,26 @@ Expr rotary_embedding(Op& op) {
   const Expr x = is_packed ? split_heads(input, count_attribute(op, "num_heads")) : input;
   require_rank(x, 4, "the input");
   const int64_t given = op.integer("rotary_embedding_dim", 0);
-  const Extent width = given != 0 ? count_attribute(op, "rotary_embedding_dim") : x.extent(3);
-  op.builder().require(less_equal(width, x.extent(3)), "cannot rotate ", width, " of ", x.extent(3),
-                       " features");
-  const Extent half = equal_part(op.builder(), width, 2, "the rotated width");
-  const auto angles = [&](size_t index) {
-    Expr cache = op.input(index);
-    if (op.has_input(3)) cache = gather(cache, 0, {index_input(op, 3)});
-    require_rank(cache, 3, "the cache for these positions");
-    cache = require_shape(cache, {cache.extent(0), cache.extent(1), half}, "the cache");
-    return broadcast_to(unsqueeze(widen(cache), {1}), {x.extent(0), 1, x.extent(2), half});
+  const Extent width = given != 0 ? given : x.extent(3);
+  op.builder().require(equal(2 * op.input(1).extent(-1), width),
+                       "the cache does not have one angle for each rotated pair");
+  const auto cache = [&](size_t index) {
+    return op.has_input(3) ? gather(op.input(index), 0, {index_input(op, 3)}) : op.input(index);
   };
-  const Expr cosine = angles(1);
-  const Expr sine = angles(2);
-  const bool is_interleaved = op.flag("interleaved");
-  const Expr real = widen(slice(x, 3, 0, half, is_interleaved ? 2 : 1));
-  const Expr imaginary = widen(is_interleaved ? slice(x, 3, 1, half, 2) : slice(x, 3, half, half));
-  const Exprs parts{real * cosine - imaginary * sine, real * sine + imaginary * cosine};
-  const Expr rotated = flattened_from(stack(parts, is_interleaved ? 4 : 3), 3);
-  const Expr y = ir::concat({cast(rotated, x.dtype()), slice(x, 3, width, x.extent(3) - width)}, 3);
+  const Expr y = rotate_pairs(x, cache(1), cache(2), op.flag("interleaved"));
   return reshape(is_packed ? merge_heads(y) : y, input.shape());
 }
 
-constexpr Operator table[] = {
-    {"Attention", 23, attention},
-    {"FlexAttention", 1, flex_attention, "ai.onnx.preview"},
-    {"LinearAttention", 27, linear_attention},
-    {"RotaryEmbedding", 23, rotary_embedding},
-};
-
 }  // namespace
 
-std::span<const Operator> attention_operators() { return table; }
+std::span<const Operator> attention_operators() {
+  static constexpr Operator table[] = {
+      {"Attention", 23, attention},
+      {"FlexAttention", 1, flex_attention, "ai.onnx.preview"},
+      {"LinearAttention", 27, linear_attention},
+      {"RotaryEmbedding", 23, rotary_embedding},
+  };
+  return table;
+}
 
 }  // namespace ringlet::onnx

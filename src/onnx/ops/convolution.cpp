@@ -92,13 +92,6 @@ Expr col2im(Op& op) {
   return cast(reshape(sums, image.shape()), columns.dtype());
 }
 
-constexpr Operator table[] = {
-    {"CausalConvWithState", 27, causal_conv_with_state},
-    {"Col2Im", 18, col2im},
-    {"Conv", 1, conv},
-    {"ConvTranspose", 1, conv_transpose},
-};
-
 }  // namespace
 
 Expr convolve(const Op& op, const Expr& input, const Expr& weights, const Expr& bias) {
@@ -113,6 +106,14 @@ Expr convolve(const Op& op, const Expr& input, const Expr& weights, const Expr& 
   return finish(make(ir::Conv{sliding.window(), groups}, operands), bias);
 }
 
-std::span<const Operator> convolution_operators() { return table; }
+std::span<const Operator> convolution_operators() {
+  static constexpr Operator table[] = {
+      {"CausalConvWithState", 27, causal_conv_with_state},
+      {"Col2Im", 18, col2im},
+      {"Conv", 1, conv},
+      {"ConvTranspose", 1, conv_transpose},
+  };
+  return table;
+}
 
 }  // namespace ringlet::onnx

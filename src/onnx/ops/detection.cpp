@@ -119,14 +119,15 @@ Expr max_roi_pool(Op& op) {
   return pool_boxes(op, slice(rows, 1, 1, 4), index(rows, 1, 0), pool);
 }
 
-constexpr Operator table[] = {
-    {"MaxRoiPool", 1, max_roi_pool},
-    {"NonMaxSuppression", 10, non_max_suppression},
-    {"RoiAlign", 10, roi_align},
-};
-
 }  // namespace
 
-std::span<const Operator> detection_operators() { return table; }
+std::span<const Operator> detection_operators() {
+  static constexpr Operator table[] = {
+      {"MaxRoiPool", 1, max_roi_pool},
+      {"NonMaxSuppression", 10, non_max_suppression},
+      {"RoiAlign", 10, roi_align},
+  };
+  return table;
+}
 
 }  // namespace ringlet::onnx

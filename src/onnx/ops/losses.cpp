@@ -41,13 +41,14 @@ Exprs softmax_cross_entropy_loss(Op& op) {
   return {cast(loss_of(op, log_probabilities), x.dtype()), cast(log_probabilities, x.dtype())};
 }
 
-constexpr Operator table[] = {
-    {"NegativeLogLikelihoodLoss", 12, negative_log_likelihood_loss},
-    {"SoftmaxCrossEntropyLoss", 12, softmax_cross_entropy_loss},
-};
-
 }  // namespace
 
-std::span<const Operator> loss_operators() { return table; }
+std::span<const Operator> loss_operators() {
+  static constexpr Operator table[] = {
+      {"NegativeLogLikelihoodLoss", 12, negative_log_likelihood_loss},
+      {"SoftmaxCrossEntropyLoss", 12, softmax_cross_entropy_loss},
+  };
+  return table;
+}
 
 }  // namespace ringlet::onnx

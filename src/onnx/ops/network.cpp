@@ -7,12 +7,23 @@ namespace ringlet::onnx {
 std::vector<Operator> network_operators() {
   std::vector<Operator> all;
   for (const std::span<const Operator> table :
-       {attention_operators(), convolution_operators(), detection_operators(), loss_operators(),
+       {attention_operators(), convolution_operators(), detection_operators(),
+        fused_attention_operators(), fused_layer_operators(), loss_operators(),
         normalisation_operators(), pooling_operators(), product_operators(), recurrent_operators(),
         resize_operators(), softmax_operators(), warping_operators()}) {
     all.insert(all.end(), table.begin(), table.end());
   }
   return all;
+}
+
+Exprs call_operator(const Op& caller, const std::string& name, Exprs inputs,
+                    std::vector<Attribute> attributes) {
+  const Node node{.op_type = name, .attributes = std::move(attributes), .opset = newest_opset};
+  Op op(caller.importer(), node, std::move(inputs));
+  const Operator::Definition& definition = find_operator("", name)->definition;
+  Exprs results = definition.one != nullptr ? Exprs{definition.one(op)} : definition.many(op);
+  op.refuse_unread_attributes();
+  return results;
 }
 
 Expr ranked_input(const Op& op, size_t index, int64_t rank, std::string_view what) {

@@ -9,6 +9,8 @@ namespace ringlet::onnx {
 std::span<const Operator> attention_operators();
 std::span<const Operator> convolution_operators();
 std::span<const Operator> detection_operators();
+std::span<const Operator> fused_attention_operators();
+std::span<const Operator> fused_layer_operators();
 std::span<const Operator> loss_operators();
 std::span<const Operator> normalisation_operators();
 std::span<const Operator> pooling_operators();
@@ -17,6 +19,10 @@ std::span<const Operator> recurrent_operators();
 std::span<const Operator> resize_operators();
 std::span<const Operator> softmax_operators();
 std::span<const Operator> warping_operators();
+
+// The results of another operator of the default domain, in its newest form.
+Exprs call_operator(const Op& caller, const std::string& name, Exprs inputs,
+                    std::vector<Attribute> attributes = {});
 
 // Checks. `what` names the operand in the message, as in "the bias". -----------------------------
 

@@ -153,19 +153,20 @@ Expr local_response_normalization(Op& op) {
   return cast(x * pow(base, -op.real("beta", 0.75)), op.input(0).dtype());
 }
 
-constexpr Operator table[] = {
-    {"BatchNormalization", 6, batch_normalization},
-    {"GroupNormalization", 18, group_normalization},
-    {"InstanceNormalization", 6, instance_normalization},
-    {"LayerNormalization", 1, layer_normalization},  // ONNX Runtime's tools wrote it before 17.
-    {"LpNormalization", 1, lp_normalization},
-    {"LRN", 1, local_response_normalization},
-    {"MeanVarianceNormalization", 9, mean_variance_normalization},
-    {"RMSNormalization", 23, rms_normalization},
-};
-
 }  // namespace
 
-std::span<const Operator> normalisation_operators() { return table; }
+std::span<const Operator> normalisation_operators() {
+  static constexpr Operator table[] = {
+      {"BatchNormalization", 6, batch_normalization},
+      {"GroupNormalization", 18, group_normalization},
+      {"InstanceNormalization", 6, instance_normalization},
+      {"LayerNormalization", 1, layer_normalization},  // ONNX Runtime's tools wrote it before 17.
+      {"LpNormalization", 1, lp_normalization},
+      {"LRN", 1, local_response_normalization},
+      {"MeanVarianceNormalization", 9, mean_variance_normalization},
+      {"RMSNormalization", 23, rms_normalization},
+  };
+  return table;
+}
 
 }  // namespace ringlet::onnx

@@ -125,18 +125,19 @@ Expr max_unpool(Op& op) {
   return reshape(scatter(flattened_from(zeros, 0), 0, {positions}, x), shape);
 }
 
-constexpr Operator table[] = {
-    {"AveragePool", 1, average_pool},
-    {"GlobalAveragePool", 1, global_average_pool},
-    {"GlobalLpPool", 2, global_lp_pool},
-    {"GlobalMaxPool", 1, global_max_pool},
-    {"LpPool", 2, lp_pool},
-    {"MaxPool", 1, max_pool},
-    {"MaxUnpool", 9, max_unpool},
-};
-
 }  // namespace
 
-std::span<const Operator> pooling_operators() { return table; }
+std::span<const Operator> pooling_operators() {
+  static constexpr Operator table[] = {
+      {"AveragePool", 1, average_pool},
+      {"GlobalAveragePool", 1, global_average_pool},
+      {"GlobalLpPool", 2, global_lp_pool},
+      {"GlobalMaxPool", 1, global_max_pool},
+      {"LpPool", 2, lp_pool},
+      {"MaxPool", 1, max_pool},
+      {"MaxUnpool", 9, max_unpool},
+  };
+  return table;
+}
 
 }  // namespace ringlet::onnx

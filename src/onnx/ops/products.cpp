@@ -45,14 +45,15 @@ Expr grouped_mat_mul(Op& op) {
                  joined(groups.shape(), {weights.extent(2)}));
 }
 
-constexpr Operator table[] = {
-    {"Gemm", 1, gemm},
-    {"GroupedMatMul", 29, grouped_mat_mul},
-    {"MatMul", 1, mat_mul},
-};
-
 }  // namespace
 
-std::span<const Operator> product_operators() { return table; }
+std::span<const Operator> product_operators() {
+  static constexpr Operator table[] = {
+      {"Gemm", 1, gemm},
+      {"GroupedMatMul", 29, grouped_mat_mul},
+      {"MatMul", 1, mat_mul},
+  };
+  return table;
+}
 
 }  // namespace ringlet::onnx

@@ -9,7 +9,7 @@ namespace {
 
 // Activations ------------------------------------------------------------------------------------
 
-struct Activation {
+struct GateFunction {
   std::string_view name;  // In lower case.
   Expr (*function)(const Expr& x, double alpha, double beta);
   std::optional<double> alpha, beta;  // Present if the function takes it.
@@ -17,7 +17,7 @@ struct Activation {
   Expr operator()(const Expr& x) const { return function(x, alpha.value_or(0), beta.value_or(0)); }
 };
 
-constexpr Activation known_activations[] = {
+constexpr GateFunction known_activations[] = {
     {"sigmoid", [](const Expr& x, double, double) { return sigmoid(x); }},
     {"tanh", [](const Expr& x, double, double) { return tanh(x); }},
     {"relu", [](const Expr& x, double, double) { return maximum(x, 0); }},
@@ -32,17 +32,17 @@ constexpr Activation known_activations[] = {
     {"elu", [](const Expr& x, double a, double) { return select(x < 0, (exp(x) - 1) * a, x); }, 1},
 };
 
-Activation activation_named(std::string_view name) {
+GateFunction activation_named(std::string_view name) {
   const auto is_same = [](uint8_t given, uint8_t lower) { return std::tolower(given) == lower; };
-  for (const Activation& known : known_activations) {
+  for (const GateFunction& known : known_activations) {
     if (std::ranges::equal(name, known.name, is_same)) return known;
   }
   fail(ErrorKind::unsupported, "the activation {} is not supported", quote(name));
 }
 
 // Those of every direction. Each that takes an alpha or a beta uses up the next one.
-std::vector<Activation> activations_of(const Op& op, const std::vector<std::string>& defaults,
-                                       int64_t directions) {
+std::vector<GateFunction> activations_of(const Op& op, const std::vector<std::string>& defaults,
+                                         int64_t directions) {
   std::vector<std::string> names = op.strings("activations", std::vector<std::string>());
   if (names.empty()) {
     for (int64_t i = 0; i < directions; ++i) {
@@ -57,9 +57,9 @@ std::vector<Activation> activations_of(const Op& op, const std::vector<std::stri
   const std::vector<double> betas = op.reals("activation_beta", std::vector<double>());
   auto alpha = alphas.begin();
   auto beta = betas.begin();
-  std::vector<Activation> activations;
+  std::vector<GateFunction> activations;
   for (const std::string& name : names) {
-    Activation& activation = activations.emplace_back(activation_named(name));
+    GateFunction& activation = activations.emplace_back(activation_named(name));
     if (activation.alpha && alpha != alphas.end()) activation.alpha = *alpha++;
     if (activation.beta && beta != betas.end()) activation.beta = *beta++;
   }
@@ -68,13 +68,27 @@ std::vector<Activation> activations_of(const Op& op, const std::vector<std::stri
 
 // Cells ------------------------------------------------------------------------------------------
 
+// Weights [features, gates * hidden]. If they are quantised, so is whatever they multiply.
+struct Projection {
+  const Op* op;
+  Expr weights, scale, zero_point;
+
+  Expr operator()(const Expr& x) const {
+    if (!scale) return matmul(x, weights);
+    const Exprs codes = call_operator(*op, "DynamicQuantizeLinear", {x});
+    const Expr sums =
+        call_operator(*op, "MatMulInteger", {codes[0], weights, codes[2], zero_point})[0];
+    return cast(sums, DType::f32) * (codes[1] * scale);
+  }
+};
+
 // The parameters of one direction.
 struct Cell {
   Extent hidden;
-  Expr recurrence;  // [hidden, gates * hidden]
-  Expr late_bias;   // If present, the recurrent bias, which the step's input then lacks.
-  Expr peepholes;   // [3 * hidden], if present.
-  std::span<const Activation> activations;
+  Projection recurrence;
+  Expr late_bias;  // If present, the recurrent bias, which the step's input then lacks.
+  Expr peepholes;  // [3 * hidden], if present.
+  std::span<const GateFunction> activations;
   std::optional<double> clip;
   bool couples_gates = false;
 
@@ -90,24 +104,24 @@ struct Cell {
 using Step = Exprs (*)(const Cell& cell, const Expr& input, const Exprs& states);
 
 Exprs rnn_step(const Cell& cell, const Expr& input, const Exprs& states) {
-  return {cell.activate(0, matmul(states[0], cell.recurrence) + input)};
+  return {cell.activate(0, cell.recurrence(states[0]) + input)};
 }
 
 Exprs gru_step(const Cell& cell, const Expr& input, const Exprs& states) {
   const Expr& h = states[0];
   const bool resets_last = static_cast<bool>(cell.late_bias);
-  const Expr recurrent = resets_last ? matmul(h, cell.recurrence) + cell.late_bias
-                                     : matmul(h, cell.gate(cell.recurrence, 0, 2));
+  const Expr recurrent = resets_last ? cell.recurrence(h) + cell.late_bias
+                                     : matmul(h, cell.gate(cell.recurrence.weights, 0, 2));
   const Expr update = cell.activate(0, cell.gate(recurrent, 0) + cell.gate(input, 0));
   const Expr reset = cell.activate(0, cell.gate(recurrent, 1) + cell.gate(input, 1));
   const Expr recalled = resets_last ? reset * cell.gate(recurrent, 2)
-                                    : matmul(reset * h, cell.gate(cell.recurrence, 2));
+                                    : matmul(reset * h, cell.gate(cell.recurrence.weights, 2));
   const Expr candidate = cell.activate(1, recalled + cell.gate(input, 2));
   return {(1 - update) * candidate + update * h};
 }
 
 Exprs lstm_step(const Cell& cell, const Expr& input, const Exprs& states) {
-  const Expr gates = matmul(states[0], cell.recurrence) + input;
+  const Expr gates = cell.recurrence(states[0]) + input;
   const auto open = [&](int64_t which, const Expr& memory) {
     const Expr sum = cell.gate(gates, which);
     return cell.activate(0, cell.peepholes ? sum + cell.gate(cell.peepholes, which) * memory : sum);
@@ -120,29 +134,29 @@ Exprs lstm_step(const Cell& cell, const Expr& input, const Exprs& states) {
 
 // Layers -----------------------------------------------------------------------------------------
 
-struct Kind {
+struct CellKind {
   Step step;
   int64_t gates;
   size_t states;
   std::vector<std::string> default_activations;
   bool has_late_bias = false;
   bool couples_gates = false;
+  bool is_quantised = false;  // Then W and R are stored transposed.
 };
 
 // One node's inputs, checked, widened and with time first.
 class Layer {
  public:
-  Layer(const Op& op, Kind kind)
+  Layer(const Op& op, CellKind kind)
       : op_(op),
         kind_(std::move(kind)),
         direction_(op.choice("direction", {"forward", "reverse", "bidirectional"})),
         directions_(direction_ == 2 ? 2 : 1),
         is_batch_first_(op.flag("layout")),
         activations_(activations_of(op, kind_.default_activations, directions_)),
-        hidden_(op.has("hidden_size") ? count_attribute(op, "hidden_size")
-                                      : op.input(2).extent(-1)) {
+        hidden_(op.has("hidden_size") ? count_attribute(op, "hidden_size") : features_of(2)) {
     const Expr x = time_first(widen(ranked_input(op, 0, 3, "the input")));
-    x_ = require_shape(x, {x.extent(0), x.extent(1), op.input(1).extent(-1)}, "the input");
+    x_ = require_shape(x, {x.extent(0), x.extent(1), features_of(1)}, "the input");
     if (op.has_input(4)) {
       const Expr lengths = require_shape(op.input(4), {batch()}, "sequence_lens");
       lengths_ = unsqueeze(cast(lengths, DType::i64), {1});
@@ -168,6 +182,9 @@ class Layer {
  private:
   const Extent& steps() const { return x_.extent(0); }
   const Extent& batch() const { return x_.extent(1); }
+  Extent features_of(size_t weights) const {
+    return op_.input(weights).extent(kind_.is_quantised ? -2 : -1);
+  }
   Expr time_first(const Expr& x) const { return is_batch_first_ ? move_axis(x, 1, 0) : x; }
 
   // One direction's part of an input, or false if that is omitted.
@@ -175,6 +192,20 @@ class Layer {
     if (!op_.has_input(input) && input > 2) return {};
     const Expr all = require_shape(op_.input(input), joined({directions_}, shape), what);
     return widen(index(all, 0, direction));
+  }
+
+  // Input 1 is W, and input 2 is R.
+  Projection projection(size_t input, int64_t direction, const Extent& features) const {
+    const Extent width = kind_.gates * hidden_;
+    const std::string_view name = input == 1 ? "W" : "R";
+    if (!kind_.is_quantised) {
+      return {&op_, transpose(parameter(input, direction, {width, features}, name), {1, 0})};
+    }
+    const size_t scale = 6 + 2 * input;
+    const Shape each = op_.input(scale).rank() == 1 ? Shape() : Shape{width};
+    return {&op_, parameter(input, direction, {features, width}, name),
+            parameter(scale, direction, each, "a scale"),
+            parameter(scale + 1, direction, each, "a zero point")};
   }
 
   Exprs initial_states(int64_t direction) const {
@@ -193,13 +224,12 @@ class Layer {
     const Extent width = kind_.gates * hidden_;
     const size_t count = kind_.default_activations.size();
     Cell cell{.hidden = hidden_,
-              .recurrence = transpose(parameter(2, direction, {width, hidden_}, "R"), {1, 0}),
+              .recurrence = projection(2, direction, hidden_),
               .peepholes = parameter(7, direction, {3 * hidden_}, "P"),
               .activations = std::span(activations_).subspan(direction * count, count),
               .clip = op_.has("clip") ? std::optional(op_.real("clip")) : std::nullopt,
               .couples_gates = kind_.couples_gates};
-    const Expr weights = parameter(1, direction, {width, x_.extent(2)}, "W");
-    Expr inputs = matmul(x_, transpose(weights, {1, 0}));
+    Expr inputs = projection(1, direction, x_.extent(2))(x_);
     if (kind_.has_late_bias) cell.late_bias = scalar(op_.builder(), x_.dtype(), 0);
     if (const Expr biases = parameter(3, direction, {2 * width}, "B")) {
       const Expr early = slice(biases, 0, 0, width);
@@ -236,11 +266,11 @@ class Layer {
   }
 
   const Op& op_;
-  Kind kind_;
+  CellKind kind_;
   size_t direction_;  // Forward, reverse or both.
   int64_t directions_;
   bool is_batch_first_;
-  std::vector<Activation> activations_;
+  std::vector<GateFunction> activations_;
   Extent hidden_;
   Expr x_;        // [steps, batch, features]
   Expr lengths_;  // i64 [batch, 1], if present.
@@ -252,19 +282,23 @@ Exprs gru(Op& op) {
   return Layer(op, {gru_step, 3, 1, {"Sigmoid", "Tanh"}, op.flag("linear_before_reset")}).run();
 }
 
+template <bool is_quantised>
 Exprs lstm(Op& op) {
-  return Layer(op, {lstm_step, 4, 2, {"Sigmoid", "Tanh", "Tanh"}, false, op.flag("input_forget")})
+  const bool couples = op.flag("input_forget");
+  return Layer(op, {lstm_step, 4, 2, {"Sigmoid", "Tanh", "Tanh"}, false, couples, is_quantised})
       .run();
 }
 
-constexpr Operator table[] = {
-    {"GRU", 7, gru},
-    {"LSTM", 7, lstm},
-    {"RNN", 7, rnn},
-};
-
 }  // namespace
 
-std::span<const Operator> recurrent_operators() { return table; }
+std::span<const Operator> recurrent_operators() {
+  static constexpr Operator table[] = {
+      {"DynamicQuantizeLSTM", 1, lstm<true>, "com.microsoft"},
+      {"GRU", 7, gru},
+      {"LSTM", 7, lstm<false>},
+      {"RNN", 7, rnn},
+  };
+  return table;
+}
 
 }  // namespace ringlet::onnx

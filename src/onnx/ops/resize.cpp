@@ -14,7 +14,7 @@ namespace {
 
 // Each is in the order of its attribute's choices.
 enum class Mode : uint8_t { nearest, linear, cubic };
-enum class Rounding : uint8_t { half_down, half_up, down, up, towards_zero_if_enlarging };
+enum class Nearest : uint8_t { half_down, half_up, down, up, towards_zero_if_enlarging };
 enum class Policy : uint8_t { stretch, not_larger, not_smaller };
 enum class Transform : uint8_t {
   half_pixel,
@@ -30,7 +30,7 @@ enum class Transform : uint8_t {
 struct Method {
   Mode mode;
   Transform transform = Transform::asymmetric;
-  Rounding rounding = Rounding::towards_zero_if_enlarging;
+  Nearest rounding = Nearest::towards_zero_if_enlarging;
   bool antialias = false;
   bool exclude_outside = false;
   double cubic_coefficient = usual_cubic;
@@ -53,7 +53,7 @@ Method method_of(const Op& op) {
               "coordinate_transformation_mode",
               {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
                "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"})),
-          static_cast<Rounding>(op.choice(
+          static_cast<Nearest>(op.choice(
               "nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"})),
           op.flag("antialias"),
           op.flag("exclude_outside"),
@@ -179,14 +179,14 @@ Expr coordinates_of(const Axis& axis, Transform transform) {
   return (x + 0.5) / axis.scale - 0.5;
 }
 
-Expr rounded(const Expr& x, const Axis& axis, Rounding rounding) {
+Expr rounded(const Expr& x, const Axis& axis, Nearest rounding) {
   constexpr double tie = 1e-6;  // ONNX Runtime takes what is this near to a half for one.
   switch (rounding) {
-    case Rounding::half_down: return select(x - floor(x) <= 0.5 + tie, floor(x), ceil(x));
-    case Rounding::half_up: return select(x - floor(x) < 0.5 - tie, floor(x), ceil(x));
-    case Rounding::down: break;
-    case Rounding::up: return ceil(x);
-    case Rounding::towards_zero_if_enlarging: return select(axis.scale < 1, ceil(x), floor(x));
+    case Nearest::half_down: return select(x - floor(x) <= 0.5 + tie, floor(x), ceil(x));
+    case Nearest::half_up: return select(x - floor(x) < 0.5 - tie, floor(x), ceil(x));
+    case Nearest::down: break;
+    case Nearest::up: return ceil(x);
+    case Nearest::towards_zero_if_enlarging: return select(axis.scale < 1, ceil(x), floor(x));
   }
   return floor(x);
 }
@@ -279,13 +279,14 @@ Expr resize(Op& op) {
   return resize_axes(x, axes, method);
 }
 
-constexpr Operator table[] = {
-    {"Resize", 10, resize},
-    {"Upsample", 7, upsample},
-};
-
 }  // namespace
 
-std::span<const Operator> resize_operators() { return table; }
+std::span<const Operator> resize_operators() {
+  static constexpr Operator table[] = {
+      {"Resize", 10, resize},
+      {"Upsample", 7, upsample},
+  };
+  return table;
+}
 
 }  // namespace ringlet::onnx

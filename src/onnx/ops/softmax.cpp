@@ -30,14 +30,15 @@ Expr hardmax(Op& op) {
   });
 }
 
-constexpr Operator table[] = {
-    {"Hardmax", 1, hardmax},
-    {"LogSoftmax", 1, log_softmax},
-    {"Softmax", 1, softmax},
-};
-
 }  // namespace
 
-std::span<const Operator> softmax_operators() { return table; }
+std::span<const Operator> softmax_operators() {
+  static constexpr Operator table[] = {
+      {"Hardmax", 1, hardmax},
+      {"LogSoftmax", 1, log_softmax},
+      {"Softmax", 1, softmax},
+  };
+  return table;
+}
 
 }  // namespace ringlet::onnx

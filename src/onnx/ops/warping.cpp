@@ -112,14 +112,15 @@ Expr deform_conv(Op& op) {
   return cast(y, op.input(0).dtype());
 }
 
-constexpr Operator table[] = {
-    {"AffineGrid", 20, affine_grid},
-    {"DeformConv", 19, deform_conv},
-    {"GridSample", 16, grid_sample},
-};
-
 }  // namespace
 
-std::span<const Operator> warping_operators() { return table; }
+std::span<const Operator> warping_operators() {
+  static constexpr Operator table[] = {
+      {"AffineGrid", 20, affine_grid},
+      {"DeformConv", 19, deform_conv},
+      {"GridSample", 16, grid_sample},
+  };
+  return table;
+}
 
 }  // namespace ringlet::onnx
