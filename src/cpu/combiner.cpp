@@ -59,7 +59,7 @@ template <class T>
 std::optional<Combiner> find_typed(Combine combine) {
   if (combine == Combine::min) return Loops<T, Combine::min>::combiner;
   if (combine == Combine::max) return Loops<T, Combine::max>::combiner;
-  if constexpr (!std::is_same_v<T, bool>) {
+  if constexpr (sizeof(T) > 1) {
     if (combine == Combine::add) return Loops<T, Combine::add>::combiner;
     if (combine == Combine::mul) return Loops<T, Combine::mul>::combiner;
   }
@@ -74,6 +74,8 @@ std::optional<Combiner> find_combiner(Combine combine, DType dtype) {
     case DType::f64: return find_typed<double>(combine);
     case DType::i32: return find_typed<int32_t>(combine);
     case DType::i64: return find_typed<int64_t>(combine);
+    case DType::u8: return find_typed<uint8_t>(combine);
+    case DType::i8: return find_typed<int8_t>(combine);
     case DType::boolean: return find_typed<bool>(combine);
     default: return {};
   }

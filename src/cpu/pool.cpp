@@ -2,9 +2,11 @@
 // one, and within a line through runs of positions that have the same taps in range.
 #include <algorithm>
 
+#include "cpu/combiner.hpp"
 #include "cpu/kernels.hpp"
 #include "cpu/loop_nest.hpp"
 #include "cpu/simd/reductions.hpp"
+#include "cpu/simd/tile.hpp"
 
 namespace ringlet::cpu {
 namespace {
@@ -17,11 +19,15 @@ struct Reach {
 
 class PoolKernel {
  public:
-  PoolKernel(const ir::Pool& op, const Reducer& reducer)
+  PoolKernel(const ir::Pool& op, DType dtype, TileRoutine combine, const Combiner& combiner)
       : kernel_(op.kernel),
         strides_(op.window.strides),
         dilations_(op.window.dilations),
-        reducer_(reducer) {}
+        size_(size_of(dtype)),
+        reducer_(dtype == DType::f32 ? reduction_routines().reducer(op.combine) : nullptr),
+        combine_(combine) {
+    combiner.total(nullptr, 0, 0, reinterpret_cast<std::byte*>(&identity_));
+  }
 
   void prepare(const Call& call) {
     const View& result = call.results[0];
@@ -96,17 +102,38 @@ class PoolKernel {
   void run_line(const Call& call, int64_t line, DimsView starts) const {
     const DimsView shape = call.results[0].shape;
     const int64_t channels = shape.back();
-    float* out = call.results[0].as<float>() + line * shape[shape.size() - 2] * channels;
+    std::byte* out = call.results[0].data + line * shape[shape.size() - 2] * channels * size_;
+    const int64_t x_step = strides_.back() * channels;
     for (const Run& run : runs_) {
       const Taps taps{starts, run.reach.taps, dilations_.back() * channels};
-      reducer_.across_rows(call.operands[0].as<float>() + run.reach.first * channels, taps,
-                           channels, run.length, strides_.back() * channels, out);
-      out += run.length * channels;
+      const std::byte* x = call.operands[0].data + run.reach.first * channels * size_;
+      if (reducer_ != nullptr) {
+        reducer_->across_rows(reinterpret_cast<const float*>(x), taps, channels, run.length, x_step,
+                              reinterpret_cast<float*>(out));
+      } else {
+        combine_tap_by_tap({x, x_step, 1}, taps, {out, channels, run.length, channels});
+      }
+      out += run.length * channels * size_;
+    }
+  }
+
+  void combine_tap_by_tap(const Strided& x, const Taps& taps, const Tile& tile) const {
+    const Strided identity{reinterpret_cast<const std::byte*>(&identity_), 0, 0};
+    const Strided so_far{tile.out, tile.out_row, 1};
+    copy_matrix(size_, 1, tile.rows * tile.columns, identity, tile.out, 0);
+    for (const int64_t start : taps.starts) {
+      for (int64_t tap = 0; tap < taps.count; ++tap) {
+        const Strided next{x.data + (start + tap * taps.stride) * size_, x.row, 1};
+        combine_(tile, so_far, next, next);
+      }
     }
   }
 
   Dims kernel_, strides_, dilations_;
-  Reducer reducer_;
+  int64_t size_;
+  const Reducer* reducer_;  // Preferred, if there is one.
+  TileRoutine combine_;
+  int64_t identity_ = 0;  // Holds one element.
   Dims x_strides_;
   std::vector<Run> runs_;
   int64_t lines_ = 0;
@@ -117,9 +144,14 @@ class PoolKernel {
 }  // namespace
 
 std::optional<Kernel> tuned_kernel(const ir::Pool& op, const ir::Node& node) {
-  const Reducer* reducer = reduction_routines().reducer(op.combine);
-  if (node.operand(0)->dtype() != DType::f32 || reducer == nullptr || op.kernel.empty()) return {};
-  return make_kernel("pool", PoolKernel(op, *reducer), {Needs::dense}, op.window.before);
+  const DType dtype = node.operand(0)->dtype();
+  const bool is_max = op.combine == ir::Combine::max;
+  const TileRoutine combine =
+      arithmetic_routine(is_max ? ir::ScalarOp::max : ir::ScalarOp::add, dtype);
+  const auto combiner = find_combiner(op.combine, dtype);
+  if (combine == nullptr || !combiner || op.kernel.empty()) return {};
+  return make_kernel("pool", PoolKernel(op, dtype, combine, *combiner), {Needs::dense},
+                     op.window.before);
 }
 
 }  // namespace ringlet::cpu

@@ -2,6 +2,7 @@
 
 #include <variant>
 
+#include "cpu/integer/integer.hpp"
 #include "cpu/kernels.hpp"
 #include "cpu/products/products.hpp"
 #include "ir/composites.hpp"
@@ -15,7 +16,7 @@ std::optional<Kernel> find_tuned_kernel(const ir::Node& node) {
     if constexpr (requires { tuned_kernel(op, node); }) {
       return tuned_kernel(op, node);
     } else if constexpr (requires { op.epilogue; }) {
-      return product_kernel(node);
+      return integer::is_product(node) ? integer::product_kernel(node) : product_kernel(node);
     } else {
       return {};
     }
@@ -37,6 +38,9 @@ std::vector<passes::Pass> pass_list(ThreadPool& threads) {
   std::vector<passes::Pass> list = passes::common_passes();
   list.push_back({"expand_composites", expand_unclaimed_composites});
   for (passes::Pass& pass : passes::fusion_passes()) list.push_back(std::move(pass));
+  list.push_back({"widen_narrow_groups", integer::widen_narrow_groups});
+  list.push_back({"pack_integer_weights",
+                  [&](ir::Function& function) { integer::pack_weights(function, threads); }});
   list.push_back(
       {"pack_weights", [&](ir::Function& function) { pack_weights(function, threads); }});
   list.push_back({"remove_dead_code", passes::remove_dead_code});

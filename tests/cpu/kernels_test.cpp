@@ -34,7 +34,7 @@ struct Trials {
   bool coin() { return random.integer(0, 1) == 1; }
   int64_t axis_of(const Dims& shape) { return random.integer(0, std::ssize(shape) - 1); }
   DType any_size() { return one_of({DType::u8, DType::f16, DType::f32, DType::f32, DType::i64}); }
-  DType number() { return one_of({DType::f32, DType::f32, DType::i32, DType::i64, DType::i16}); }
+  DType number() { return one_of({DType::f32, DType::f32, DType::i32, DType::i64, DType::i8}); }
   Combine combine() { return one_of({Combine::add, Combine::mul, Combine::min, Combine::max}); }
 
   Tensor values(DType dtype, const Dims& shape) {
@@ -200,7 +200,8 @@ TEST_CASE_FIXTURE(Trials, "pool, with windows that hang over every edge") {
       op.window.output.emplace_back(random.integer(1, 6));
     }
     shape.push_back(one_of({1, 3, 8, 19, 64, 85}));
-    check(op, {values(DType::f32, shape)}, rounding);
+    check(op, {values(one_of({DType::f32, DType::f32, DType::u8, DType::i8, DType::i32}), shape)},
+          rounding);
   }
 }
 

@@ -156,6 +156,8 @@ TileRoutine find_arithmetic(Op op, DType argument) {
     case DType::f32: return find_float(op);
     case DType::i32: return find_integer<int32_t>(op);
     case DType::i64: return find_integer<int64_t>(op);
+    case DType::u8: return among<uint8_t, Binary, Op::min, Op::max>(op);
+    case DType::i8: return among<int8_t, Binary, Op::min, Op::max>(op);
     case DType::boolean: return find_boolean(op);
     default: return nullptr;
   }

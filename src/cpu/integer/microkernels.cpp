@@ -1,0 +1,145 @@
+#include "cpu/integer/microkernels.hpp"
+
+#include <array>
+#include <cstring>
+#include <type_traits>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/integer/microkernels.cpp"
+#include <hwy/foreach_target.h>  // Must come before the other Highway headers.
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace ringlet::cpu::integer::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+constexpr bool has_vnni = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL;
+constexpr int64_t group = has_vnni ? 4 : 2;
+using Staged = std::conditional_t<has_vnni, uint8_t, int16_t>;
+
+using D = hn::ScalableTag<int32_t>;
+using V = hn::Vec<D>;
+constexpr D d;
+constexpr int64_t lanes = hn::MaxLanes(d);
+// The sums take 12 of 16 registers, or 24 of the 32 that come with 512-bit vectors.
+constexpr int vectors = lanes >= 16 ? 4 : 2;
+constexpr int64_t width = vectors * lanes;
+
+// The tag of the numbers that are multiplied, as a parameter so that only one form is compiled.
+template <class Narrow = hn::Repartition<Staged, D>>
+HWY_INLINE V load_weights(const int8_t* from) {
+  const hn::Rebind<int8_t, Narrow> bytes;
+  if constexpr (sizeof(hn::TFromD<Narrow>) == 1) {
+    return hn::BitCast(d, hn::LoadU(bytes, from));
+  } else {
+    return hn::BitCast(d, hn::PromoteTo(Narrow(), hn::LoadU(bytes, from)));
+  }
+}
+
+HWY_INLINE V accumulate(V a, V b, V sum) {
+  if constexpr (has_vnni) {
+    return hn::SumOfMulQuadAccumulate(d, hn::BitCast(hn::Repartition<uint8_t, D>(), a),
+                                      hn::BitCast(hn::Repartition<int8_t, D>(), b), sum);
+  } else {
+    const hn::Repartition<int16_t, D> halves;
+    return hn::Add(sum, hn::WidenMulPairwiseAdd(d, hn::BitCast(halves, a), hn::BitCast(halves, b)));
+  }
+}
+
+template <int Rows>
+void multiply_rows(const Tile& tile) {
+  const auto* column_terms = reinterpret_cast<const int32_t*>(tile.panel);
+  std::array<std::array<V, vectors>, Rows> sums;
+#pragma GCC unroll 24
+  for (int i = 0; i < Rows * vectors; ++i) {
+    const int row = i / vectors;
+    const int v = i % vectors;
+    sums[row][v] = hn::Add(hn::Set(d, tile.row_terms[row]), hn::LoadU(d, column_terms + v * lanes));
+  }
+  const auto* b = reinterpret_cast<const int8_t*>(column_terms + width);
+  const int64_t groups = tile.groups;
+  for (const int32_t* a = tile.rows; a != tile.rows + groups; ++a, b += width * group) {
+    std::array<V, vectors> weights;
+#pragma GCC unroll 4
+    for (int v = 0; v < vectors; ++v) weights[v] = load_weights(b + v * lanes * group);
+#pragma GCC unroll 6
+    for (int row = 0; row < Rows; ++row) {
+      const V word = hn::Set(d, a[row * groups]);
+#pragma GCC unroll 4
+      for (int v = 0; v < vectors; ++v) sums[row][v] = accumulate(word, weights[v], sums[row][v]);
+    }
+  }
+#pragma GCC unroll 24
+  for (int i = 0; i < Rows * vectors; ++i) {
+    const int row = i / vectors;
+    const int v = i % vectors;
+    hn::StoreU(sums[row][v], d, tile.sums + row * tile.sums_row + v * lanes);
+  }
+}
+
+void multiply(const Tile& tile) {
+  static constexpr std::array<void (*)(const Tile&), tile_rows> by_rows{
+      multiply_rows<1>, multiply_rows<2>, multiply_rows<3>,
+      multiply_rows<4>, multiply_rows<5>, multiply_rows<6>};
+  by_rows[tile.row_count - 1](tile);
+}
+
+template <class T = Staged>
+int32_t stage(const uint8_t* from, int64_t depth, uint8_t flip, int32_t* words) {
+  const hn::Repartition<T, D> staged;
+  const hn::Rebind<uint8_t, decltype(staged)> bytes;
+  const hn::Repartition<uint64_t, decltype(bytes)> eights;
+  auto* to = reinterpret_cast<std::byte*>(words);
+  auto totals = hn::Zero(eights);
+  int64_t at = 0;
+  for (; at + lanes * group <= depth; at += lanes * group) {
+    const auto x = hn::Xor(hn::LoadU(bytes, from + at), hn::Set(bytes, flip));
+    totals = hn::Add(totals, hn::SumsOf8(x));
+    if constexpr (sizeof(T) == 1) {
+      hn::StoreU(hn::BitCast(d, x), d, words + at / group);
+    } else {
+      hn::StoreU(hn::BitCast(d, hn::PromoteTo(staged, x)), d, words + at / group);
+    }
+  }
+  uint64_t total = hn::ReduceSum(eights, totals);
+  for (; at < depth || at % group != 0; ++at) {
+    const auto x = static_cast<T>(at < depth ? from[at] ^ flip : 0);
+    std::memcpy(to + at * sizeof x, &x, sizeof x);
+    total += x;
+  }
+  return static_cast<int32_t>(total);
+}
+
+void interleave(const uint8_t* const* rows, int64_t column, uint8_t flip, uint8_t* to) {
+  const hn::CappedTag<uint8_t, width> bytes;
+  const auto row = [&](int index) HWY_ATTR {
+    return hn::Xor(hn::LoadU(bytes, rows[index] + column), hn::Set(bytes, flip));
+  };
+  static_assert(hn::MaxLanes(bytes) == width);
+  if constexpr (has_vnni) {
+    hn::StoreInterleaved4(row(0), row(1), row(2), row(3), bytes, to);
+  } else {
+    hn::StoreInterleaved2(row(0), row(1), bytes, to);
+  }
+}
+
+const Microkernels* find_microkernels() {
+  static constexpr Microkernels table{group, width, multiply, stage<>, interleave};
+  return &table;
+}
+
+}  // namespace
+}  // namespace ringlet::cpu::integer::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ringlet::cpu::integer {
+
+HWY_EXPORT(find_microkernels);
+
+const Microkernels& microkernels() { return *HWY_DYNAMIC_DISPATCH(find_microkernels)(); }
+
+}  // namespace ringlet::cpu::integer
+#endif

@@ -1,0 +1,46 @@
+// The inner loops of 8-bit products.
+//
+// They multiply unsigned a' by signed b', which is what processors offer. With a = a' - alpha and
+// b = b' + beta, where each shift is 0 or 128 according to the operand's type,
+//
+//   sum(a * b) = sum(a' * b') + beta * sum(a') - alpha * sum(b)
+//
+// so each sum starts from a term of its row and a term of its column. Nothing saturates.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace ringlet::cpu::integer {
+
+constexpr int64_t tile_rows = 6;
+
+// One lane multiplies a group of neighbouring depths at a time: four bytes with VNNI, and otherwise
+// two 16-bit numbers. A staged row of a' is one 32-bit word for each group. A panel of b' is an i32
+// term for each column, and then [group][column][depth within the group] bytes.
+struct Tile {
+  const int32_t* rows;  // Staged, `groups` words apart.
+  const int32_t* row_terms;
+  int64_t row_count;  // At most tile_rows.
+  int64_t groups;
+  const std::byte* panel;
+  int32_t* sums;  // Whole rows of the panel are written.
+  int64_t sums_row;
+};
+
+struct Microkernels {
+  int64_t group;
+  int64_t width;  // Of a panel.
+
+  void (*multiply)(const Tile& tile);
+  // Stages `depth` bytes, each xored with `flip`, pads the last group with zeros, and returns the
+  // sum of what it staged.
+  int32_t (*stage)(const uint8_t* from, int64_t depth, uint8_t flip, int32_t* to);
+  // Packs one group of a panel from `group` rows of `width` bytes, each xored with `flip`.
+  void (*interleave)(const uint8_t* const* rows, int64_t column, uint8_t flip, uint8_t* to);
+};
+
+// For the current instruction set.
+const Microkernels& microkernels();
+
+}  // namespace ringlet::cpu::integer
