@@ -7,6 +7,7 @@
 namespace ringlet::cpu {
 
 constexpr int64_t float_bytes = sizeof(float);
+constexpr int64_t narrow_bytes = 2;  // Of f16 and bf16.
 constexpr int64_t line_bytes = 64;
 
 constexpr int64_t divide_up(int64_t count, int64_t size) { return (count + size - 1) / size; }

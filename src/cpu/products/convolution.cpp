@@ -38,15 +38,12 @@ bool is_pointwise(const Windows::Axis& axis) {
 class Convolution {
  public:
   explicit Convolution(const ir::Node& node)
-      : op_(node.op),
-        output_(node),
-        is_packed_(packed_storage(node).has_value()),
-        is_staged_(is_staged(node)) {}
+      : op_(node.op), output_(node), storage_(packed_storage(node)), is_staged_(is_staged(node)) {}
 
   void prepare(const Call& call) {
     const View& weights = call.operands[1];
     matrices_ = matrices_of(op_, weights.shape, weights.strides);
-    panels_ = Panels::of(matrices_.rows(), matrices_.columns);
+    panels_ = Panels::of(matrices_.rows(), matrices_.columns, storage_.value_or(DType::f32));
     threads_ = call.threads->size();
     gemms_.clear();
     staged_.reset();
@@ -57,9 +54,8 @@ class Convolution {
       add_phases(call);
     }
     packing_bytes_ =
-        is_packed_
-            ? 0
-            : whole_lines(std::ssize(matrices_.offsets) * panels_.matrix_step() * float_bytes);
+        storage_ ? 0
+                 : whole_lines(std::ssize(matrices_.offsets) * panels_.matrix_step() * float_bytes);
     staging_bytes_ = staged_ ? staged_->bytes() : 0;
     gemm_bytes_ = winograd_ ? winograd_->scratch_bytes() : 0;
     for (const Gemm& gemm : gemms_) gemm_bytes_ = std::max(gemm_bytes_, gemm.scratch_bytes());
@@ -71,7 +67,7 @@ class Convolution {
     output_.bind(call, scratch);
     scratch += output_.scratch_bytes();
     const std::byte* weights = call.operands[1].data;
-    if (!is_packed_) {
+    if (!storage_) {
       matrices_.data = weights;
       pack(matrices_, panels_, scratch, *call.threads);
       weights = scratch;
@@ -214,7 +210,7 @@ class Convolution {
 
   ir::Op op_;
   Output output_;
-  bool is_packed_;
+  std::optional<DType> storage_;  // If the weights are packed.
   bool is_staged_;
 
   int threads_ = 1;

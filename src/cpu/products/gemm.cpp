@@ -145,7 +145,7 @@ class Gemm::Worker {
   void multiply(const Tile& tile) const {
     if (gemm_.method_ == Method::dots) return kernels_.dot(tile);
     if (gemm_.method_ == Method::depthwise) return kernels_.depthwise(tile);
-    if (gemm_.rows_ == 1 && tile.taps == 1) return kernels_.multiply_row(tile, gemm_.storage_);
+    if (gemm_.is_one_row()) return kernels_.multiply_row(tile, gemm_.storage_);
     kernels_.multiply(tile);
   }
 
@@ -207,7 +207,7 @@ class Gemm::Worker {
   const Output& output_;
   const float* a_;
   const std::byte* b_;
-  int64_t b_size_ = gemm_.storage_ == DType::f32 ? float_bytes : float_bytes / 2;
+  int64_t b_size_ = gemm_.storage_ == DType::f32 ? float_bytes : narrow_bytes;
   Strided* corner_;
   int64_t* table_;
   float* copy_;

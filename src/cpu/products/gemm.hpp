@@ -54,6 +54,7 @@ class Gemm {
   void choose_blocks();
   void choose_shares();
   int64_t taps() const { return problem_.windows ? problem_.windows->taps() : 1; }
+  bool is_one_row() const { return rows_ == 1 && taps() == 1; }
 
   Problem problem_;  // Its last leading axis is the rows; the others are the batch.
   const Microkernels* kernels_;

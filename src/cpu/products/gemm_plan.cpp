@@ -78,10 +78,10 @@ void Gemm::choose_method() {
     storage_ = panels->storage;
     problem_.b_row_step = panels->width;
     problem_.b.column_step = panels->rows;  // From panel to panel, on average.
-    method_ = problem_.is_depthwise                  ? Method::depthwise
-              : panels->width == 1                   ? Method::dots
-              : storage_ != DType::f32 && rows_ != 1 ? Method::widened_tiles
-                                                     : Method::tiles;
+    method_ = problem_.is_depthwise                     ? Method::depthwise
+              : panels->width == 1                      ? Method::dots
+              : storage_ != DType::f32 && !is_one_row() ? Method::widened_tiles
+                                                        : Method::tiles;
   } else if (problem_.b_row_step == 1 && (rows_ <= most_rows_of_dots || problem_.columns <= 2)) {
     method_ = Method::dots;
   } else if (problem_.b.column_step == 1 && rows_ <= most_rows_in_place) {

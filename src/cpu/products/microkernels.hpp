@@ -70,7 +70,7 @@ struct Tile {
   int64_t upcoming_panel_step = 0;
 };
 
-// A matrix of float32 at any alignment. Steps are in elements.
+// A matrix at any alignment. Steps are in elements.
 struct StridedMatrix {
   const std::byte* data;
   int64_t rows;
@@ -92,7 +92,7 @@ struct Microkernels {
   // Each tap has a row of `b`, and multiplies `a` by it element by element.
   void (*depthwise)(const Tile& tile);
 
-  // Copies at most a panel's width of columns to rows that are `row_step` apart, and pads them.
+  // Copies at most a panel's width of f32 columns to rows that are `row_step` apart, and pads them.
   void (*pack_panel)(const StridedMatrix& from, float* to, int64_t row_step);
   // Between f32 and f16 or bf16, for whole vectors. `narrow` says whether every value survived.
   bool (*narrow)(const float* from, int64_t count, DType storage, std::byte* to);

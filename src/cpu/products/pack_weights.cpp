@@ -25,6 +25,7 @@ std::optional<Tensor> pack_as(const Matrices& from, DType storage, ThreadPool& t
 
 // A 16-bit type that holds every value halves the bytes that decoding reads, and changes no result.
 Tensor pack_narrowest(const Matrices& from, ThreadPool& threads) {
+  if (from.dtype != DType::f32) return *pack_as(from, from.dtype, threads);
   constexpr int64_t sample_side = 16;
   Matrices sample = from;  // It rules out nearly all weights before any memory is touched.
   sample.offsets.resize(1);
@@ -35,6 +36,19 @@ Tensor pack_narrowest(const Matrices& from, ThreadPool& threads) {
     if (std::optional<Tensor> data = pack_as(from, storage, threads)) return *data;
   }
   return *pack_as(from, DType::f32, threads);
+}
+
+// The constant that a value is, or is an exact widening of.
+const Tensor* weights_of(const ir::Value* value) {
+  const auto* map = value->made_by<ir::Map>();
+  if (map == nullptr) return ir::constant_of(value);
+  const auto& code = map->formula.code;
+  if (code.size() != 2 || code[0].op != ir::ScalarOp::operand || code[1].op != ir::ScalarOp::cast ||
+      (code[0].dtype != DType::f16 && code[0].dtype != DType::bf16)) {
+    return nullptr;
+  }
+  const ir::Value* narrow = value->producer()->operand(code[0].integer);
+  return narrow->shape() == value->shape() ? ir::constant_of(narrow) : nullptr;
 }
 
 bool repeats_elements(const Tensor& tensor) {
@@ -51,7 +65,7 @@ class WeightPacker {
   void visit(ir::Node& node) {
     if (!is_float_product(node)) return;
     const ir::Value* weights = node.operand(1);
-    const Tensor* source = ir::constant_of(weights);
+    const Tensor* source = weights_of(weights);
     if (source == nullptr || source->size() == 0) return;
     // A broadcast matrix would be multiplied in size, and matmul can read it as it is.
     if (node.is<ir::MatMul>() && repeats_elements(*source)) return;
@@ -66,9 +80,15 @@ class WeightPacker {
   Tensor data_for(const ir::Node& node, const Tensor& source) {
     Matrices from = matrices_of(node.op, source.shape, source.strides);
     from.data = source.data;
-    const bool may_narrow = node.is<ir::MatMul>() && source.size() >= least_narrowed_elements;
+    from.dtype = source.dtype;
+    const auto* conv = node.as<ir::Conv>();
+    // A depthwise kernel reads only f32, and a float32 convolution is seldom short of bandwidth.
+    const bool may_narrow = source.size() >= least_narrowed_elements &&
+                            (conv == nullptr || !is_depthwise(*conv, source.shape)) &&
+                            (source.dtype != DType::f32 || node.is<ir::MatMul>());
     Key key{from.data,
-            {{from.depth, from.columns, from.row_step, from.column_step, may_narrow ? 1 : 0},
+            {{static_cast<int64_t>(from.dtype), from.depth, from.columns, from.row_step,
+              from.column_step, may_narrow ? 1 : 0},
              from.offsets,
              from.tap_offsets}};
     const auto [entry, is_new] = packed_.try_emplace(std::move(key));

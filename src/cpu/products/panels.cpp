@@ -14,6 +14,21 @@ constexpr int64_t most_dot_columns = 2;
 constexpr int64_t block_side = 256;
 constexpr int64_t widest_panel = 64;
 
+void copy_narrow(StridedMatrix from, int64_t width, std::byte* to) {
+  if (from.columns < width) std::memset(to, 0, from.rows * width * narrow_bytes);
+  for (int64_t row = 0; row < from.rows; ++row, to += width * narrow_bytes) {
+    const std::byte* source = from.data + row * from.row_step * narrow_bytes;
+    if (from.column_step == 1) {
+      std::memcpy(to, source, from.columns * narrow_bytes);
+      continue;
+    }
+    for (int64_t column = 0; column < from.columns; ++column) {
+      std::memcpy(to + column * narrow_bytes, source + column * from.column_step * narrow_bytes,
+                  narrow_bytes);
+    }
+  }
+}
+
 class Packer {
  public:
   Packer(const Matrices& from, const Panels& panels, std::byte* to)
@@ -37,12 +52,14 @@ class Packer {
     const int64_t width = panels_.width;
     const int64_t offset = from_.offsets[matrix] + from_.tap_offsets[row / from_.depth] +
                            row % from_.depth * from_.row_step + panel * width * from_.column_step;
-    const StridedMatrix piece{from_.data + offset * float_bytes, rows,
+    const StridedMatrix piece{from_.data + offset * source_size_, rows,
                               std::min(width, from_.columns - panel * width), from_.row_step,
                               from_.column_step};
     std::byte* to =
         to_ + (matrix * matrix_step_ + panel * panels_.panel_step() + row * width) * element_size_;
-    if (width == 1) {
+    if (from_.dtype != DType::f32) {
+      pack_narrow_piece(piece, to);
+    } else if (width == 1) {
       for (int64_t i = 0; i < rows; ++i) {
         std::memcpy(to + i * float_bytes, piece.data + i * piece.row_step * float_bytes,
                     float_bytes);
@@ -57,11 +74,26 @@ class Packer {
     return true;
   }
 
+  // The storage type is the piece's own, or f32.
+  void pack_narrow_piece(const StridedMatrix& piece, std::byte* to) const {
+    if (panels_.storage != DType::f32) return copy_narrow(piece, panels_.width, to);
+    alignas(line_bytes) std::array<std::byte, block_side * widest_panel * narrow_bytes> narrow;
+    alignas(line_bytes) std::array<float, block_side * widest_panel> wide;
+    const int64_t count = piece.rows * panels_.width;
+    const int64_t padded = round_up(count, kernels_.lanes);
+    std::fill(narrow.data() + count * narrow_bytes, narrow.data() + padded * narrow_bytes,
+              std::byte{});
+    copy_narrow(piece, panels_.width, narrow.data());
+    kernels_.widen(narrow.data(), padded, from_.dtype, wide.data());
+    std::memcpy(to, wide.data(), count * float_bytes);
+  }
+
   const Matrices& from_;
   const Panels& panels_;
   std::byte* to_;
   const Microkernels& kernels_ = microkernels();
   int64_t matrix_step_ = panels_.matrix_step();
+  int64_t source_size_ = size_of(from_.dtype);
   int64_t element_size_ = size_of(panels_.storage);
 };
 

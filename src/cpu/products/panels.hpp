@@ -8,9 +8,11 @@
 
 namespace ringlet::cpu {
 
-// Matrices of float32 at any alignment, seen within a tensor of weights. Steps are in elements.
+// Matrices of f32, f16 or bf16 at any alignment, seen within a tensor of weights. Steps are in
+// elements.
 struct Matrices {
   const std::byte* data = nullptr;
+  DType dtype = DType::f32;
   Dims offsets{0};      // Of each matrix.
   Dims tap_offsets{0};  // A matrix has `depth` rows for each tap.
   int64_t depth = 0;

@@ -76,10 +76,10 @@ Winograd::Winograd(std::vector<Windows::Axis> axes, const Panels& filters,
   const int64_t band = divide_up(patches_of_run_, bands_);
   patches_step_ = point_step(band * chunk_channels_);
   filters_step_ = point_step(chunk_channels_ * kernels_->strip_width);
-  sums_step_ = point_step(band * kernels_->strip_width);
+  sums_of_point_ = band * kernels_->strip_width;
   const int64_t chunks = divide_up(channels_, chunk_channels_);
   worker_bytes_ =
-      ((chunks * patches_step_ + sums_step_) * patch_points + filters_step_ * patch_side) *
+      ((chunks * patches_step_ + sums_of_point_) * patch_points + filters_step_ * patch_side) *
           float_bytes +
       whole_lines(std::ssize(members_) * int64_t{sizeof(Strided)});
 }
@@ -107,7 +107,7 @@ void Winograd::choose_shares() {
 
 class Winograd::Worker {
  public:
-  Worker(const Winograd& plan, const float* filters, const Output& output, std::byte* scratch,
+  Worker(const Winograd& plan, const std::byte* filters, const Output& output, std::byte* scratch,
          int64_t run, Interval band)
       : plan_(plan),
         kernels_(*plan.kernels_),
@@ -118,7 +118,7 @@ class Winograd::Worker {
         patches_(reinterpret_cast<float*>(scratch)),
         filters_(patches_of(divide_up(plan.channels_, plan.chunk_channels_))),
         sums_(filters_ + patch_side * plan.filters_step_),
-        corner_(reinterpret_cast<Strided*>(sums_ + patch_points * plan.sums_step_)) {}
+        corner_(reinterpret_cast<Strided*>(sums_ + patch_points * plan.sums_of_point_)) {}
 
   void run(const float* image, Interval columns) {
     for (int64_t i = 0; i < band_.size(); ++i) places_[i] = place_of(band_.begin + i);
@@ -212,19 +212,19 @@ class Winograd::Worker {
 
   FilterBlock filter_block(int64_t column, int64_t first) const {
     const Panels& panels = plan_.filters_;
-    return {packed_ + column / panels.width * panels.panel_step() + column % panels.width +
-                first * panels.width,
-            plan_.channels_ * panels.width,
+    const int64_t offset =
+        column / panels.width * panels.panel_step() + first * panels.width + column % panels.width;
+    return {packed_ + offset * packed_size_, panels.storage, plan_.channels_ * panels.width,
             std::min(plan_.chunk_channels_, plan_.channels_ - first)};
   }
 
   // Fetches one point's share of the filters that come next.
   void prefetch(const FilterBlock& next, int point) const {
     constexpr int64_t shares = patch_points / filter_taps;
-    const float* tap = next.data + point / shares * next.tap_step;
+    const int64_t tap = point / shares * next.tap_step;
     const Interval rows = part_of(next.channels, shares, point % shares);
     for (int64_t row = rows.begin; row < rows.end; ++row) {
-      prefetch_strip(tap + row * plan_.filters_.width);
+      prefetch_strip(next.data + (tap + row * plan_.filters_.width) * packed_size_, packed_size_);
     }
   }
 
@@ -237,7 +237,8 @@ class Winograd::Worker {
         for (int64_t y = 0; y < place.height; ++y) {
           const float* pixel =
               matrix.data + (place.row + y * plan_.axes_[2].outputs) * matrix.row_step;
-          for (int x = 0; x < place.width; ++x) prefetch_strip(pixel + x * matrix.row_step);
+          for (int x = 0; x < place.width; ++x)
+            prefetch_strip(pixel + x * matrix.row_step, float_bytes);
         }
       }
     };
@@ -245,9 +246,9 @@ class Winograd::Worker {
     for (const Addend& addend : finish_.addends) fetch(addend);
   }
 
-  void prefetch_strip(const float* row) const {
-    for (int64_t column = 0; column < kernels_.strip_width; column += line_bytes / float_bytes) {
-      __builtin_prefetch(row + column, 0, 2);
+  void prefetch_strip(const void* row, int64_t element_size) const {
+    for (int64_t byte = 0; byte < kernels_.strip_width * element_size; byte += line_bytes) {
+      __builtin_prefetch(static_cast<const std::byte*>(row) + byte, 0, 2);
     }
   }
 
@@ -261,10 +262,10 @@ class Winograd::Worker {
       prefetch(next, point);
       if (first == 0) prefetch_results(point);
       each_group([&](int64_t patch, int count) {
-        kernels_.multiply(
-            count, blocks, patches + point * plan_.patches_step_ + patch * blocks * block_channels,
-            filters_ + point % patch_side * plan_.filters_step_,
-            sums_ + point * plan_.sums_step_ + patch * kernels_.strip_width, first > 0);
+        kernels_.multiply(count, blocks,
+                          patches + point * plan_.patches_step_ + patch * blocks * block_channels,
+                          filters_ + point % patch_side * plan_.filters_step_,
+                          sums_ + (patch * patch_points + point) * kernels_.strip_width, first > 0);
       });
     }
   }
@@ -290,8 +291,8 @@ class Winograd::Worker {
   void store_strip() const {
     for (int64_t patch = 0; patch < band_.size(); ++patch) {
       const Place& place = places_[patch];
-      kernels_.transform_sums({sums_ + patch * kernels_.strip_width, plan_.sums_step_}, tile_,
-                              place.row, plan_.axes_[2].outputs, place.height, place.width);
+      kernels_.transform_sums(sums_ + patch * patch_points * kernels_.strip_width, tile_, place.row,
+                              plan_.axes_[2].outputs, place.height, place.width);
     }
   }
 
@@ -311,7 +312,8 @@ class Winograd::Worker {
 
   const Winograd& plan_;
   const WinogradKernels& kernels_;
-  const float* packed_;
+  const std::byte* packed_;
+  int64_t packed_size_ = size_of(plan_.filters_.storage);
   const Output& output_;
   int64_t run_;
   Interval band_;
@@ -331,8 +333,7 @@ void Winograd::run(const float* image, const std::byte* filters, const Output& o
                    std::byte* scratch, ThreadPool& threads) const {
   threads.run(runs_ * bands_ * column_parts_, [&](int64_t task, int thread) {
     const int64_t band = task / column_parts_;
-    Worker worker(*this, reinterpret_cast<const float*>(filters), output,
-                  scratch + thread * worker_bytes_, band / bands_,
+    Worker worker(*this, filters, output, scratch + thread * worker_bytes_, band / bands_,
                   part_of(patches_of_run_, bands_, band % bands_));
     worker.run(image, part_of(filters_.columns, column_parts_, task % column_parts_,
                               kernels_->strip_width));

@@ -57,7 +57,7 @@ class Winograd {
   int64_t chunk_channels_;
   int64_t patches_step_;
   int64_t filters_step_;
-  int64_t sums_step_;
+  int64_t sums_of_point_;
   int64_t worker_bytes_;
 };
 

@@ -5,10 +5,13 @@
 
 #include <algorithm>
 
+#include "cpu/products/arithmetic.hpp"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/products/winograd_kernels.cpp"
 #include <hwy/foreach_target.h>
 
+#include "cpu/products/panels-inl.hpp"
 #include "cpu/products/sums-inl.hpp"
 
 // NOLINTBEGIN(*-avoid-c-arrays): registers.
@@ -33,21 +36,6 @@ HWY_INLINE Vector scaled_from(Vector a, double factor, Vector b) {
 }
 
 // The transforms along one axis. Each reads `in(i)` and calls `out(i, value)`.
-
-template <class In, class Out>
-HWY_INLINE void filter_to_points(const In& in, const Out& out) {
-  const Vector first = in(0);
-  const Vector middle = in(1);
-  const Vector last = in(2);
-  out(0, first);
-  const Vector near_even = scaled_plus(last, near * near, first);
-  out(1, scaled_plus(middle, near, near_even));
-  out(2, scaled_from(middle, near, near_even));
-  const Vector far_even = scaled_plus(last, far * far, first);
-  out(3, scaled_plus(middle, far, far_even));
-  out(4, scaled_from(middle, far, far_even));
-  out(5, last);
-}
 
 template <class In, class Out>
 HWY_INLINE void patch_to_points(const In& in, const Out& out) {
@@ -117,39 +105,56 @@ void transform_patch(const float* const* pixels, int64_t first, int64_t channels
   }
 }
 
-// `down(from)` gives the line's point for the column of three taps that starts at `from`.
-template <class Down>
-HWY_INLINE void transform_filters_across(const FilterBlock& filters, PointMatrices to,
-                                         const Down& down) {
-  const int64_t tap_step = filters.tap_step;
-  const float* const end = filters.data + filters.channels * panel_width;
-  for (const float* row = filters.data; row != end; row += panel_width, to.data += strip_width) {
-    RINGLET_UNROLLED for (int64_t column = 0; column < strip_width; column += lanes) {
-      filter_to_points([&](int x) HWY_ATTR { return down(row + x * tap_step + column); },
-                       [&](int x, Vector value) HWY_ATTR {
-                         hn::Store(value, floats, to.data + x * to.point_step + column);
-                       });
+// Evaluates a column of three taps at the line's point.
+template <class Stored>
+void transform_filters_down(const FilterBlock& filters, int column, int line, float* to) {
+  const Stored* from = reinterpret_cast<const Stored*>(filters.data) + column * filters.tap_step;
+  const int64_t step = filters.tap_step * filter_side;
+  const int64_t channels = filters.channels;
+  const auto each = [&](const auto& evaluate) HWY_ATTR {
+    for (int64_t row = 0; row < channels; ++row, from += panel_width, to += strip_width) {
+      RINGLET_UNROLLED for (int64_t i = 0; i < strip_width; i += lanes) {
+        hn::Store(evaluate(from + i), floats, to + i);
+      }
     }
+  };
+  if (line == 0 || line == patch_side - 1) {
+    if (line != 0) from += 2 * step;
+    each([](const Stored* taps) HWY_ATTR { return load_widened(taps); });
+  } else {
+    const double point = (line <= 2 ? near : far) * (line % 2 == 1 ? 1 : -1);
+    each([&](const Stored* taps) HWY_ATTR {
+      const Vector inner =
+          scaled_plus(load_widened(taps + 2 * step), point, load_widened(taps + step));
+      return scaled_plus(inner, point, load_widened(taps));
+    });
   }
-  const int64_t padding = (-filters.channels & (block_channels - 1)) * strip_width;
-  for (int x = 0; x < patch_side && padding > 0; ++x) {
-    std::fill_n(to.data + x * to.point_step, padding, 0.0F);
-  }
+  std::fill_n(to, (round_up(channels, block_channels) - channels) * strip_width, 0.0F);
 }
 
+// Takes the columns one by one: taps are often a power of two apart, and nine streams at that
+// distance evict one another from L1.
 void transform_filters(const FilterBlock& filters, int line, PointMatrices to) {
-  const int64_t step = filters.tap_step * filter_side;
-  if (line == 0 || line == patch_side - 1) {
-    const int64_t offset = line == 0 ? 0 : 2 * step;
-    return transform_filters_across(
-        filters, to, [&](const float* from) HWY_ATTR { return hn::LoadU(floats, from + offset); });
+  const int64_t step = to.point_step;
+  const auto down = filters.storage == DType::f32   ? transform_filters_down<float>
+                    : filters.storage == DType::f16 ? transform_filters_down<hwy::float16_t>
+                                                    : transform_filters_down<hwy::bfloat16_t>;
+  down(filters, 0, line, to.data);
+  down(filters, 1, line, to.data + step);
+  down(filters, 2, line, to.data + 5 * step);
+  // The outer columns are the points at zero and infinity as they stand.
+  const float* const end = to.data + round_up(filters.channels, block_channels) * strip_width;
+  for (float* at = to.data; at != end; at += lanes) {
+    const Vector first = hn::Load(floats, at);
+    const Vector middle = hn::Load(floats, at + step);
+    const Vector last = hn::Load(floats, at + 5 * step);
+    const Vector near_even = scaled_plus(last, near * near, first);
+    const Vector far_even = scaled_plus(last, far * far, first);
+    hn::Store(scaled_plus(middle, near, near_even), floats, at + step);
+    hn::Store(scaled_from(middle, near, near_even), floats, at + 2 * step);
+    hn::Store(scaled_plus(middle, far, far_even), floats, at + 3 * step);
+    hn::Store(scaled_from(middle, far, far_even), floats, at + 4 * step);
   }
-  const double point = (line <= 2 ? near : far) * (line % 2 == 1 ? 1 : -1);
-  transform_filters_across(filters, to, [&](const float* from) HWY_ATTR {
-    const Vector inner =
-        scaled_plus(hn::LoadU(floats, from + 2 * step), point, hn::LoadU(floats, from + step));
-    return scaled_plus(inner, point, hn::LoadU(floats, from));
-  });
 }
 
 template <int Patches = group_patches>
@@ -161,7 +166,11 @@ HWY_NOINLINE void multiply_group(int patches, int64_t blocks, const float* group
     }
   }
   constexpr int64_t fetch_ahead = 24 * block_channels;
+  constexpr int64_t patch_step = patch_points * strip_width;
   Sums<Patches, strip_vectors> sums;
+  sums.each([&](Vector&, int patch, int64_t column) HWY_ATTR {
+    if (column % block_channels == 0) __builtin_prefetch(to + patch * patch_step + column);
+  });
   sums.clear();
   for (int64_t block = 0; block < blocks; ++block, group += Patches * block_channels) {
     RINGLET_UNROLLED for (int patch = 0; patch < Patches; ++patch) {
@@ -173,21 +182,20 @@ HWY_NOINLINE void multiply_group(int patches, int64_t blocks, const float* group
     }
     filters += block_channels * strip_width;
   }
-  if (adds) sums.add({to, strip_width}, 0, 0, Whole{});
+  if (adds) sums.add({to, patch_step}, 0, 0, Whole{});
   sums.each([&](Vector& sum, int patch, int64_t column)
-                HWY_ATTR { hn::Store(sum, floats, to + patch * strip_width + column); });
+                HWY_ATTR { hn::Store(sum, floats, to + patch * patch_step + column); });
 }
 
-void transform_sums(PointMatrices sums, const Tile& tile, int64_t top, int64_t line_rows,
-                    int height, int width) {
+void transform_sums(const float* sums, const Tile& tile, int64_t top, int64_t line_rows, int height,
+                    int width) {
   for (int64_t left = 0; left < tile.columns; left += lanes) {
     Vector half[patch_side][result_side];
-    const float* from = sums.data + left;
+    const float* from = sums + left;
     for (auto& line : half) {
-      points_to_results([&](int x)
-                            HWY_ATTR { return hn::Load(floats, from + x * sums.point_step); },
+      points_to_results([&](int x) HWY_ATTR { return hn::Load(floats, from + x * strip_width); },
                         [&](int x, Vector value) HWY_ATTR { line[x] = value; });
-      from += patch_side * sums.point_step;
+      from += patch_side * strip_width;
     }
     Vector results[result_side][result_side];
     RINGLET_UNROLLED for (int x = 0; x < result_side; ++x) {

@@ -23,8 +23,9 @@ struct PointMatrices {
 
 // Part of the packed filters: `channels` rows of each tap, and a strip's width of columns.
 struct FilterBlock {
-  const float* data;
-  int64_t tap_step;
+  const std::byte* data;
+  DType storage;
+  int64_t tap_step;  // In elements.
   int64_t channels;
 };
 
@@ -38,12 +39,13 @@ struct WinogradKernels {
   // Gives the six points of one line, each [channel][strip_width] with rows of zeros up to a whole
   // block. All 36 at once would not stay in L1.
   void (*transform_filters)(const FilterBlock& filters, int line, PointMatrices to);
-  // sums [patch][strip_width] (+)= group [block][patch][block_channels] * filters
+  // For one point of sums [patch][point][strip_width]:
+  // sums (+)= group [block][patch][block_channels] * filters
   void (*multiply)(int patches, int64_t blocks, const float* group, const float* filters,
                    float* sums, bool accumulate);
   // Finishes `height` lines of `width` pixels. They start at row `top` of the tile, whose lines are
   // `line_rows` apart.
-  void (*transform_sums)(PointMatrices sums, const Tile& tile, int64_t top, int64_t line_rows,
+  void (*transform_sums)(const float* sums, const Tile& tile, int64_t top, int64_t line_rows,
                          int height, int width);
 };
 
