@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from onnx import TensorProto, numpy_helper
+
 from operator_kit import TARGETS, build, check, draw, floats, ints, refuses, run
 
 X = draw(3, 5) * 3

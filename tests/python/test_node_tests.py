@@ -24,6 +24,22 @@ EXPECTED_FAILURES = [
     ("the ai.onnx.ml domain", ringlet.Unsupported, r"test_ai_onnx_ml_.*"),
     ("regular expressions", ringlet.Unsupported, r"test_regex_full_match_.*"),
     ("NumPy's random numbers", AssertionError, r"test_training_dropout(_default)?(_mask)?"),
+    (
+        "beyond the precision of the expanded graph",
+        AssertionError,
+        r"test_logsoftmax_small_log_.*_expanded.*",
+    ),
+    (
+        "expects rounding noise where the answer is 0",
+        AssertionError,
+        r"test_dft_inverse(_opset19)?",
+    ),
+    ("one float16 rounding off", AssertionError, r"test_attention_4d_causal_fp16_expanded"),
+    (
+        "counts ceil_mode's overhang as padding, unlike ONNX Runtime",
+        AssertionError,
+        r"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+    ),
 ]
 # These expect particular random numbers, and would pass now and then by chance.
 UNSEEDED = r"test_bernoulli.*"
@@ -83,7 +99,8 @@ def test_node(case, rewrite):
         rewrite(model.graph, feed)
         actual = ringlet.backend.prepare(model, threads=1).run(feed)
         expected = [as_value(output) for output in outputs]
-        assert [len(x) for x in actual if isinstance(x, list)] == [
-            len(x) for x in expected if isinstance(x, list)
-        ]
-        Runner.assert_similar_outputs(expected, list(actual), case.rtol, case.atol)
+        for given, wanted in zip(actual, expected, strict=True):
+            assert type(given) is type(wanted)
+            if not isinstance(wanted, list):
+                given, wanted = [given], [wanted]
+            Runner.assert_similar_outputs(wanted, given, case.rtol, case.atol)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from operator_kit import check, draw, floats, ints, onnx_reference, refuses
 
 X = draw(2, 3, 4)

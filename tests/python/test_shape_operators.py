@@ -4,9 +4,10 @@ import itertools
 
 import numpy as np
 import pytest
-from operator_kit import TARGETS, assert_same, build, check, draw, floats, ints, refuses
 
 import ringlet
+from casekit import parse
+from operator_kit import TARGETS, assert_same, build, check, draw, floats, ints, refuses
 
 HUGE = np.iinfo(np.int64).max
 X = draw(2, 3, 4)
@@ -211,3 +212,32 @@ def test_sizes_that_arrive_as_data_compile_nothing_more(op_type, operands):
         expected = ringlet.load(fixed, target="reference").run({})["y0"]
         assert_same(compiled.run(feed | {"x0": x})["y0"], expected)
     assert compiled.late_compilations == 0
+
+
+HEADS_BY_LENGTH = """
+main (float[2, N, 4] x) => (float[?, ?, ?] y) <int64[1] rest = {-1}> {
+  length = Shape <start = 1, end = 2> (x)
+  one = Constant <value = int64[1] {1}> ()
+  target = Concat <axis = 0> (length, one, rest)
+  y = Reshape (x, target)
+}"""
+
+
+def test_an_empty_input_never_gets_a_shape_that_onnx_would_not_give():
+    model = ringlet.load(parse(HEADS_BY_LENGTH))
+    assert_same(model.run({"x": X})["y"], X.reshape(3, 1, 8))
+    with pytest.raises(ringlet.RunError, match="a 0 copies"):
+        model.run({"x": draw(2, 0, 4)})
+
+
+def test_an_empty_selection_copies_the_extent():
+    text = """
+    main (bool[2, 3] mask) => (int64[?, ?] y) <int64[1] rest = {-1}> {
+      found = NonZero (mask)
+      count = Shape <start = 1> (found)
+      target = Concat <axis = 0> (count, rest)
+      y = Reshape (found, target)
+    }"""
+    model = ringlet.load(parse(text))
+    assert model.run({"mask": np.ones((2, 3), bool)})["y"].shape == (6, 2)
+    assert model.run({"mask": np.zeros((2, 3), bool)})["y"].shape == (2, 0)

@@ -8,17 +8,17 @@
 namespace ringlet::onnx {
 namespace {
 
-using Activation = Expr (*)(Op& op, const Expr& x);
+using Curve = Expr (*)(Op& op, const Expr& x);
 
 // Applies a function to input 0, in at least f32.
-template <Activation function>
+template <Curve function>
 Expr activate(Op& op) {
   const Expr x = real_input(op, 0);
   return cast(function(op, widen(x)), x.dtype());
 }
 
 // The same, multiplied by input 1.
-template <Activation function>
+template <Curve function>
 Expr gate(Op& op) {
   const Expr x = real_input(op, 0);
   const Expr value = require_shape(op.input(1), x.shape(), "B");
@@ -89,30 +89,31 @@ Expr shrink(Op& op) {
   return cast(select(x < -limit, x + bias, select(x > limit, x - bias, 0)), op.input(0).dtype());
 }
 
-constexpr Operator table[] = {
-    {"Celu", 12, activate<celu>},
-    {"Elu", 6, activate<elu>},
-    {"GeGLU", 29, gate<gelu>},
-    {"Gelu", 20, activate<gelu>},
-    {"HardSigmoid", 6, activate<hard_sigmoid>},
-    {"HardSwish", 14, activate<hard_swish>},
-    {"LeakyRelu", 6, activate<leaky_relu>},
-    {"Mish", 18, activate<mish>},
-    {"PRelu", 7, parametric_relu},
-    {"Relu", 6, relu},
-    {"Selu", 6, activate<selu>},
-    {"Shrink", 9, shrink},
-    {"Sigmoid", 6, activate<logistic>},
-    {"Softplus", 1, activate<soft_plus>},
-    {"Softsign", 1, activate<soft_sign>},
-    {"SwiGLU", 28, gate<swish>},
-    {"Swish", 24, activate<swish>},
-    {"Tanh", 6, activate<hyperbolic_tangent>},
-    {"ThresholdedRelu", 10, activate<thresholded_relu>},
-};
-
 }  // namespace
 
-std::span<const Operator> activation_operators() { return table; }
+std::span<const Operator> activation_operators() {
+  static constexpr Operator table[] = {
+      {"Celu", 12, activate<celu>},
+      {"Elu", 6, activate<elu>},
+      {"GeGLU", 29, gate<gelu>},
+      {"Gelu", 20, activate<gelu>},
+      {"HardSigmoid", 6, activate<hard_sigmoid>},
+      {"HardSwish", 14, activate<hard_swish>},
+      {"LeakyRelu", 6, activate<leaky_relu>},
+      {"Mish", 18, activate<mish>},
+      {"PRelu", 7, parametric_relu},
+      {"Relu", 6, relu},
+      {"Selu", 6, activate<selu>},
+      {"Shrink", 9, shrink},
+      {"Sigmoid", 6, activate<logistic>},
+      {"Softplus", 1, activate<soft_plus>},
+      {"Softsign", 1, activate<soft_sign>},
+      {"SwiGLU", 28, gate<swish>},
+      {"Swish", 24, activate<swish>},
+      {"Tanh", 6, activate<hyperbolic_tangent>},
+      {"ThresholdedRelu", 10, activate<thresholded_relu>},
+  };
+  return table;
+}
 
 }  // namespace ringlet::onnx

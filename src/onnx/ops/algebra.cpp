@@ -1,9 +1,10 @@
 // Linear algebra: Einstein summation and determinants.
 #include <algorithm>
 #include <map>
+#include <string>
 
 #include "onnx/ops/array.hpp"
-#include "onnx/ops/operands.hpp"
+#include "onnx/ops/network.hpp"
 
 namespace ringlet::onnx {
 namespace {
@@ -20,13 +21,15 @@ struct Factor {
 
 constexpr std::string_view ellipsis = "...";
 
-bool contains(const Labels& labels, int64_t label) {
+bool has_label(const Labels& labels, int64_t label) {
   return std::find(labels.begin(), labels.end(), label) != labels.end();
 }
 
 int64_t position_of(const Labels& labels, int64_t label) {
   return std::find(labels.begin(), labels.end(), label) - labels.begin();
 }
+
+using onnx::joined;
 
 Labels joined(Labels first, const Labels& second) {
   first.insert(first.end(), second.begin(), second.end());
@@ -35,7 +38,7 @@ Labels joined(Labels first, const Labels& second) {
 
 // Those of `labels` that are, or are not, among `others`.
 Labels filter(Labels labels, const Labels& others, bool among) {
-  std::erase_if(labels, [&](int64_t label) { return contains(others, label) != among; });
+  std::erase_if(labels, [&](int64_t label) { return has_label(others, label) != among; });
   return labels;
 }
 
@@ -104,7 +107,7 @@ Factor take_diagonals(const Factor& factor) {
   const Expr& x = factor.value;
   Labels distinct;
   for (const int64_t label : factor.labels) {
-    if (!contains(distinct, label)) distinct.push_back(label);
+    if (!has_label(distinct, label)) distinct.push_back(label);
   }
   if (distinct == factor.labels) return factor;
   Exprs coordinates;
@@ -133,11 +136,6 @@ Shape extents_of(const Factor& factor, const Labels& labels) {
     shape.push_back(factor.value.extent(position_of(factor.labels, label)));
   }
   return shape;
-}
-
-Shape joined(Shape first, const Shape& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
 }
 
 // Multiplies two factors as matrices, and sums over the shared labels that are not needed.
@@ -219,13 +217,14 @@ Expr determinant(Op& op) {
   return cast(reshape(products, batch), x.dtype());
 }
 
-constexpr Operator table[] = {
-    {"Det", 11, determinant},
-    {"Einsum", 12, einsum},
-};
-
 }  // namespace
 
-std::span<const Operator> algebra_operators() { return table; }
+std::span<const Operator> algebra_operators() {
+  static constexpr Operator table[] = {
+      {"Det", 11, determinant},
+      {"Einsum", 12, einsum},
+  };
+  return table;
+}
 
 }  // namespace ringlet::onnx

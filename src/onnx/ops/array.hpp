@@ -16,6 +16,8 @@ std::span<const Operator> generator_operators();
 std::span<const Operator> indexing_operators();
 std::span<const Operator> packing_operators();
 std::span<const Operator> quantisation_operators();
+std::span<const Operator> quantised_layer_operators();
+std::span<const Operator> quantised_product_operators();
 std::span<const Operator> reduction_operators();
 std::span<const Operator> search_operators();
 std::span<const Operator> shape_operators();

@@ -142,10 +142,11 @@ Expr dequantize_packed(Op& op) {
   return reshape(values, ir::shape_of(shape));
 }
 
-constexpr Operator table[] = {{"DequantizePacked", 29, dequantize_packed}};
-
 }  // namespace
 
-std::span<const Operator> block_format_operators() { return table; }
+std::span<const Operator> block_format_operators() {
+  static constexpr Operator table[] = {{"DequantizePacked", 29, dequantize_packed}};
+  return table;
+}
 
 }  // namespace ringlet::onnx

@@ -6,10 +6,10 @@
 namespace ringlet::onnx {
 namespace {
 
-enum class Rounding : uint8_t { up, down, nearest };
+enum class ExponentRounding : uint8_t { up, down, nearest };
 
 // An f8e8m0 is a biased exponent alone, so it is read from the bits of an f64.
-Expr to_power_of_two(const Expr& input, Rounding rounding, bool saturate) {
+Expr to_power_of_two(const Expr& input, ExponentRounding rounding, bool saturate) {
   constexpr int fraction_bits = 52;
   constexpr int64_t unit = int64_t{1} << fraction_bits;
   constexpr int bias_difference = 1023 - 127;
@@ -28,7 +28,8 @@ Expr to_power_of_two(const Expr& input, Rounding rounding, bool saturate) {
 Expr cast_to(Op& op, DType dtype) {
   const Expr x = op.input(0);
   const bool saturate = op.flag("saturate", true);
-  const auto rounding = static_cast<Rounding>(op.choice("round_mode", {"up", "down", "nearest"}));
+  const auto rounding =
+      static_cast<ExponentRounding>(op.choice("round_mode", {"up", "down", "nearest"}));
   if (dtype == DType::f8e8m0 && x.dtype() != dtype) return to_power_of_two(x, rounding, saturate);
   return convert(x, dtype, saturate);
 }
@@ -39,12 +40,6 @@ Expr cast_like(Op& op) { return cast_to(op, op.input(1).dtype()); }
 
 Expr bit_cast(Op& op) { return bitcast(op.input(0), op.dtype("to")); }
 
-constexpr Operator table[] = {
-    {"BitCast", 26, bit_cast},
-    {"Cast", 6, cast_operator},
-    {"CastLike", 15, cast_like},
-};
-
 }  // namespace
 
 Expr convert(const Expr& x, DType dtype, bool saturate) {
@@ -52,9 +47,21 @@ Expr convert(const Expr& x, DType dtype, bool saturate) {
   if (saturate && is_float(dtype) && bit_width(dtype) == 8) {
     return cast(clamp(as_real(x), lowest(dtype), highest(dtype)), dtype);
   }
+  if (is_float(x.dtype()) && is_integer(dtype) && bit_width(dtype) < 8) {
+    // ONNX leaves a float that is out of range undefined. It gives 0 in ml_dtypes, and so here.
+    const Expr wide = widen(x);
+    return cast(select((wide > lowest(dtype) - 1) & (wide < highest(dtype) + 1), wide, 0), dtype);
+  }
   return cast(x, dtype);
 }
 
-std::span<const Operator> cast_operators() { return table; }
+std::span<const Operator> cast_operators() {
+  static constexpr Operator table[] = {
+      {"BitCast", 26, bit_cast},
+      {"Cast", 6, cast_operator},
+      {"CastLike", 15, cast_like},
+  };
+  return table;
+}
 
 }  // namespace ringlet::onnx

@@ -146,22 +146,23 @@ Exprs dropout(Op& op) {
   return {cast(select(kept, wide / cast(1 - ratio, wide.dtype()), 0), x.dtype()), kept};
 }
 
-constexpr Operator table[] = {
-    {"Bernoulli", 15, bernoulli},
-    {"Constant", 1, constant_operator},
-    {"ConstantOfShape", 9, constant_of_shape},
-    {"Dropout", 7, dropout},
-    {"EyeLike", 9, eye_like},
-    {"Multinomial", 7, multinomial},
-    {"RandomNormal", 1, random<normal>},
-    {"RandomNormalLike", 1, random_like<normal>},
-    {"RandomUniform", 1, random<uniform>},
-    {"RandomUniformLike", 1, random_like<uniform>},
-    {"Range", 11, range},
-};
-
 }  // namespace
 
-std::span<const Operator> generator_operators() { return table; }
+std::span<const Operator> generator_operators() {
+  static constexpr Operator table[] = {
+      {"Bernoulli", 15, bernoulli},
+      {"Constant", 1, constant_operator},
+      {"ConstantOfShape", 9, constant_of_shape},
+      {"Dropout", 7, dropout},
+      {"EyeLike", 9, eye_like},
+      {"Multinomial", 7, multinomial},
+      {"RandomNormal", 1, random<normal>},
+      {"RandomNormalLike", 1, random_like<normal>},
+      {"RandomUniform", 1, random<uniform>},
+      {"RandomUniformLike", 1, random_like<uniform>},
+      {"Range", 11, range},
+  };
+  return table;
+}
 
 }  // namespace ringlet::onnx

@@ -191,21 +191,22 @@ Expr triangle(Op& op) {
   return select(op.flag("upper", true) ? diagonal >= k : diagonal <= k, x, zero_like(x));
 }
 
-constexpr Operator table[] = {
-    {"Gather", 1, gather_operator},
-    {"GatherElements", 11, gather_elements},
-    {"GatherND", 11, gather_tuples},
-    {"OneHot", 9, one_hot},
-    {"ReverseSequence", 10, reverse_sequence},
-    {"Scatter", 9, scatter_elements},
-    {"ScatterElements", 11, scatter_elements},
-    {"ScatterND", 11, scatter_tuples},
-    {"TensorScatter", 24, tensor_scatter},
-    {"Trilu", 14, triangle},
-};
-
 }  // namespace
 
-std::span<const Operator> indexing_operators() { return table; }
+std::span<const Operator> indexing_operators() {
+  static constexpr Operator table[] = {
+      {"Gather", 1, gather_operator},
+      {"GatherElements", 11, gather_elements},
+      {"GatherND", 11, gather_tuples},
+      {"OneHot", 9, one_hot},
+      {"ReverseSequence", 10, reverse_sequence},
+      {"Scatter", 9, scatter_elements},
+      {"ScatterElements", 11, scatter_elements},
+      {"ScatterND", 11, scatter_tuples},
+      {"TensorScatter", 24, tensor_scatter},
+      {"Trilu", 14, triangle},
+  };
+  return table;
+}
 
 }  // namespace ringlet::onnx

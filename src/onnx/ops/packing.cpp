@@ -68,7 +68,7 @@ Expr regroup(const Expr& rows, int64_t from, int64_t to, const Extent& count) {
   return fields & ((uint64_t{1} << to) - 1);
 }
 
-Expr pack(Op& op) {
+Expr pack_codes(Op& op) {
   const Coding coding = read_coding(op);
   const DType word = op.dtype("output_type", DType::u8);
   const int64_t axis = op.integer("axis", -1);
@@ -85,7 +85,7 @@ Expr pack(Op& op) {
   return move_axis(cast(regroup(numbers, coding.bits, word_bits(word), words), word), -1, axis);
 }
 
-Expr unpack(Op& op) {
+Expr unpack_codes(Op& op) {
   const Coding coding = read_coding(op);
   const int64_t width = word_bits(op.input(0).dtype());
   const int64_t axis = op.integer("axis", -1);
@@ -104,13 +104,14 @@ Expr unpack(Op& op) {
   return move_axis(slice(reshape(cast(digits, DType::u8), shape), -1, 0, count), -1, axis);
 }
 
-constexpr Operator table[] = {
-    {"Pack", 29, pack},
-    {"Unpack", 29, unpack},
-};
-
 }  // namespace
 
-std::span<const Operator> packing_operators() { return table; }
+std::span<const Operator> packing_operators() {
+  static constexpr Operator table[] = {
+      {"Pack", 29, pack_codes},
+      {"Unpack", 29, unpack_codes},
+  };
+  return table;
+}
 
 }  // namespace ringlet::onnx

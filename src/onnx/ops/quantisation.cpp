@@ -1,23 +1,12 @@
-// Linear quantisation, and the products of quantised tensors.
+// Linear quantisation: for a whole tensor, for each position on an axis, or for each block.
+#include "onnx/ops/quantisation.hpp"
+
 #include "onnx/ops/array.hpp"
-#include "onnx/ops/convolution.hpp"
 #include "onnx/ops/operands.hpp"
 #include "support/element.hpp"
 
 namespace ringlet::onnx {
 namespace {
-
-// Scales and zero points ------------------------------------------------------------------------
-
-// One value, or one for each position on an axis of `x`, shaped to broadcast with `x`.
-Expr per_axis(const Expr& parameter, const Expr& x, int64_t axis) {
-  const bool has_axis = -x.rank() <= axis && axis < x.rank();
-  if (parameter.size() == 1 || (!has_axis && x.rank() <= 1)) return as_scalar(parameter);
-  require_rank(parameter, 1, "a scale or zero point for one axis");
-  Shape shape(x.rank() - x.axis(axis), 1);
-  shape[0] = x.extent(axis);
-  return reshape(broadcast_to(parameter, {x.extent(axis)}), shape);
-}
 
 // One value for each block along an axis of `x`, repeated to the shape of `x`.
 Expr per_block(const Expr& parameter, const Expr& x, int64_t axis, int64_t block_size) {
@@ -44,15 +33,6 @@ Expr parameter_input(const Op& op, size_t index, DType dtype) {
   return per_block(parameter, x, x.axis(axis), block_size);
 }
 
-// Conversions -----------------------------------------------------------------------------------
-
-// Rounds `scaled`, adds the zero point if there is one, and saturates to an integer type.
-Expr to_integer(const Expr& scaled, const Expr& zero_point, DType dtype) {
-  const Expr rounded = round(scaled);
-  const Expr shifted = zero_point ? rounded + cast(zero_point, scaled.dtype()) : rounded;
-  return cast(clamp(shifted, lowest(dtype), highest(dtype)), dtype);
-}
-
 Expr quantize(Op& op) {
   const DType implied = op.has_input(2) ? op.input(2).dtype() : DType::u8;
   const DType dtype = op.dtype("output_dtype", implied);
@@ -76,8 +56,26 @@ Expr dequantize(Op& op) {
   return cast(x * parameter_input(op, 1, DType::f32), dtype);
 }
 
-Exprs dynamic_quantize(Op& op) {
-  const Expr x = real_input(op, 0);
+Exprs dynamic_quantize(Op& op) { return quantise_dynamically(real_input(op, 0)); }
+
+}  // namespace
+
+Expr per_axis(const Expr& parameter, const Expr& x, int64_t axis) {
+  const bool has_axis = -x.rank() <= axis && axis < x.rank();
+  if (parameter.size() == 1 || (!has_axis && x.rank() <= 1)) return as_scalar(parameter);
+  require_rank(parameter, 1, "a scale or zero point for one axis");
+  Shape shape(x.rank() - x.axis(axis), 1);
+  shape[0] = x.extent(axis);
+  return reshape(broadcast_to(parameter, {x.extent(axis)}), shape);
+}
+
+Expr to_integer(const Expr& scaled, const Expr& zero_point, DType dtype) {
+  const Expr rounded = round(scaled);
+  const Expr shifted = zero_point ? rounded + cast(zero_point, scaled.dtype()) : rounded;
+  return cast(clamp(shifted, lowest(dtype), highest(dtype)), dtype);
+}
+
+Exprs quantise_dynamically(const Expr& x) {
   const Dims axes = all_axes(x.rank());
   const Expr low = minimum(as_scalar(reduce(x, Combine::min, axes)), 0);
   const Expr high = maximum(as_scalar(reduce(x, Combine::max, axes)), 0);
@@ -86,67 +84,15 @@ Exprs dynamic_quantize(Op& op) {
   return {to_integer(x / scale, zero_point, DType::u8), scale, zero_point};
 }
 
-// Products --------------------------------------------------------------------------------------
-
-// A matrix's parameter: one value, one for each position on an axis, or already of its rank.
-Expr fit(const Expr& parameter, const Expr& x, int64_t axis) {
-  return parameter.rank() > 1 ? parameter : per_axis(parameter, x, axis);
+std::span<const Operator> quantisation_operators() {
+  static constexpr Operator table[] = {
+      {"DequantizeLinear", 10, dequantize},
+      {"DynamicQuantizeLinear", 11, dynamic_quantize},
+      {"QuantizeLinear", 10, quantize},
+      {"DequantizeLinear", 1, dequantize, "com.microsoft"},
+      {"QuantizeLinear", 1, quantize, "com.microsoft"},
+  };
+  return table;
 }
-
-// The i32 distances from the zero point, if there is one.
-Expr centred(const Expr& x, const Expr& zero_point, int64_t axis) {
-  const Expr wide = cast(x, DType::i32);
-  return zero_point ? wide - fit(cast(zero_point, DType::i32), x, axis) : wide;
-}
-
-Expr matmul_integer(Op& op) {
-  return matmul(centred(op.input(0), op.optional_input(2), -2),
-                centred(op.input(1), op.optional_input(3), -1));
-}
-
-Expr conv_integer(Op& op) {
-  const Expr zero_point = op.has_input(2) ? as_scalar(op.input(2)) : Expr();
-  return convolve(op, centred(op.input(0), zero_point, 1),
-                  centred(op.input(1), op.optional_input(3), 0));
-}
-
-// The result of a QLinear product from its i32 sums, which are in units of `scale`.
-Expr requantize(const Op& op, const Expr& sums, const Expr& scale) {
-  const Expr zero_point = as_scalar(op.input(7));
-  if (!is_integer(op.input(0).dtype()) || !is_integer(op.input(3).dtype()) ||
-      !is_integer(zero_point.dtype())) {
-    fail(ErrorKind::unsupported, "only integers can be multiplied while they are quantised");
-  }
-  const Expr multiplier = scale / widen(as_scalar(op.input(6)));
-  return to_integer(cast(sums, DType::f32) * multiplier, zero_point, zero_point.dtype());
-}
-
-Expr qlinear_matmul(Op& op) {
-  const Expr a = op.input(0);
-  const Expr b = op.input(3);
-  const Expr sums = matmul(centred(a, op.input(2), -2), centred(b, op.input(5), -1));
-  return requantize(op, sums, fit(widen(op.input(1)), a, -2) * fit(widen(op.input(4)), b, -1));
-}
-
-Expr qlinear_conv(Op& op) {
-  Expr sums = convolve(op, centred(op.input(0), as_scalar(op.input(2)), 1),
-                       centred(op.input(3), op.input(5), 0));
-  if (op.has_input(8)) sums = sums + per_axis(op.input(8), sums, 1);
-  return requantize(op, sums, as_scalar(op.input(1)) * per_axis(op.input(4), sums, 1));
-}
-
-constexpr Operator table[] = {
-    {"ConvInteger", 10, conv_integer},
-    {"DequantizeLinear", 10, dequantize},
-    {"DynamicQuantizeLinear", 11, dynamic_quantize},
-    {"MatMulInteger", 10, matmul_integer},
-    {"QLinearConv", 10, qlinear_conv},
-    {"QLinearMatMul", 10, qlinear_matmul},
-    {"QuantizeLinear", 10, quantize},
-};
-
-}  // namespace
-
-std::span<const Operator> quantisation_operators() { return table; }
 
 }  // namespace ringlet::onnx

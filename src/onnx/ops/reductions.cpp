@@ -79,24 +79,25 @@ Expr running_log_sum_exp(Op& op) {
   return cast(move_axis(results[1], 0, axis), input.dtype());
 }
 
-constexpr Operator table[] = {
-    {"CumProd", 26, running_total<Combine::mul>},
-    {"CumSum", 11, running_total<Combine::add>},
-    {"LogCumSumExp", 29, running_log_sum_exp},
-    {"ReduceL1", 1, reduce_with<l1_norm>},
-    {"ReduceL2", 1, reduce_with<l2_norm>},
-    {"ReduceLogSum", 1, reduce_with<log_sum>},
-    {"ReduceLogSumExp", 1, reduce_with<log_sum_exp>},
-    {"ReduceMax", 1, reduce_with<combined<Combine::max>>},
-    {"ReduceMean", 1, reduce_with<ir::mean>},
-    {"ReduceMin", 1, reduce_with<combined<Combine::min>>},
-    {"ReduceProd", 1, reduce_with<combined<Combine::mul>>},
-    {"ReduceSum", 1, reduce_with<ir::sum, 13>},
-    {"ReduceSumSquare", 1, reduce_with<sum_of_squares>},
-};
-
 }  // namespace
 
-std::span<const Operator> reduction_operators() { return table; }
+std::span<const Operator> reduction_operators() {
+  static constexpr Operator table[] = {
+      {"CumProd", 26, running_total<Combine::mul>},
+      {"CumSum", 11, running_total<Combine::add>},
+      {"LogCumSumExp", 29, running_log_sum_exp},
+      {"ReduceL1", 1, reduce_with<l1_norm>},
+      {"ReduceL2", 1, reduce_with<l2_norm>},
+      {"ReduceLogSum", 1, reduce_with<log_sum>},
+      {"ReduceLogSumExp", 1, reduce_with<log_sum_exp>},
+      {"ReduceMax", 1, reduce_with<combined<Combine::max>>},
+      {"ReduceMean", 1, reduce_with<ir::mean>},
+      {"ReduceMin", 1, reduce_with<combined<Combine::min>>},
+      {"ReduceProd", 1, reduce_with<combined<Combine::mul>>},
+      {"ReduceSum", 1, reduce_with<ir::sum, 13>},
+      {"ReduceSumSquare", 1, reduce_with<sum_of_squares>},
+  };
+  return table;
+}
 
 }  // namespace ringlet::onnx

@@ -104,19 +104,20 @@ Exprs unique(Op& op) {
   return {gather(x, axis, {firsts}), firsts, groups, counts};
 }
 
-constexpr Operator table[] = {
-    {"ArgMax", 1, extreme_position<Combine::max>},
-    {"ArgMin", 1, extreme_position<Combine::min>},
-    {"Compress", 9, compress},
-    {"NonZero", 9, nonzero},
-    {"TopK", 1, top_k},
-    {"Unique", 11, unique},
-};
-
 }  // namespace
 
 Expr true_positions(const Expr& mask) { return index(true_coordinates(mask), 0, 0); }
 
-std::span<const Operator> search_operators() { return table; }
+std::span<const Operator> search_operators() {
+  static constexpr Operator table[] = {
+      {"ArgMax", 1, extreme_position<Combine::max>},
+      {"ArgMin", 1, extreme_position<Combine::min>},
+      {"Compress", 9, compress},
+      {"NonZero", 9, nonzero},
+      {"TopK", 1, top_k},
+      {"Unique", 11, unique},
+  };
+  return table;
+}
 
 }  // namespace ringlet::onnx

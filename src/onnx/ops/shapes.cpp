@@ -23,36 +23,58 @@ Expr size_operator(Op& op) { return scalar_of(op.builder(), op.input(0).size());
 
 // Reshape ---------------------------------------------------------------------------------------
 
-// Whether `copied` is 0 whenever `target` is.
-bool vanishes_with(const Extent& copied, const Extent& target) {
-  const auto monomials = target.monomials();
-  const bool is_monomial = target.offset() == 0 && monomials.size() == 1;
-  const auto factors = is_monomial ? exact_quotient(target, monomials[0].coefficient) : target;
-  return copied == target || (factors && exact_quotient(copied, *factors));
+bool has_extent(const Extents& extents, const Extent& extent) {
+  return std::find(extents.begin(), extents.end(), extent) != extents.end();
+}
+
+// Whether `extent` is 0 whenever `cause` is.
+bool vanishes_with(const Extent& extent, const Extent& cause) {
+  if (exact_quotient(extent, cause)) return true;
+  if (cause.offset() != 0 || cause.monomials().size() != 1) return false;
+  const auto& factors = cause.monomials()[0].factors;
+  return std::all_of(factors.begin(), factors.end(), [&](const auto& term) {
+    const Extent factor = ir::extent_of(term);
+    if (factor.is_symbol()) return substitute(extent, {{factor, 0}}) == 0;
+    const bool is_broadcast = extent.term() != nullptr && term->kind == ir::Term::Kind::broadcast &&
+                              extent.term()->kind == term->kind;
+    return exact_quotient(extent, factor) || (is_broadcast && broadcast(extent, factor) == extent);
+  });
+}
+
+// Whether an extent follows from the shapes of the model's inputs, and not from any data.
+bool follows_from_inputs(const ir::Builder& builder, const Extent& extent) {
+  const ir::Region* region = &builder.region();
+  while (region->owner() != nullptr) region = &region->owner()->parent();
+  const Extents symbols = symbols_in(extent);
+  return std::all_of(symbols.begin(), symbols.end(),
+                     [&](const Extent& symbol) { return has_extent(region->binds, symbol); });
 }
 
 // A 0 in the target stands for the input's extent on that axis, even if it arrives when run.
 //
-// Where the target already multiplies out to the input's size, a 0 in it means that the input is
-// empty, and copying an extent that is not 0 is then a mistake in all but contrived models.
-// Refusing that corner keeps the extents plain.
+// Exporters never mean that by an extent that they compute, and a `select` would hide it from every
+// later pass. So where the 0 could only come from an empty input, the extent is taken as it is and
+// the run is refused if the two readings differ. The exception is a size that depends on data, for
+// which 0 is an everyday value, beside a -1, with which ONNX's reading always succeeds.
 void copy_zeros(const Expr& x, Extents& target) {
   ir::Builder& builder = x.builder();
   for (int64_t axis = 0; axis < std::ssize(target); ++axis) {
     if (target[axis] == 0) target[axis] = x.extent(axis);
   }
-  const bool accounts_for_size = x.size() != 0 && product(target) == x.size();
-  for (int64_t axis = 0; axis < std::ssize(target); ++axis) {
-    Extent& extent = target[axis];
-    if (extent.is_constant() || axis >= x.rank()) continue;
+  const Extent size = x.size();
+  const bool accounts_for_size = product(target) == size;
+  for (int64_t axis = 0; axis < std::min(std::ssize(target), x.rank()); ++axis) {
+    const Extent extent = target[axis];
     const Extent& copied = x.extent(axis);
     const Extent is_zero = equal(extent, 0);
-    if (builder.decide(is_zero) == false || vanishes_with(copied, extent)) continue;
-    if (accounts_for_size) {
-      builder.require(either(negate(is_zero), equal(copied, 0)), "cannot reshape ", x.shape(),
-                      " to ", target, ", where a 0 copies the input's extent");
+    if (extent == copied || builder.decide(is_zero) == false) continue;
+    if (vanishes_with(copied, extent)) continue;
+    const bool means_empty = size != 0 && vanishes_with(size, extent);
+    if (means_empty && (accounts_for_size || follows_from_inputs(builder, extent))) {
+      builder.require(either(negate(is_zero), equal(copied, 0)), "cannot reshape the empty ",
+                      x.shape(), " to ", target, ", where a 0 copies the input's extent");
     } else {
-      extent = select(is_zero, copied, extent);
+      target[axis] = select(is_zero, copied, extent);
     }
   }
 }
@@ -75,12 +97,12 @@ Extent remaining_extent(Shape source, const Extents& others) {
 
 // Replaces the -1, wherever it turns out to be.
 void infer_remaining(const Expr& x, Extents& target) {
-  const bool is_placed = std::find(target.begin(), target.end(), -1) != target.end();
+  const bool is_placed = has_extent(target, -1);
   Extents is_inferred;
   Extents others;
   Extent inferred_count = 0;
   for (const Extent& extent : target) {
-    const bool is_length = std::find(x.shape().begin(), x.shape().end(), extent) != x.shape().end();
+    const bool is_length = has_extent(x.shape(), extent);
     const bool is_given = is_length || is_known(x.builder(), less_equal(0, extent));
     is_inferred.push_back(is_placed || is_given ? Extent(extent == -1) : equal(extent, -1));
     others.push_back(select(is_inferred.back(), 1, extent));
@@ -205,23 +227,24 @@ Expr space_to_depth(Op& op) {
   return reshape(blocks, {batch, depth * block * block, height, width});
 }
 
-constexpr Operator table[] = {
-    {"DepthToSpace", 1, depth_to_space},
-    {"Expand", 8, expand},
-    {"Flatten", 1, flatten},
-    {"Identity", 1, identity},
-    {"Reshape", 5, reshape_operator},
-    {"Shape", 1, shape_operator},
-    {"Size", 1, size_operator},
-    {"SpaceToDepth", 1, space_to_depth},
-    {"Squeeze", 1, squeeze_operator},
-    {"Tile", 6, tile},
-    {"Transpose", 1, transpose_operator},
-    {"Unsqueeze", 1, unsqueeze_operator},
-};
-
 }  // namespace
 
-std::span<const Operator> shape_operators() { return table; }
+std::span<const Operator> shape_operators() {
+  static constexpr Operator table[] = {
+      {"DepthToSpace", 1, depth_to_space},
+      {"Expand", 8, expand},
+      {"Flatten", 1, flatten},
+      {"Identity", 1, identity},
+      {"Reshape", 5, reshape_operator},
+      {"Shape", 1, shape_operator},
+      {"Size", 1, size_operator},
+      {"SpaceToDepth", 1, space_to_depth},
+      {"Squeeze", 1, squeeze_operator},
+      {"Tile", 6, tile},
+      {"Transpose", 1, transpose_operator},
+      {"Unsqueeze", 1, unsqueeze_operator},
+  };
+  return table;
+}
 
 }  // namespace ringlet::onnx

@@ -135,14 +135,15 @@ Expr mel_weights(Op& op) {
   return cast(weights, op.dtype("output_datatype", DType::f32));
 }
 
-constexpr Operator table[] = {
-    {"BlackmanWindow", 17, blackman_window}, {"DFT", 17, fourier_transform},
-    {"HammingWindow", 17, hamming_window},   {"HannWindow", 17, hann_window},
-    {"MelWeightMatrix", 17, mel_weights},    {"STFT", 17, short_time_transform},
-};
-
 }  // namespace
 
-std::span<const Operator> signal_operators() { return table; }
+std::span<const Operator> signal_operators() {
+  static constexpr Operator table[] = {
+      {"BlackmanWindow", 17, blackman_window}, {"DFT", 17, fourier_transform},
+      {"HammingWindow", 17, hamming_window},   {"HannWindow", 17, hann_window},
+      {"MelWeightMatrix", 17, mel_weights},    {"STFT", 17, short_time_transform},
+  };
+  return table;
+}
 
 }  // namespace ringlet::onnx

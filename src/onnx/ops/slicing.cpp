@@ -174,16 +174,17 @@ Expr centre_crop_pad(Op& op) {
   return reshape(pad(x, before, after, zero_like(x)), shape);
 }
 
-constexpr Operator table[] = {
-    {"CenterCropPad", 18, centre_crop_pad},
-    {"Concat", 4, concat_operator},
-    {"Pad", 2, pad_operator},
-    {"Slice", 1, slice_operator},
-    {"Split", 2, split},
-};
-
 }  // namespace
 
-std::span<const Operator> slicing_operators() { return table; }
+std::span<const Operator> slicing_operators() {
+  static constexpr Operator table[] = {
+      {"CenterCropPad", 18, centre_crop_pad},
+      {"Concat", 4, concat_operator},
+      {"Pad", 2, pad_operator},
+      {"Slice", 1, slice_operator},
+      {"Split", 2, split},
+  };
+  return table;
+}
 
 }  // namespace ringlet::onnx

@@ -114,41 +114,44 @@ Expr count_pool(const Op& op, const Expr& tokens) {
   return concat(counts, 1);
 }
 
+Expr weigh(const Op& op, const Expr& counts) {
+  const size_t mode = op.choice("mode", {"TF", "IDF", "TFIDF"});
+  const std::vector<double> weights = op.reals("weights", std::vector<double>());
+  const Expr frequencies = mode == 1 ? minimum(counts, 1) : counts;
+  if (mode == 0 || weights.empty()) return frequencies;
+  const Tensor factors = Tensor::of_reals(DType::f32, {std::ssize(weights)}, weights);
+  return frequencies *
+         require_shape(constant(op.builder(), factors), {counts.extent(1)}, "weights");
+}
+
 Expr tf_idf(Op& op) {
   ir::Builder& builder = op.builder();
   const Expr x = is_integer(op.input(0).dtype()) ? cast(op.input(0), DType::i64) : op.input(0);
   if (x.rank() != 1) require_rank(x, 2, "the input");
-  const Expr counts = count_pool(op, x.rank() == 1 ? unsqueeze(x, {0}) : x);
+  const Expr values = weigh(op, count_pool(op, x.rank() == 1 ? unsqueeze(x, {0}) : x));
 
-  const Dims columns = op.integers("ngram_indexes");
-  if (columns.empty() || *std::min_element(columns.begin(), columns.end()) < 0) {
+  const Dims indexes = op.integers("ngram_indexes");
+  if (indexes.empty() || *std::min_element(indexes.begin(), indexes.end()) < 0) {
     fail(ErrorKind::invalid_model, "ngram_indexes is empty or has a negative element");
   }
-  const Extent width = Extent(*std::max_element(columns.begin(), columns.end())) + 1;
-  const Expr places = constant(builder, Tensor::of({std::ssize(columns)}, columns));
-  Expr result =
-      scatter(full(builder, DType::f32, {counts.extent(0), width}, 0), 1,
-              {require_shape(places, {counts.extent(1)}, "ngram_indexes")}, counts, Combine::add);
-
-  const size_t mode = op.choice("mode", {"TF", "IDF", "TFIDF"});
-  const std::vector<double> weights = op.reals("weights", std::vector<double>());
-  if (mode == 1) result = minimum(result, 1);
-  if (mode != 0 && !weights.empty()) {
-    result =
-        result * constant(builder, Tensor::of_reals(DType::f32, {std::ssize(weights)}, weights));
-  }
+  const Extent width = Extent(*std::max_element(indexes.begin(), indexes.end())) + 1;
+  const Expr columns = require_shape(constant(builder, Tensor::of({std::ssize(indexes)}, indexes)),
+                                     {values.extent(1)}, "ngram_indexes");
+  const Expr zeros = full(builder, DType::f32, {values.extent(0), width}, 0);
+  const Expr result = scatter(zeros, 1, {columns}, values, Combine::add);
   return x.rank() == 1 ? squeeze(result, {0}) : result;
 }
 
-constexpr Operator table[] = {
-    {"StringConcat", 20, string_concat},
-    {"StringNormalizer", 10, string_normalizer},
-    {"StringSplit", 20, string_split},
-    {"TfIdfVectorizer", 9, tf_idf},
-};
-
 }  // namespace
 
-std::span<const Operator> text_operators() { return table; }
+std::span<const Operator> text_operators() {
+  static constexpr Operator table[] = {
+      {"StringConcat", 20, string_concat},
+      {"StringNormalizer", 10, string_normalizer},
+      {"StringSplit", 20, string_split},
+      {"TfIdfVectorizer", 9, tf_idf},
+  };
+  return table;
+}
 
 }  // namespace ringlet::onnx

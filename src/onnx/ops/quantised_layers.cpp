@@ -1,0 +1,96 @@
+// ONNX Runtime's QLinear operators. Each is a standard operator between a dequantisation of its
+// inputs and a quantisation of its result, and fusion makes the three one pass over memory.
+#include "onnx/ops/array.hpp"
+#include "onnx/ops/network.hpp"
+#include "onnx/ops/quantisation.hpp"
+
+namespace ringlet::onnx {
+namespace {
+
+// The last opset in which ReduceMean's axes are an attribute, as they are in QLinearReduceMean.
+constexpr int64_t twin_opset = 17;
+
+// Input number `index`, whose scale and optional zero point are the next two, as f32.
+Expr dequantised_input(const Op& op, size_t index) {
+  Expr x = cast(op.input(index), DType::f32);
+  if (op.has_input(index + 2)) x = x - cast(as_scalar(op.input(index + 2)), DType::f32);
+  return x * as_scalar(op.input(index + 1));
+}
+
+// Quantises by the scale that is input number `index`, and the optional zero point after it.
+Expr quantised_output(const Op& op, const Expr& y, size_t index, DType dtype) {
+  if (!is_integer(dtype)) fail(ErrorKind::invalid_model, "the codes cannot be {}", dtype);
+  const Expr zero_point = op.has_input(index + 1) ? as_scalar(op.input(index + 1)) : Expr();
+  return to_integer(y / as_scalar(op.input(index)), zero_point, dtype);
+}
+
+// The standard operator whose name follows "QLinear", with the attributes that the two share.
+Expr apply_twin(const Op& op, Exprs inputs, int64_t opset = twin_opset) {
+  Node twin = op.node();
+  twin.opset = opset;
+  for (const Attribute& attribute : twin.attributes) op.ignore(attribute.name);
+  std::erase_if(twin.attributes, [](const Attribute& attribute) {
+    return attribute.name == "channels_last" || attribute.name == "opset";
+  });
+  const std::string name = twin.op_type.substr(std::string_view("QLinear").size());
+  Op inner(op.importer(), twin, std::move(inputs));
+  const Expr result = find_operator("", name)->definition.one(inner);
+  inner.refuse_unread_attributes();
+  return result;
+}
+
+Expr qlinear_unary(Op& op) {
+  return quantised_output(op, apply_twin(op, {dequantised_input(op, 0)}), 3, op.input(0).dtype());
+}
+
+Expr qlinear_binary(Op& op) {
+  const Expr y = apply_twin(op, {dequantised_input(op, 0), dequantised_input(op, 3)});
+  return quantised_output(op, y, 6, op.input(0).dtype());
+}
+
+Expr qlinear_pool(Op& op) {
+  if (!op.flag("channels_last")) return qlinear_unary(op);
+  const Expr y = channels_last(apply_twin(op, {channels_first(dequantised_input(op, 0))}));
+  return quantised_output(op, y, 3, op.input(0).dtype());
+}
+
+// Unlike Softmax's, the axis is the last by default at every opset.
+Expr qlinear_softmax(Op& op) {
+  const int64_t opset = op.integer("opset");
+  const Expr y = apply_twin(op, {dequantised_input(op, 0)}, op.has("axis") ? opset : twin_opset);
+  return quantised_output(op, y, 3, op.input(0).dtype());
+}
+
+Expr qlinear_where(Op& op) {
+  const Expr y = select(op.input(0), dequantised_input(op, 1), dequantised_input(op, 4));
+  return quantised_output(op, y, 7, op.input(1).dtype());
+}
+
+// The parts are requantised first, so that only bytes are moved.
+Expr qlinear_concat(Op& op) {
+  Exprs parts;
+  for (size_t index = 2; index < op.input_count(); index += 3) {
+    parts.push_back(quantised_output(op, dequantised_input(op, index), 0, op.input(1).dtype()));
+  }
+  return apply_twin(op, parts);
+}
+
+}  // namespace
+
+std::span<const Operator> quantised_layer_operators() {
+  static constexpr Operator table[] = {
+      {"QLinearAdd", 1, qlinear_binary, "com.microsoft"},
+      {"QLinearAveragePool", 1, qlinear_pool, "com.microsoft"},
+      {"QLinearConcat", 1, qlinear_concat, "com.microsoft"},
+      {"QLinearGlobalAveragePool", 1, qlinear_pool, "com.microsoft"},
+      {"QLinearLeakyRelu", 1, qlinear_unary, "com.microsoft"},
+      {"QLinearMul", 1, qlinear_binary, "com.microsoft"},
+      {"QLinearReduceMean", 1, qlinear_unary, "com.microsoft"},
+      {"QLinearSigmoid", 1, qlinear_unary, "com.microsoft"},
+      {"QLinearSoftmax", 1, qlinear_softmax, "com.microsoft"},
+      {"QLinearWhere", 1, qlinear_where, "com.microsoft"},
+  };
+  return table;
+}
+
+}  // namespace ringlet::onnx
