@@ -5,6 +5,7 @@
 #include "cpu/integer/integer.hpp"
 #include "cpu/kernels.hpp"
 #include "cpu/products/products.hpp"
+#include "cpu/quantised_weights/quantised_weights.hpp"
 #include "ir/composites.hpp"
 #include "passes/passes.hpp"
 
@@ -16,6 +17,7 @@ std::optional<Kernel> find_tuned_kernel(const ir::Node& node) {
     if constexpr (requires { tuned_kernel(op, node); }) {
       return tuned_kernel(op, node);
     } else if constexpr (requires { op.epilogue; }) {
+      if (std::optional<Kernel> kernel = quantised_weight_kernel(node)) return kernel;
       return integer::is_product(node) ? integer::product_kernel(node) : product_kernel(node);
     } else {
       return {};
@@ -36,6 +38,8 @@ void expand_unclaimed_composites(ir::Function& function) {
 
 std::vector<passes::Pass> pass_list(ThreadPool& threads) {
   std::vector<passes::Pass> list = passes::common_passes();
+  list.push_back({"pack_quantised_weights",
+                  [&](ir::Function& function) { pack_quantised_weights(function, threads); }});
   list.push_back({"expand_composites", expand_unclaimed_composites});
   for (passes::Pass& pass : passes::fusion_passes()) list.push_back(std::move(pass));
   list.push_back({"widen_narrow_groups", integer::widen_narrow_groups});

@@ -19,6 +19,13 @@ bool may_broadcast_to(const Shape& from, const Shape& to) {
          });
 }
 
+// Of two extents that are equal when run, the one that more of the graph is likely to share. A
+// cache's own symbol would otherwise spread, and stop residuals from fusing.
+bool is_preferred(const Extent& a, const Extent& b) {
+  if (a.is_constant() || !b.is_symbol()) return a.is_constant();
+  return !a.is_symbol() || a.term()->serial < b.term()->serial;
+}
+
 // One overload for each primitive that has a rule.
 class Rules {
  public:
@@ -83,7 +90,7 @@ class Rules {
           continue;
         }
         fit(ir::may_be_equal(result[axis], part), "the extents differ off the axis");
-        if (part.is_constant()) result[axis] = part;
+        if (is_preferred(part, result[axis])) result[axis] = part;
       }
     }
     return like(result);

@@ -53,6 +53,7 @@ std::span<const Operator> operators() {
     add(array_operators());
     add(network_operators());
     add(control_operators());
+    add(quantised_weight_operators());
     add(sequence_operators());
     std::ranges::sort(rows, {}, key_of);
     return rows;

@@ -12,6 +12,7 @@ std::vector<Operator> array_operators();
 std::vector<Operator> network_operators();
 
 std::span<const Operator> control_operators();
+std::span<const Operator> quantised_weight_operators();
 std::span<const Operator> sequence_operators();
 
 }  // namespace ringlet::onnx

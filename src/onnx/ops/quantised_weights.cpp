@@ -1,0 +1,211 @@
+// ONNX Runtime's operators on weights that are quantised in blocks, beside float activations.
+#include <array>
+
+#include "onnx/ops/families.hpp"
+#include "onnx/ops/operands.hpp"
+
+namespace ringlet::onnx {
+namespace {
+
+// What each 4-bit code stands for. The first is a float with a sign, 2 bits of exponent and 1 of
+// mantissa. The second is the NormalFloat of the QLoRA paper: quantiles of a normal distribution.
+constexpr std::array<double, 16> fp4_levels{
+    0,    1.0 / 192,  2.0 / 3,  1,  1.0 / 3,  0.5,  1.0 / 6,  0.25,
+    -0.0, -1.0 / 192, -2.0 / 3, -1, -1.0 / 3, -0.5, -1.0 / 6, -0.25};
+constexpr std::array<double, 16> nf4_levels{-1,           -0.696192801, -0.525073051, -0.394917488,
+                                            -0.284441382, -0.184773430, -0.091050036, 0,
+                                            0.079580300,  0.160930201,  0.246112302,  0.337915242,
+                                            0.440709829,  0.562617004,  0.722956836,  1};
+
+int64_t count_attribute(const Op& op, std::string_view name, std::optional<int64_t> fallback = {}) {
+  const int64_t value = op.integer(name, fallback);
+  if (value < 1 || value > ir::longest_axis) {
+    fail(ErrorKind::invalid_model, "attribute {} is {}, which is out of range", quote(name), value);
+  }
+  return value;
+}
+
+int64_t bits_attribute(const Op& op) {
+  const int64_t bits = op.integer("bits", 4);
+  if (bits != 2 && bits != 4 && bits != 8) {
+    fail(ErrorKind::unsupported, "codes of {} bits are not supported, but only 2, 4 and 8", bits);
+  }
+  return bits;
+}
+
+Expr bytes_input(const Op& op, size_t index) {
+  const Expr x = op.input(index);
+  if (x.dtype() != DType::u8) {
+    fail(ErrorKind::invalid_model, "input {} must be uint8, but is {}", index, x.dtype());
+  }
+  return x;
+}
+
+// Exporters store these operands flat as often as not.
+Expr as_matrix(const Expr& x, const Extent& rows, const Extent& columns, std::string_view what) {
+  x.builder().require(equal(x.size(), rows * columns), what, " must have ", rows * columns,
+                      " elements, but have shape ", x.shape());
+  return reshape(x, {rows, columns});
+}
+
+// The codes in the bytes along the last axis, each byte's lowest first.
+Expr split_bytes(const Expr& bytes, int64_t bits) {
+  if (bits == 8) return bytes;
+  Shape shape = bytes.shape();
+  shape.back() = shape.back() * (8 / bits);
+  const Expr shifts = cast(iota(bytes.builder(), 8 / bits) * bits, DType::u8);
+  const Expr shifted = ir::apply(ScalarOp::shift_right, {unsqueeze(bytes, {-1}), shifts});
+  return reshape(shifted & ((1 << bits) - 1), shape);
+}
+
+Expr block_zeros(const Op& op, int64_t rows, int64_t blocks, int64_t bits) {
+  if (!op.has_input(3)) return full(op.builder(), DType::f32, {rows, blocks}, 1 << (bits - 1));
+  const Expr given = op.input(3);
+  if (is_float(given.dtype()))
+    return cast(as_matrix(given, rows, blocks, "the zero points"), DType::f32);
+  const Extent row_bytes = ir::ceil_div(blocks * bits, 8);
+  const Expr codes =
+      split_bytes(as_matrix(bytes_input(op, 3), rows, row_bytes, "the zero points"), bits);
+  return cast(slice(codes, 1, 0, blocks), DType::f32);
+}
+
+// The weights [N, K] of a MatMulNBits.
+Expr n_bit_weights(const Op& op, int64_t rows, int64_t depth) {
+  const int64_t bits = bits_attribute(op);
+  const int64_t block = count_attribute(op, "block_size");
+  if (block * bits % 8 != 0) fail(ErrorKind::invalid_model, "a block must fill whole bytes");
+  if (op.input(1).size() == 0) return full(op.builder(), DType::f32, {rows, depth}, 0);
+  const int64_t blocks = (depth + block - 1) / block;
+  const Expr codes = as_matrix(bytes_input(op, 1), rows, blocks * block * bits / 8, "the weights");
+  const Expr scales = cast(as_matrix(real_input(op, 2), rows, blocks, "the scales"), DType::f32);
+  const Expr zeros = block_zeros(op, rows, blocks, bits);
+  const Expr levels = cast(iota(op.builder(), 1 << bits), DType::f32);
+  if (!op.has_input(4)) {
+    return make(ir::Dequantise{bits, block, depth}, {codes, scales, zeros, levels});
+  }
+  // Each column says which block it belongs to.
+  const Expr groups = require_shape(index_input(op, 4), {depth}, "g_idx");
+  return make(ir::Dequantise{bits, 1, depth},
+              {codes, gather(scales, 1, {groups}), gather(zeros, 1, {groups}), levels});
+}
+
+Expr matmul_n_bits(Op& op) {
+  const Expr a = real_input(op, 0);
+  const int64_t rows = count_attribute(op, "N");
+  op.ignore("accuracy_level");  // The least that will do. Ringlet always computes in float32.
+  if (op.flag("weight_prepacked")) {
+    fail(ErrorKind::unsupported, "weights that are packed for a GPU are not supported");
+  }
+  const Expr weights = n_bit_weights(op, rows, count_attribute(op, "K"));
+  Expr y = matmul(cast(a, DType::f32), transpose(weights, {1, 0}));
+  if (op.has_input(5)) y = y + cast(require_shape(op.input(5), {rows}, "the bias"), DType::f32);
+  return cast(y, a.dtype());
+}
+
+Expr matmul_bnb4(Op& op) {
+  const Expr a = real_input(op, 0);
+  const int64_t rows = count_attribute(op, "N");
+  const int64_t depth = count_attribute(op, "K");
+  const int64_t block = count_attribute(op, "block_size");
+  const int64_t kind = op.integer("quant_type");
+  if (kind != 0 && kind != 1) fail(ErrorKind::unsupported, "quant_type {} is not supported", kind);
+  op.ignore("training_mode");
+
+  // Blocks run on from row to row, so the matrix is one long row unless they end together.
+  const int64_t parts = depth % block == 0 && depth % 2 == 0 ? rows : 1;
+  const int64_t length = rows * depth / parts;
+  const Expr codes = as_matrix(bytes_input(op, 1), parts, (length + 1) / 2, "the weights");
+  const Expr scales =
+      as_matrix(real_input(op, 2), parts, ir::ceil_div(length, block), "the scales");
+  const Tensor levels = Tensor::of_reals(DType::f32, {16}, kind == 0 ? fp4_levels : nf4_levels);
+  const Expr flat =
+      make(ir::Dequantise{.bits = 4, .block = block, .columns = length, .high_first = true},
+           {codes, cast(scales, DType::f32), full(op.builder(), DType::f32, scales.shape(), 0),
+            constant(op.builder(), levels)});
+  const Expr weights = reshape(flat, {rows, depth});
+  const Expr right = op.flag("transB", true) ? transpose(weights, {1, 0}) : weights;
+  return cast(matmul(cast(a, DType::f32), right), a.dtype());
+}
+
+// A table that is quantised in blocks along one axis, of which a gather picks some slices. Picking
+// comes first, so only those are unpacked.
+class BlockGather {
+ public:
+  explicit BlockGather(const Op& op)
+      : data_(op.input(0)),
+        axis_(data_.axis(op.integer("gather_axis", 0))),
+        block_axis_(data_.axis(op.integer("quantize_axis", 1))),
+        bits_(data_.dtype() == DType::u8 ? bits_attribute(op) : 8),
+        shape_(data_.shape()) {
+    op.ignore("bits");
+    if (bits_ < 8 && (axis_ == data_.rank() - 1 || block_axis_ != data_.rank() - 1)) {
+      fail(ErrorKind::unsupported,
+           "packed codes must be quantised along the last axis, and gathered along another");
+    }
+    shape_.back() = shape_.back() * (8 / bits_);
+    const bool is_one_block = op.integer("block_size", 128) == 0;
+    block_ = is_one_block ? max(shape_[block_axis_], 1) : count_attribute(op, "block_size", 128);
+
+    const Expr given = cast(index_input(op, 1), DType::i64);
+    const Extent& length = shape_[axis_];
+    is_inside_ = (given >= -length) & (given < length);
+    positions_ = select(is_inside_, select(given < 0, given + length, given), 0);
+  }
+
+  Expr codes() const {
+    return cast(split_bytes(gather(data_, axis_, {positions_}), bits_), DType::f32);
+  }
+  double default_zero() const { return data_.dtype() == DType::u8 ? 1 << (bits_ - 1) : 0; }
+
+  // A scale or a zero point for each code.
+  Expr spread(const Expr& parameter, bool is_packed) const {
+    const int64_t bits = is_packed ? bits_ : 8;
+    Shape shape = shape_;
+    shape[block_axis_] = ceil_div(ceil_div(shape[block_axis_], block_) * bits, 8);
+    require_rank(parameter, data_.rank(), "a scale or zero point");
+    const Expr whole = broadcast_to(parameter, shape);
+    if (axis_ == block_axis_) return cast(gather(whole, axis_, {positions_ / block_}), DType::f32);
+    const Expr picked = cast(split_bytes(gather(whole, axis_, {positions_}), bits), DType::f32);
+    const int64_t moved = block_axis_ + (block_axis_ > axis_ ? positions_.rank() - 1 : 0);
+    return gather(picked, moved, {iota(data_.builder(), shape_[block_axis_]) / block_});
+  }
+
+  // An index that is out of range picks zeros.
+  Expr masked(const Expr& picked) const {
+    Shape shape = is_inside_.shape();
+    shape.resize(picked.rank() - axis_, 1);
+    return select(reshape(is_inside_, shape), picked, 0);
+  }
+
+ private:
+  Expr data_;
+  int64_t axis_;
+  int64_t block_axis_;
+  int64_t bits_;
+  Shape shape_;  // In codes.
+  Extent block_;
+  Expr is_inside_;
+  Expr positions_;
+};
+
+Expr gather_block_quantised(Op& op) {
+  const BlockGather table(op);
+  const Expr scales = real_input(op, 2);
+  const Expr codes = table.codes();
+  const Expr centred =
+      op.has_input(3) ? codes - table.spread(op.input(3), true) : codes - table.default_zero();
+  return cast(table.masked(centred * table.spread(scales, false)), scales.dtype());
+}
+
+}  // namespace
+
+std::span<const Operator> quantised_weight_operators() {
+  static constexpr Operator table[] = {
+      {"GatherBlockQuantized", 1, gather_block_quantised, "com.microsoft"},
+      {"MatMulBnb4", 1, matmul_bnb4, "com.microsoft"},
+      {"MatMulNBits", 1, matmul_n_bits, "com.microsoft"},
+  };
+  return table;
+}
+
+}  // namespace ringlet::onnx
