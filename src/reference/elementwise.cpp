@@ -65,9 +65,9 @@ class Reader {
 };
 
 // Runs a formula a block at a time, with a block of storage for each instruction.
-class Interpreter {
+class FormulaInterpreter {
  public:
-  Interpreter(const ir::Formula& formula, const Dims& shape, Operands operands)
+  FormulaInterpreter(const ir::Formula& formula, const Dims& shape, Operands operands)
       : formula_(formula) {
     const int64_t length = std::min(block_length, element_count(shape));
     for (const ir::Instruction& instruction : formula.code) {
@@ -169,7 +169,7 @@ Tensor evaluate(const ir::Map& op, Operands operands) {
 
 Tensor evaluate_formula(const ir::Formula& formula, const Dims& shape, Operands operands) {
   Tensor result = Tensor::empty(formula.dtype(), shape);
-  Interpreter interpreter(formula, shape, operands);
+  FormulaInterpreter interpreter(formula, shape, operands);
   for (int64_t start = 0, count = result.size(); start < count; start += block_length) {
     interpreter.run(result.data + start * size_of(result.dtype),
                     std::min(block_length, count - start));

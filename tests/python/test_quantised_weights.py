@@ -3,6 +3,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
+
 from operator_kit import check, draw, ints, refuses
 
 DOMAIN = "com.microsoft"

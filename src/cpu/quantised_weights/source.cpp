@@ -91,7 +91,7 @@ std::optional<BlockValues> block_values_of(const passes::Argument& argument, int
 }
 
 // If the value is `rest op parameter`, moves on to the rest and gives the parameter.
-passes::Argument peel(const ir::Value*& value, ir::ScalarOp op, double identity) {
+passes::Argument strip_parameter(const ir::Value*& value, ir::ScalarOp op, double identity) {
   const std::optional<passes::Arguments> arguments = passes::match(value, op);
   if (!arguments) return {.number = identity};
   const auto& [rest, parameter] = *arguments;
@@ -102,8 +102,8 @@ passes::Argument peel(const ir::Value*& value, ir::ScalarOp op, double identity)
 
 // (cast(codes) - zero) * scale, in which either of the last two steps may be missing.
 std::optional<QuantisedSource> source_of_maps(const ir::Value* value, int depth_axis) {
-  const passes::Argument scale = peel(value, ir::ScalarOp::mul, 1);
-  const passes::Argument zero = peel(value, ir::ScalarOp::sub, 0);
+  const passes::Argument scale = strip_parameter(value, ir::ScalarOp::mul, 1);
+  const passes::Argument zero = strip_parameter(value, ir::ScalarOp::sub, 0);
   const std::optional<passes::Arguments> cast = passes::match(value, ir::ScalarOp::cast);
   const ir::Value* integers = cast ? (*cast)[0].value : nullptr;
   if (integers == nullptr || integers->shape() != value->shape()) return {};
