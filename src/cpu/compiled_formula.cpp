@@ -15,8 +15,6 @@
 namespace ringlet::cpu {
 namespace {
 
-using Step = FormulaCode::Step;
-
 // Shorter rows fill no vector, so their elements are first gathered into one long row.
 constexpr int64_t shortest_row = 8;
 // The width of a block that has a transposed operand: square, for f32.
@@ -26,7 +24,7 @@ bool is_unit(int64_t stride) { return static_cast<uint64_t>(stride) <= 1; }
 bool is_flat(const Strided& x, int64_t columns) { return x.row == x.column * columns; }
 Strided transposed(const Strided& x) { return {x.data, x.column, x.row}; }
 
-[[gnu::noinline]] void call_reference(const Step& step, const Tile& tile,
+[[gnu::noinline]] void call_reference(const FormulaCode::Step& step, const OutputTile& tile,
                                       const std::array<Strided, 3>& arguments) {
   constexpr int64_t chunk = 128;
   std::array<std::array<FormulaCode::Element, chunk>, 3> repeated;
@@ -50,17 +48,17 @@ Strided transposed(const Strided& x) { return {x.data, x.column, x.row}; }
   }
 }
 
-inline void call(const Step& step, const Tile& tile, const Strided& a, const Strided& b,
-                 const Strided& c) {
+inline void call(const FormulaCode::Step& step, const OutputTile& tile, const Strided& a,
+                 const Strided& b, const Strided& c) {
   if (step.routine != nullptr) return step.routine(tile, a, b, c);
   call_reference(step, tile, {a, b, c});
 }
 
 // Makes one long row of the tile where the strides allow.
-void call_on_rows(const Step& step, const Tile& tile, const Strided& a, const Strided& b,
-                  const Strided& c) {
+void call_on_rows(const FormulaCode::Step& step, const OutputTile& tile, const Strided& a,
+                  const Strided& b, const Strided& c) {
   const int64_t columns = tile.columns;
-  const Tile line{tile.out, 0, 1, tile.rows * columns};
+  const OutputTile line{tile.out, 0, 1, tile.rows * columns};
   if (tile.out_row != columns) return call(step, tile, a, b, c);
   if (is_flat(a, columns) && is_flat(b, columns) && is_flat(c, columns)) {
     return call(step, line, a, b, c);
@@ -82,7 +80,7 @@ struct Machine {
   std::byte* memory_of(int64_t index) const { return memory + index * register_bytes; }
 
   // `top` and `left` place the tile among the operands.
-  void run_row(const Tile& tile, int64_t top, int64_t left) const {
+  void run_row(const OutputTile& tile, int64_t top, int64_t left) const {
     int64_t index = 0;
     for (const FormulaCode::Input& input : code.inputs) {
       const Strided& x = operands[input.operand];
@@ -91,7 +89,7 @@ struct Machine {
       if (!is_unit(x.column)) gather(index, 1, tile.columns);
       ++index;
     }
-    for (const Step* step = code.steps.data();; ++step) {
+    for (const auto* step = code.steps.data();; ++step) {
       const Strided& a = registers[step->arguments[0]];
       const Strided& b = registers[step->arguments[1]];
       const Strided& c = registers[step->arguments[2]];
@@ -103,9 +101,9 @@ struct Machine {
     }
   }
 
-  void run_rows(const Tile& tile, int64_t top, int64_t left) const {
+  void run_rows(const OutputTile& tile, int64_t top, int64_t left) const {
     for (int64_t index = 0; index < std::ssize(code.inputs); ++index) load(index, tile, top, left);
-    for (const Step& step : code.steps) {
+    for (const FormulaCode::Step& step : code.steps) {
       const Strided& a = registers[step.arguments[0]];
       const Strided& b = registers[step.arguments[1]];
       const Strided& c = registers[step.arguments[2]];
@@ -123,7 +121,7 @@ struct Machine {
                 tile.out, tile.out_row);
   }
 
-  void load(int64_t index, const Tile& tile, int64_t top, int64_t left) const {
+  void load(int64_t index, const OutputTile& tile, int64_t top, int64_t left) const {
     const FormulaCode::Input& input = code.inputs[index];
     const Strided& x = operands[input.operand];
     registers[index] = {x.data + (top * x.row + left * x.column) * input.element_size, x.row,
@@ -143,7 +141,7 @@ struct Machine {
     registers[index] = {to, rows > 1 ? columns : 0, columns > 1 ? 1 : 0};
   }
 
-  [[gnu::noinline]] void run_blocks(Tile whole) const {
+  [[gnu::noinline]] void run_blocks(OutputTile whole) const {
     int64_t width = std::min(whole.columns, code.block);
     for (const FormulaCode::Input& input : code.inputs) {
       const Strided& x = operands[input.operand];
@@ -154,8 +152,9 @@ struct Machine {
     const int64_t height = code.block / width;
     for (int64_t top = 0; top < whole.rows; top += height) {
       for (int64_t left = 0; left < whole.columns; left += width) {
-        const Tile tile{whole.out + (top * whole.out_row + left) * code.result_size, whole.out_row,
-                        std::min(height, whole.rows - top), std::min(width, whole.columns - left)};
+        const OutputTile tile{whole.out + (top * whole.out_row + left) * code.result_size,
+                              whole.out_row, std::min(height, whole.rows - top),
+                              std::min(width, whole.columns - left)};
         tile.rows == 1 ? run_row(tile, top, left) : run_rows(tile, top, left);
       }
     }
@@ -184,7 +183,7 @@ void CompiledFormula::run(int64_t rows, int64_t columns, const Strided* operands
     *constant++ = {reinterpret_cast<const std::byte*>(&element), 0, 0};
   }
   const Machine machine{code, operands, registers, memory, register_bytes};
-  const Tile whole{out, out_row_stride, rows, columns};
+  const OutputTile whole{out, out_row_stride, rows, columns};
   rows == 1 && columns <= code.block ? machine.run_row(whole, 0, 0) : machine.run_blocks(whole);
 }
 

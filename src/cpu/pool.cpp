@@ -117,7 +117,7 @@ class PoolKernel {
     }
   }
 
-  void combine_tap_by_tap(const Strided& x, const Taps& taps, const Tile& tile) const {
+  void combine_tap_by_tap(const Strided& x, const Taps& taps, const OutputTile& tile) const {
     const Strided identity{reinterpret_cast<const std::byte*>(&identity_), 0, 0};
     const Strided so_far{tile.out, tile.out_row, 1};
     copy_matrix(size_, 1, tile.rows * tile.columns, identity, tile.out, 0);

@@ -9,6 +9,7 @@
 #include "cpu/compiled_formula.hpp"
 #include "cpu/formula/code.hpp"
 #include "reference/reference.hpp"
+#include "support/element.hpp"
 #include "support/error.hpp"
 #include "testing/cpu_kit.hpp"
 
@@ -197,6 +198,28 @@ TEST_CASE("an activation is one step, however it is spelt") {
   Writer f;  // Other constants make another function.
   const Formula near_miss = f.formula.ending_at(f(mul, f(mul, f.x, erf_gate(f)), f(0.501)));
   CHECK(formula_difference(near_miss, {x}, {1e-6, 2e-6}) == "");
+}
+
+TEST_CASE("requantising takes three steps, and saturates and rounds as its instructions do") {
+  for (const DType dtype : {DType::u8, DType::i8}) {
+    for (const double zero_point : {0, 3}) {
+      const auto quantise = [&](Writer& f, int32_t x) {
+        const int32_t shifted = zero_point == 0 ? f(round, x) : f(add, f(round, x), f(zero_point));
+        const int32_t raised = f(max, shifted, f(lowest(dtype) + zero_point));
+        return f.formula.ending_at(
+            f.formula.append({cast, dtype, {f(min, raised, f(highest(dtype)))}}));
+      };
+      Writer f;
+      const Tensor x = edge_values(DType::f32);
+      CHECK(formula_difference(quantise(f, f.x), {x}) == "");
+
+      const int32_t sums = f.formula.append(
+          {sub, DType::i32, {f.formula.operand(1, DType::i32), f.formula.constant(DType::i32, 7)}});
+      const Formula whole = quantise(f, f(add, f(mul, f(cast, sums), f(0.5)), f(1.0)));
+      CHECK(lower_formula(whole).steps.size() == 3);
+      CHECK(formula_difference(whole, {x, edge_values(DType::i32)}) == "");
+    }
+  }
 }
 
 TEST_CASE("random formulas agree on every layout and length") {

@@ -14,7 +14,7 @@ using ir::ScalarOp;
 using Step = FormulaCode::Step;
 
 // Blocks of 4 KB make a call's overhead a tenth of its time, and several of them fit in L1.
-constexpr int64_t block_bytes = 4096;
+constexpr int64_t most_register_bytes = 4096;
 // Bounds the stack that a formula with very many live values takes.
 constexpr int64_t register_file_bytes = int64_t{64} * 1024;
 
@@ -78,7 +78,7 @@ class Lowering {
       if (!needed_[index]) continue;
       idioms[index] = match_idiom(formula_, index);
       for (const int32_t argument : arguments_of(formula_.code[index], idioms[index])) {
-        needed_[argument] = true;
+        if (argument != IdiomMatch::zero) needed_[argument] = true;
       }
     }
     return idioms;
@@ -95,6 +95,12 @@ class Lowering {
     return static_cast<int32_t>(values_.size()) - 1;
   }
 
+  int32_t add_constant(const ir::Instruction& constant) {
+    auto* element = reinterpret_cast<std::byte*>(&code_.constants.emplace_back());
+    reference::compute_block(constant, {}, element, 1);
+    return add_value(Value::Kind::constant, constant.dtype, code_.constants.size() - 1);
+  }
+
   int32_t lower(const ir::Instruction& instruction, const std::optional<IdiomMatch>& idiom) {
     const DType dtype = instruction.dtype;
     if (instruction.op == ScalarOp::operand) {
@@ -102,13 +108,12 @@ class Lowering {
           {static_cast<int32_t>(instruction.integer), static_cast<int32_t>(size_of(dtype))});
       return add_value(Value::Kind::input, dtype, code_.inputs.size() - 1);
     }
-    if (instruction.op == ScalarOp::constant) {
-      auto* element = reinterpret_cast<std::byte*>(&code_.constants.emplace_back());
-      reference::compute_block(instruction, {}, element, 1);
-      return add_value(Value::Kind::constant, dtype, code_.constants.size() - 1);
-    }
+    if (instruction.op == ScalarOp::constant) return add_constant(instruction);
     std::vector<int32_t> arguments = arguments_of(instruction, idiom);
-    for (int32_t& argument : arguments) argument = value_of_[argument];
+    for (int32_t& argument : arguments) {
+      argument = argument == IdiomMatch::zero ? add_constant({ScalarOp::constant, DType::f32})
+                                              : value_of_[argument];
+    }
     if (!idiom) return compute(instruction.op, std::move(arguments), dtype);
     if (arguments.size() == 1) code_.work += 3;  // An activation with a curve in it.
     return emit(idiom_routine(idiom->idiom), instruction.op, arguments, dtype);
@@ -181,7 +186,7 @@ class Lowering {
     for (const Value& value : values_) code_.widest = std::max(code_.widest, size_of(value.dtype));
     code_.result_size = size_of(formula_.dtype());
     const int64_t share = register_file_bytes / code_.writable_registers() / 64 * 64;
-    code_.block = std::clamp<int64_t>(share, 64, block_bytes) / code_.widest;
+    code_.block = std::clamp<int64_t>(share, 64, most_register_bytes) / code_.widest;
   }
 
   const ir::Formula& formula_;

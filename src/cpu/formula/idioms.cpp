@@ -6,6 +6,8 @@
 #include <cmath>
 #include <numbers>
 
+#include "support/element.hpp"
+
 namespace ringlet::cpu {
 namespace {
 
@@ -40,11 +42,15 @@ class Matcher {
   explicit Matcher(const ir::Formula& formula) : code_(formula.code) {}
 
   std::optional<IdiomMatch> match(Index root) const {
-    if (code_[root].dtype != DType::f32) return {};
+    const DType dtype = code_[root].dtype;
+    if (is(root, ScalarOp::cast) && (dtype == DType::u8 || dtype == DType::i8))
+      return quantise(root);
+    if (dtype != DType::f32) return {};
     switch (code_[root].op) {
       case ScalarOp::mul:
       case ScalarOp::div: return gated(root);
       case ScalarOp::add: return multiply_add(root);
+      case ScalarOp::cast: return float_difference(argument(root, 0));
       case ScalarOp::min: return clamp(root);
       case ScalarOp::select: return leaky_relu(root);
       default: return {};
@@ -173,6 +179,33 @@ class Matcher {
     for (int which = 0; which < 2 && is(leak, ScalarOp::mul); ++which) {
       if (argument(leak, which) != x) continue;
       return IdiomMatch{Idiom::leaky_relu, {x, argument(leak, 1 - which)}};
+    }
+    return {};
+  }
+
+  std::optional<IdiomMatch> float_difference(Index index) const {
+    if (!is(index, ScalarOp::sub) || code_[index].dtype != DType::i32) return {};
+    return IdiomMatch{Idiom::float_difference, {argument(index, 0), argument(index, 1)}};
+  }
+
+  std::optional<IdiomMatch> quantise(Index root) const {
+    const DType dtype = code_[root].dtype;
+    const auto top = with_constant(argument(root, 0), ScalarOp::min);
+    const auto bottom = top ? with_constant(top->x, ScalarOp::max) : std::nullopt;
+    if (!bottom || code_[top->x].dtype != DType::f32 || top->constant != highest(dtype) ||
+        !(bottom->constant >= lowest(dtype))) {
+      return {};
+    }
+    const Idiom idiom = dtype == DType::u8 ? Idiom::quantise_u8 : Idiom::quantise_i8;
+    const Index shifted = bottom->x;
+    const Index low = argument(top->x, argument(top->x, 0) == shifted ? 1 : 0);
+    if (is(shifted, ScalarOp::round)) {
+      return IdiomMatch{idiom, {argument(shifted, 0), IdiomMatch::zero, low}};
+    }
+    for (int side = 0; side < 2 && is(shifted, ScalarOp::add); ++side) {
+      const Index rounded = argument(shifted, side);
+      if (!is(rounded, ScalarOp::round)) continue;
+      return IdiomMatch{idiom, {argument(rounded, 0), argument(shifted, 1 - side), low}};
     }
     return {};
   }

@@ -10,8 +10,10 @@
 namespace ringlet::cpu {
 
 struct IdiomMatch {
+  static constexpr int32_t zero = -1;
+
   Idiom idiom;
-  std::vector<int32_t> arguments;  // Instructions of the formula.
+  std::vector<int32_t> arguments;  // Instructions of the formula, or `zero`.
 };
 
 // An idiom that computes instruction `root`, however its products and sums are ordered.

@@ -28,7 +28,7 @@ class ShortRow {
  private:
   struct Action {
     TileRoutine routine;
-    Tile tile;
+    OutputTile tile;
     std::array<Strided, 3> arguments;
 
     void run() const { routine(tile, arguments[0], arguments[1], arguments[2]); }

@@ -108,6 +108,26 @@ struct Chain {
   static constexpr TileRoutine routine = Elementwise<Chain, float, In...>::routine;
 };
 
+struct FloatDifference {
+  template <class D, class V>
+  static HWY_INLINE hn::Vec<D> apply(D d, V a, V b) {
+    return hn::ConvertTo(d, hn::Sub(a, b));
+  }
+};
+
+template <class Code>
+struct Quantise {
+  template <class D, class V>
+  static HWY_INLINE hn::Vec<D> apply(D d, V x, V zero_point, V low) {
+    const V shifted = hn::Add(hn::Round(x), zero_point);
+    const V high = hn::Set(hn::DFromV<V>(), std::numeric_limits<Code>::max());
+    const V number = hn::IfThenZeroElse(hn::IsNaN(shifted), hn::Min(hn::Max(shifted, low), high));
+    return hn::DemoteTo(d, hn::ConvertInRangeTo(hn::Rebind<int32_t, D>(), number));
+  }
+
+  static constexpr TileRoutine routine = Elementwise<Quantise, Code, float, float, float>::routine;
+};
+
 // The routine for `op` on T, if `op` is among those listed.
 template <class T, template <Op> class Family, Op... Listed>
 TileRoutine among(Op op) {
@@ -172,6 +192,10 @@ TileRoutine find_idiom(Idiom idiom) {
     case Idiom::gelu_tanh: return Chain<Idiom::gelu_tanh>::routine<float>;
     case Idiom::silu: return Chain<Idiom::silu>::routine<float>;
     case Idiom::hard_swish: return Chain<Idiom::hard_swish>::routine<float>;
+    case Idiom::float_difference:
+      return Elementwise<FloatDifference, float, int32_t, int32_t>::routine;
+    case Idiom::quantise_u8: return Quantise<uint8_t>::routine;
+    case Idiom::quantise_i8: return Quantise<int8_t>::routine;
   }
   return nullptr;
 }

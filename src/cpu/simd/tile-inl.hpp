@@ -10,6 +10,7 @@
 
 #include <algorithm>
 #include <array>
+#include <type_traits>
 #include <utility>
 
 #include "cpu/simd/tile.hpp"
@@ -76,15 +77,35 @@ class RowReader {
   int64_t step_;
 };
 
+// Readers for when it is known which of the two a row is, which saves most of the cost of a short
+// one.
+template <class D, bool IsRepeated>
+class KnownReader {
+ public:
+  using T = hn::TFromD<D>;
+
+  HWY_INLINE KnownReader(const Strided& x, int64_t row)
+      : next_(reinterpret_cast<const T*>(x.data) + row * x.row), first_(hn::Set(D(), *next_)) {}
+
+  HWY_INLINE hn::Vec<D> read() {
+    return IsRepeated ? first_ : hn::LoadU(D(), std::exchange(next_, next_ + hn::Lanes(D())));
+  }
+
+ private:
+  const T* next_;
+  hn::Vec<D> first_;
+};
+
 // Function::apply takes the result's tag, and then a vector of each argument. Whole vectors and
 // tails have a function each, so that a tiny call pays for no loop that it does not need.
 template <class Function, class Out, class... In>
 class Elementwise {
  public:
-  static void routine(const Tile& tile, const Strided& a, const Strided& b, const Strided& c) {
+  static void routine(const OutputTile& tile, const Strided& a, const Strided& b,
+                      const Strided& c) {
     if (tile.columns < lanes) return tails(tile, a, b, c, Indices());
-    if (tile.columns % lanes == 0) return whole_vectors(tile, a, b, c, Indices());
-    whole_vectors(tile, a, b, c, Indices());
+    if (tile.columns % lanes == 0) return choose_loop(tile, a, b, c);
+    choose_loop(tile, a, b, c);
     tails(tile, a, b, c, Indices());
   }
 
@@ -95,6 +116,32 @@ class Elementwise {
   using Tag = hn::Rebind<T, hn::ScalableTag<Widest>>;
   static constexpr int64_t lanes = hn::MaxLanes(Tag<Out>());
 
+  // Only f32 arithmetic on two arguments is common enough to repay more loops.
+  static HWY_INLINE void choose_loop(const OutputTile& tile, const Strided& a, const Strided& b,
+                                     const Strided& c) {
+    if constexpr (std::is_same_v<void(Out, In...), void(float, float, float)>) {
+      if (a.column != 0 && b.column != 0) return known_pair<false, false>(tile, a, b);
+      if (a.column != 0) return known_pair<false, true>(tile, a, b);
+      if (b.column != 0) return known_pair<true, false>(tile, a, b);
+      known_pair<true, true>(tile, a, b);
+    } else {
+      whole_vectors(tile, a, b, c, Indices());
+    }
+  }
+
+  template <bool IsFirstRepeated, bool IsSecondRepeated>
+  static HWY_NOINLINE void known_pair(const OutputTile& given, const Strided& a, const Strided& b) {
+    const OutputTile tile = given;
+    const Strided first = a;
+    const Strided second = b;
+    for (int64_t row = 0; row < tile.rows; ++row) {
+      Out* out = reinterpret_cast<Out*>(tile.out) + row * tile.out_row;
+      whole_row(out, out + (tile.columns & -lanes),
+                KnownReader<Tag<Out>, IsFirstRepeated>(first, row),
+                KnownReader<Tag<Out>, IsSecondRepeated>(second, row));
+    }
+  }
+
   template <class... Readers>
   static HWY_INLINE void whole_row(Out* out, const Out* end, Readers... readers) {
     do {
@@ -104,9 +151,10 @@ class Elementwise {
   }
 
   template <size_t... Index>
-  static HWY_NOINLINE void whole_vectors(const Tile& given, const Strided& a, const Strided& b,
-                                         const Strided& c, std::index_sequence<Index...> /*all*/) {
-    const Tile tile = given;  // Copies, which the stores cannot alias.
+  static HWY_NOINLINE void whole_vectors(const OutputTile& given, const Strided& a,
+                                         const Strided& b, const Strided& c,
+                                         std::index_sequence<Index...> /*all*/) {
+    const OutputTile tile = given;  // Copies, which the stores cannot alias.
     const std::array arguments{a, b, c};
     HWY_ALIGN std::array<std::array<std::byte, HWY_MAX_BYTES>, sizeof...(In)> spare;
     for (int64_t row = 0; row < tile.rows; ++row) {
@@ -117,7 +165,7 @@ class Elementwise {
   }
 
   template <size_t... Index>
-  static HWY_NOINLINE void tails(const Tile& tile, const Strided& a, const Strided& b,
+  static HWY_NOINLINE void tails(const OutputTile& tile, const Strided& a, const Strided& b,
                                  const Strided& c, std::index_sequence<Index...> /*all*/) {
     const std::array arguments{&a, &b, &c};
     const int64_t column = tile.columns & -lanes;

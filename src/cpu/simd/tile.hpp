@@ -10,7 +10,7 @@
 namespace ringlet::cpu {
 
 // Where a routine writes. Neither extent is zero.
-struct Tile {
+struct OutputTile {
   std::byte* out;
   int64_t out_row;  // In elements.
   int64_t rows;
@@ -19,10 +19,10 @@ struct Tile {
 
 // Each argument's column stride is 0 or 1. The output may be the very elements of an argument.
 // A routine with fewer than three arguments ignores the rest.
-using TileRoutine = void (*)(const Tile& tile, const Strided& a, const Strided& b,
+using TileRoutine = void (*)(const OutputTile& tile, const Strided& a, const Strided& b,
                              const Strided& c);
 
-// Chains of f32 instructions that have a routine of their own.
+// Chains of mostly f32 instructions that have a routine of their own.
 enum class Idiom : uint8_t {
   multiply_add,  // a * b + c, rounded twice
   clamp,         // min(max(a, b), c)
@@ -31,6 +31,9 @@ enum class Idiom : uint8_t {
   gelu_tanh,
   silu,
   hard_swish,
+  float_difference,  // cast<f32>(a - b), of i32
+  quantise_u8,       // cast<u8>(clamp(round(a) + b, c, 255)), where c is a number in range
+  quantise_i8,
 };
 
 // These give routines for the current instruction set, or null if there is none.
