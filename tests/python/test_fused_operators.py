@@ -200,6 +200,12 @@ def test_group_query_optional_inputs(past):
     check("GroupQueryAttention", inputs, do_rotary=1, **GROUPS)
 
 
+@pytest.mark.parametrize(("past", "ends"), [(0, [131, 70]), (9, [140])])
+def test_a_long_prompt_is_attended_in_blocks(past, ends):
+    inputs = [*group_query(131, past, ends, rotary=False), None, draw(1, 1, 131, max(ends))]
+    check("GroupQueryAttention", inputs, **GROUPS)
+
+
 def test_bad_group_query_attention():
     refuses("GroupQueryAttention", group_query(1, 2, [6]), "does not fit the past", **GROUPS)
     refuses("GroupQueryAttention", group_query(1, 2, [0, 3]), "seqlens_k", **GROUPS)

@@ -216,6 +216,36 @@ Expr weights_beside_sinks(const Op& op, const Expr& scores) {
   return slice(make(ir::Softmax{3}, {ir::concat({scores, column}, 3)}), 3, 0, scores.extent(3));
 }
 
+// Each query sees the keys up to its `last` [batch, length]. Taking the queries a block at a time
+// skips the keys that a whole block cannot see, and keeps the scores from growing quadratically.
+Expr attend_in_blocks(const Op& op, const Heads& heads, const Expr& last) {
+  constexpr int64_t most_queries = 64;
+  ir::Builder& builder = op.builder();
+  const Shape all = joined(extents_between(heads.query, 0, 3), {heads.key.extent(2)});
+  const Extent blocks = ceil_div(all[2], most_queries);
+  const Extent height = clamp(ceil_div(all[2], blocks), 0, most_queries);
+  const int64_t window = op.integer("local_window_size", -1);
+  const auto attend_block = [&](const Extent& block, const Exprs& /*carried*/) {
+    const Expr rows = minimum(iota(builder, height) + block * height, all[2] - 1);
+    const Expr limits = unsqueeze(gather(last, 1, {rows}), {1, 3});
+    const Extent seen = min(max(as_extent(reduce(limits, Combine::max, {0, 2})) + 1, 0), all[3]);
+    const Heads part{gather(heads.query, 2, {rows}), slice(heads.key, 2, 0, seen),
+                     slice(heads.value, 2, 0, seen)};
+    Expr scores = soft_capped(op, part.scores(fused_scale(op)));
+    if (op.has_input(10)) {
+      scores =
+          scores + widen(gather(slice(broadcast_to(op.input(10), all), 3, 0, seen), 2, {rows}));
+    }
+    const Expr age = limits - iota(builder, seen);
+    const Expr is_visible = window > 0 ? (age >= 0) & (age < window) : age >= 0;
+    const Expr weights = weights_beside_sinks(op, select(is_visible, scores, -infinity));
+    return Exprs{move_axis(part.mix(weights), 1, 2)};
+  };
+  const Expr stacked = move_axis(repeat(builder, blocks, {}, attend_block)[0], 0, 1);
+  const Shape padded{all[0], blocks * height, all[1] * heads.value.extent(3)};
+  return slice(reshape(stacked, padded), 1, 0, all[2]);
+}
+
 void refuse_group_query_features(const Op& op) {
   for (size_t input = 12; input < op.input_count(); ++input) {
     refuse_feature(op.has_input(input), fmt::format("input {}", input));
@@ -257,18 +287,11 @@ Exprs group_query_attention(Op& op) {
       op.has_input(3) ? require_shape(op.input(4), op.input(3).shape(), "past_value") : Expr();
   const Expr keys = updated_cache(op.optional_input(3), heads.key, kept, capacity);
   const Expr values = updated_cache(past_values, heads.value, kept, capacity);
-  heads = Heads::checked(heads.query, slice(keys, 2, 0, total), slice(values, 2, 0, total));
-
-  Expr scores = soft_capped(op, heads.scores(fused_scale(op)));
-  if (op.has_input(10)) scores = scores + broadcast_to(widen(op.input(10)), scores.shape());
-  const Expr key = iota(builder, total);
-  const Expr end = along(ends, 0, 4);
-  const Expr last =
-      op.flag("causal", true) ? minimum(unsqueeze(positions, {1, 3}), end - 1) : end - 1;
-  const int64_t window = op.integer("local_window_size", -1);
-  const Expr is_visible = window > 0 ? (key <= last) & (last - key < window) : key <= last;
-  const Expr weights = weights_beside_sinks(op, select(is_visible, scores, -infinity));
-  return {merge_heads(heads.mix(weights)), keys, values};
+  const Expr last = op.flag("causal", true) ? minimum(positions, ends - 1)
+                                            : broadcast_to(ends - 1, positions.shape());
+  const Heads cached =
+      Heads::checked(heads.query, slice(keys, 2, 0, total), slice(values, 2, 0, total));
+  return {attend_in_blocks(op, cached, last), keys, values};
 }
 
 }  // namespace
