@@ -19,7 +19,11 @@ int32_t FormulaWriter::read(Value* value) {
   for (auto known = definitions_.rbegin(); known != definitions_.rend(); ++known) {
     if (known->first == value) return known->second;
   }
-  const int32_t instruction = formula_.operand(std::ssize(operands_), value->dtype());
+  return add_operand(value, value->dtype());
+}
+
+int32_t FormulaWriter::add_operand(Value* value, DType dtype) {
+  const int32_t instruction = formula_.operand(std::ssize(operands_), dtype);
   operands_.push_back(value);
   define(value, instruction);
   return instruction;

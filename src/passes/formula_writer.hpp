@@ -7,6 +7,8 @@ namespace ringlet::passes {
 
 class FormulaWriter {
  public:
+  // Makes the value the next operand, whose elements the formula sees as `dtype`.
+  int32_t add_operand(ir::Value* value, DType dtype);
   // The instruction that gives the value's element. If there is none, the value becomes an operand.
   int32_t read(ir::Value* value);
   // Appends a formula of these operands, and returns the instruction that gives its result.

@@ -50,7 +50,9 @@ std::optional<Values> operands_in_shape(Builder& builder, const Node& map, const
 // Appends the product's own epilogue, and returns the instruction that gives its result.
 int32_t write_epilogue(FormulaWriter& writer, Node& product) {
   const Formula& epilogue = *epilogue_of(product.op);
-  if (epilogue.empty()) return writer.read(product.result());
+  const DType dtype = product_dtype(product.operand(0)->dtype());
+  const int32_t sums = writer.add_operand(product.result(), dtype);
+  if (epilogue.empty()) return sums;
   Values operands{product.result()};
   operands.insert(operands.end(), product.operands().begin() + 2, product.operands().end());
   return writer.write(epilogue, operands);
@@ -60,9 +62,9 @@ bool fuse_into_product(Node& map, Value* value) {
   const Shape& shape = map.result()->shape();
   Node* product = product_behind(value);
   if (product == nullptr || with_rank(value->shape(), shape.size()) != shape) return false;
-  // The tile is rewritten in place.
+  // Sums that have their operands' type build up in the result, which must keep that type.
   const DType dtype = product->operand(0)->dtype();
-  if (product->result()->dtype() != dtype || map.result()->dtype() != dtype) return false;
+  if (product_dtype(dtype) == dtype && map.result()->dtype() != dtype) return false;
 
   Builder builder = builder_before(map);
   const auto operands = operands_in_shape(builder, map, value, product->result()->shape());

@@ -6,6 +6,9 @@ namespace ringlet::passes {
 std::vector<Pass> common_passes() {
   return {
       {"remove_dead_code", remove_dead_code},
+      // Before folding, which would dequantise small weights.
+      {"quantise_products", quantise_products},
+      {"widen_floats", widen_floats},
       {"fold_constants", fold_constants},
       {"merge_duplicates", merge_duplicates},
       // Merged symbols prove checks and conditions, and inlined branches bring more to merge.

@@ -19,6 +19,8 @@ void merge_duplicates(ir::Function& function);
 void remove_dead_code(ir::Function& function);
 void hoist_invariants(ir::Function& function);
 void sink_transposes(ir::Function& function);
+void quantise_products(ir::Function& function);
+void widen_floats(ir::Function& function);
 void sink_scales(ir::Function& function);
 void recognise_norms(ir::Function& function);
 void reorder_pools(ir::Function& function);

@@ -18,7 +18,7 @@ using namespace ir;
 namespace {
 
 // A factor far from 1 may be there to keep the sums in range.
-bool is_moderate(double factor) { return std::abs(std::log2(std::abs(factor))) <= 8; }
+bool is_near_one(double factor) { return std::abs(std::log2(std::abs(factor))) <= 8; }
 
 // Takes out the scale that leads to this operand alone, and returns its factor.
 double take_scale(Node& product, size_t operand, Origins& origins) {
@@ -30,7 +30,7 @@ double take_scale(Node& product, size_t operand, Origins& origins) {
     value = value->producer()->operand(0);
   }
   const std::optional<Scaled> scaled = match_scale(value);
-  if (!is_private(value) || !scaled || !is_moderate(scaled->factor)) return 1;
+  if (!is_private(value) || !scaled || !is_near_one(scaled->factor)) return 1;
   // It will fuse with that map, and may be part of an activation that a kernel knows whole.
   if (scaled->value->made_by<Map>() != nullptr && sole_user(scaled->value) != nullptr) return 1;
 

@@ -89,7 +89,10 @@ void check_same_results(ir::Function& before, ir::Function& after) {
     REQUIRE(actual.has_value() == expected.has_value());
     if (!actual || !expected) continue;
     for (size_t index = 0; index < expected->size(); ++index) {
-      CHECK(testing::difference(actual->at(index), expected->at(index), {1e-5, 1e-5}) == "");
+      const Tensor& wanted = expected->at(index).tensor();
+      // A few last places, since sums are reordered and roundings skipped.
+      const double error = size_of(wanted.dtype) == 2 ? 4e-3 : 1e-5;
+      CHECK(testing::difference(actual->at(index).tensor(), wanted, {error, error}) == "");
     }
   }
 }
