@@ -27,7 +27,7 @@ EXPECTED_FAILURES = [
     (
         "beyond the precision of the expanded graph",
         AssertionError,
-        r"test_logsoftmax_small_log_.*_expanded.*",
+        r"test_logsoftmax_small_log_.*_expanded(_ver18)?",
     ),
     (
         "expects rounding noise where the answer is 0",

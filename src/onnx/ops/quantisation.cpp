@@ -56,7 +56,15 @@ Expr dequantize(Op& op) {
   return cast(x * parameter_input(op, 1, DType::f32), dtype);
 }
 
-Exprs dynamic_quantize(Op& op) { return quantise_dynamically(real_input(op, 0)); }
+Exprs dynamic_quantize(Op& op) {
+  const Expr x = real_input(op, 0);
+  const Dims axes = all_axes(x.rank());
+  const Expr low = minimum(as_scalar(reduce(x, Combine::min, axes)), 0);
+  const Expr high = maximum(as_scalar(reduce(x, Combine::max, axes)), 0);
+  const Expr scale = select(equal(low, high), 1, (high - low) / highest(DType::u8));
+  const Expr zero_point = to_integer(-low / scale, {}, DType::u8);
+  return {to_integer(x / scale, zero_point, DType::u8), scale, zero_point};
+}
 
 }  // namespace
 
@@ -73,15 +81,6 @@ Expr to_integer(const Expr& scaled, const Expr& zero_point, DType dtype) {
   const Expr rounded = round(scaled);
   const Expr shifted = zero_point ? rounded + cast(zero_point, scaled.dtype()) : rounded;
   return cast(clamp(shifted, lowest(dtype), highest(dtype)), dtype);
-}
-
-Exprs quantise_dynamically(const Expr& x) {
-  const Dims axes = all_axes(x.rank());
-  const Expr low = minimum(as_scalar(reduce(x, Combine::min, axes)), 0);
-  const Expr high = maximum(as_scalar(reduce(x, Combine::max, axes)), 0);
-  const Expr scale = select(equal(low, high), 1, (high - low) / highest(DType::u8));
-  const Expr zero_point = to_integer(-low / scale, {}, DType::u8);
-  return {to_integer(x / scale, zero_point, DType::u8), scale, zero_point};
 }
 
 std::span<const Operator> quantisation_operators() {

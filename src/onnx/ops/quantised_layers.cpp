@@ -7,9 +7,6 @@
 namespace ringlet::onnx {
 namespace {
 
-// The last opset in which ReduceMean's axes are an attribute, as they are in QLinearReduceMean.
-constexpr int64_t twin_opset = 17;
-
 // Input number `index`, whose scale and optional zero point are the next two, as f32.
 Expr dequantised_input(const Op& op, size_t index) {
   Expr x = cast(op.input(index), DType::f32);
@@ -25,18 +22,15 @@ Expr quantised_output(const Op& op, const Expr& y, size_t index, DType dtype) {
 }
 
 // The standard operator whose name follows "QLinear", with the attributes that the two share.
-Expr apply_twin(const Op& op, Exprs inputs, int64_t opset = twin_opset) {
-  Node twin = op.node();
-  twin.opset = opset;
-  for (const Attribute& attribute : twin.attributes) op.ignore(attribute.name);
-  std::erase_if(twin.attributes, [](const Attribute& attribute) {
-    return attribute.name == "channels_last" || attribute.name == "opset";
-  });
-  const std::string name = twin.op_type.substr(std::string_view("QLinear").size());
-  Op inner(op.importer(), twin, std::move(inputs));
-  const Expr result = find_operator("", name)->definition.one(inner);
-  inner.refuse_unread_attributes();
-  return result;
+Expr apply_twin(const Op& op, Exprs inputs) {
+  std::vector<Attribute> shared;
+  for (const Attribute& attribute : op.node().attributes) {
+    if (attribute.name == "channels_last" || attribute.name == "axes") continue;
+    op.ignore(attribute.name);
+    shared.push_back(attribute);
+  }
+  const std::string name = op.node().op_type.substr(std::string_view("QLinear").size());
+  return call_operator(op, name, std::move(inputs), std::move(shared))[0];
 }
 
 Expr qlinear_unary(Op& op) {
@@ -54,11 +48,18 @@ Expr qlinear_pool(Op& op) {
   return quantised_output(op, y, 3, op.input(0).dtype());
 }
 
-// Unlike Softmax's, the axis is the last by default at every opset.
-Expr qlinear_softmax(Op& op) {
-  const int64_t opset = op.integer("opset");
-  const Expr y = apply_twin(op, {dequantised_input(op, 0)}, op.has("axis") ? opset : twin_opset);
+Expr qlinear_reduce_mean(Op& op) {
+  const Expr axes = vector_of(op.builder(), ir::shape_of(op.integers("axes", Dims())));
+  const Expr y = apply_twin(op, {dequantised_input(op, 0), axes});
   return quantised_output(op, y, 3, op.input(0).dtype());
+}
+
+// An attribute says which opset's Softmax this is.
+Expr qlinear_softmax(Op& op) {
+  const Expr x = dequantised_input(op, 0);
+  const int64_t axis = x.axis(op.integer("axis", -1));
+  const Expr y = make(ir::Softmax{axis}, {op.integer("opset") < 13 ? flattened_from(x, axis) : x});
+  return quantised_output(op, reshape(y, x.shape()), 3, op.input(0).dtype());
 }
 
 Expr qlinear_where(Op& op) {
@@ -85,7 +86,7 @@ std::span<const Operator> quantised_layer_operators() {
       {"QLinearGlobalAveragePool", 1, qlinear_pool, "com.microsoft"},
       {"QLinearLeakyRelu", 1, qlinear_unary, "com.microsoft"},
       {"QLinearMul", 1, qlinear_binary, "com.microsoft"},
-      {"QLinearReduceMean", 1, qlinear_unary, "com.microsoft"},
+      {"QLinearReduceMean", 1, qlinear_reduce_mean, "com.microsoft"},
       {"QLinearSigmoid", 1, qlinear_unary, "com.microsoft"},
       {"QLinearSoftmax", 1, qlinear_softmax, "com.microsoft"},
       {"QLinearWhere", 1, qlinear_where, "com.microsoft"},

@@ -72,8 +72,10 @@ Expr matmul_integer_to_float(Op& op) {
 }
 
 Expr dynamic_quantize_matmul(Op& op) {
-  const Expr y =
-      dynamic_quantised_product(real_input(op, 0), op.input(1), op.input(2), op.optional_input(3));
+  const Exprs a = call_operator(op, "DynamicQuantizeLinear", {op.input(0)});
+  const Expr b = op.input(1);
+  const Expr sums = product_sums(a[0], a[2], b, op.optional_input(3));
+  const Expr y = cast(sums, DType::f32) * product_scale(a[0], a[1], b, op.input(2));
   return plus_bias(y, op.optional_input(4));
 }
 
@@ -127,13 +129,6 @@ Expr qlinear_conv(Op& op) {
 }
 
 }  // namespace
-
-Expr dynamic_quantised_product(const Expr& x, const Expr& weights, const Expr& scale,
-                               const Expr& zero_point) {
-  const Exprs quantised = quantise_dynamically(x);
-  const Expr sums = product_sums(quantised[0], quantised[2], weights, zero_point);
-  return cast(sums, DType::f32) * product_scale(x, quantised[1], weights, scale);
-}
 
 std::span<const Operator> quantised_product_operators() {
   static constexpr Operator table[] = {
