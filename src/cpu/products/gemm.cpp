@@ -135,7 +135,8 @@ class Gemm::Worker {
       tile.upcoming_panel_step = tile.b_panel_step * b_size_;
       return 0;
     }
-    if (!problem_.panels || next.columns.size() == 0) return 0;
+    // After the last block of a cell, this thread is likely to take the cell beside it.
+    if (!problem_.panels || next.columns.begin == problem_.columns) return 0;
     tile.upcoming = address_of(next);
     tile.upcoming_panel_step = problem_.b.column_step * row_bytes;
     tile.upcoming_step = std::min(line_bytes, divide_up(row_bytes, tiles));
@@ -221,9 +222,8 @@ void Gemm::run(const float* a, const std::byte* b, const Output& output, std::by
     const Interval cells = part_of(batch_ * row_parts_ * column_parts_, tasks_, task);
     for (int64_t cell = cells.begin; cell < cells.end; ++cell) {
       const int64_t band = cell / column_parts_;
-      worker.run_cell(
-          band / row_parts_, part_of(rows_, row_parts_, band % row_parts_),
-          part_of(problem_.columns, column_parts_, cell % column_parts_, kernels_->panel_width));
+      worker.run_cell(band / row_parts_, part_of(rows_, row_parts_, band % row_parts_),
+                      part_of(problem_.columns, column_parts_, cell % column_parts_, column_unit_));
     }
   });
 }

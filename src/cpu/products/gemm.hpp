@@ -72,6 +72,7 @@ class Gemm {
   // Each matrix of the result is cut into a grid, and a task takes a run of the cells.
   int64_t row_parts_ = 1;
   int64_t column_parts_ = 1;
+  int64_t column_unit_ = 1;
   int64_t tasks_ = 1;
 
   // A worker's scratch holds a corner, a table of row pointers, and a copy of a block.

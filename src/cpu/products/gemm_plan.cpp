@@ -18,9 +18,12 @@ constexpr int64_t most_rows_of_dots = 4;
 
 // Costs are in multiply-adds, of which a core does about 40,000 in a microsecond.
 constexpr double least_cost_of_thread = 80e3;  // Waking a spinning thread takes about 0.5 µs.
-constexpr double least_cost_of_extra_task = 4e6;
-constexpr int64_t most_tasks_of_thread = 4;  // Enough to even out threads of unequal speed.
-constexpr double cost_of_fetch = 4;          // An element from beyond L1.
+constexpr double cost_of_task = 16e3;
+constexpr int64_t most_tasks_of_thread = 16;
+// Cores that share a physical one with other work were measured to run a third slower, so
+// that with one task each, the faster waits for about this part of the time.
+constexpr double usual_wait = 0.3;
+constexpr double cost_of_fetch = 4;  // An element from beyond L1.
 constexpr double cost_of_copy = 16;
 constexpr double cost_of_result = 16;
 
@@ -135,29 +138,34 @@ void Gemm::choose_shares() {
   const auto threads =
       static_cast<int64_t>(std::clamp<double>(total / least_cost_of_thread, 1, threads_));
   if (threads == 1) return;
-  const auto rounds = static_cast<int64_t>(std::clamp<double>(
-      total / static_cast<double>(threads) / least_cost_of_extra_task, 1, most_tasks_of_thread));
 
-  const int64_t width = kernels_->panel_width;
-  const int64_t panels = divide_up(problem_.columns, width);
+  // A single row is quickest across eight vectors at once.
+  column_unit_ =
+      is_one_row() ? round_up(8 * kernels_->lanes, kernels_->panel_width) : kernels_->panel_width;
+  const int64_t units = divide_up(problem_.columns, column_unit_);
   const int64_t tiles = divide_up(rows_, tile_rows);
-  const int64_t wanted = threads * rounds;
   double best = std::numeric_limits<double>::infinity();
-  for (int64_t cells = divide_up(wanted, batch_); cells <= wanted; cells *= 2) {
-    for (int64_t across = 1; across <= std::min(cells, panels); ++across) {
+  for (int64_t wanted = threads; wanted <= threads * most_tasks_of_thread; wanted *= 2) {
+    const int64_t cells = divide_up(wanted, batch_);
+    for (int64_t across = 1; across <= std::min(cells, units); ++across) {
       const int64_t down = std::min(cells / across, tiles);
-      const double cost = static_cast<double>(divide_up(batch_ * down * across, threads)) *
-                          cost_of(divide_up(rows_, down),
-                                  std::min(problem_.columns, divide_up(panels, across) * width));
-      // Too few cells to steal is worth a few percent.
-      const double time = batch_ * down * across < wanted ? cost * 1.05 : cost;
+      const int64_t count = batch_ * down * across;
+      const int64_t tasks = std::min(wanted, count);
+      // Among many tasks the sizes even out, and among few the largest decides.
+      const int64_t columns = tasks > 2 * threads ? divide_up(problem_.columns, across)
+                                                  : divide_up(units, across) * column_unit_;
+      const double task = cost_of(divide_up(rows_, down), std::min(problem_.columns, columns)) *
+                              static_cast<double>(count) / static_cast<double>(tasks) +
+                          cost_of_task;
+      const double busy = task * static_cast<double>(divide_up(tasks, threads));
+      const double time = busy + std::min(busy * usual_wait, task / 2);
       if (time >= best) continue;
       best = time;
       row_parts_ = down;
       column_parts_ = across;
+      tasks_ = tasks;
     }
   }
-  tasks_ = std::min(wanted, batch_ * row_parts_ * column_parts_);
 }
 
 }  // namespace ringlet::cpu

@@ -3,6 +3,7 @@
 #include "cpu/products/winograd.hpp"
 
 #include <limits>
+#include <utility>
 
 namespace ringlet::cpu {
 namespace {
@@ -17,6 +18,7 @@ constexpr int64_t most_band_patches = 66;
 constexpr double cost_of_patch = 8;
 constexpr double cost_of_filter = 4;
 constexpr double least_cost_of_thread = 4000;
+constexpr int64_t tasks_of_thread = 8;  // Enough to even out threads of unequal speed.
 
 double cost_of(int64_t patches, int64_t channels, int64_t columns) {
   const auto filters = static_cast<double>(round_up(channels, block_channels) * columns);
@@ -81,7 +83,7 @@ Winograd::Winograd(std::vector<Windows::Axis> axes, const Panels& filters,
   worker_bytes_ =
       ((chunks * patches_step_ + sums_of_point_) * patch_points + filters_step_ * patch_side) *
           float_bytes +
-      whole_lines(std::ssize(members_) * int64_t{sizeof(Strided)});
+      whole_lines(std::ssize(members_) * int64_t{sizeof(Strided)}) + line_bytes;
 }
 
 // Each band transforms the filters again, and each part of the columns the patches.
@@ -103,6 +105,11 @@ void Winograd::choose_shares() {
       column_parts_ = parts;
     }
   }
+  // A thread transforms a band once however many of its tasks it takes, so smaller ones cost
+  // nothing until another thread steals them.
+  if (best < least_cost_of_thread * tasks_of_thread || threads_ == 1) return;
+  const int64_t slices = divide_up(threads_ * tasks_of_thread, runs_ * bands_ * column_parts_);
+  column_parts_ = std::min(column_parts_ * slices, strips);
 }
 
 class Winograd::Worker {
@@ -120,17 +127,19 @@ class Winograd::Worker {
         sums_(filters_ + patch_side * plan.filters_step_),
         corner_(reinterpret_cast<Strided*>(sums_ + patch_points * plan.sums_of_point_)) {}
 
-  void run(const float* image, Interval columns) {
+  // The scratch may still hold the band, if this thread's last task had the same one.
+  void run(const float* image, Interval columns, bool is_transformed) {
     for (int64_t i = 0; i < band_.size(); ++i) places_[i] = place_of(band_.begin + i);
-    transform_band(image);
+    if (!is_transformed) transform_band(image);
     for (int64_t column = columns.begin; column < columns.end; column += kernels_.strip_width) {
       const int64_t end = std::min(column + kernels_.strip_width, columns.end);
       aim_at_strip({column, end});
       for (int64_t first = 0; first < plan_.channels_; first += plan_.chunk_channels_) {
         const int64_t next = first + plan_.chunk_channels_;
         multiply_chunk(first, filter_block(column, first),
-                       next < plan_.channels_ ? filter_block(column, next)
-                                              : filter_block(end < columns.end ? end : column, 0));
+                       next < plan_.channels_
+                           ? filter_block(column, next)
+                           : filter_block(end < plan_.filters_.columns ? end : 0, 0));
       }
       store_strip();
     }
@@ -331,12 +340,18 @@ class Winograd::Worker {
 
 void Winograd::run(const float* image, const std::byte* filters, const Output& output,
                    std::byte* scratch, ThreadPool& threads) const {
+  const auto last_band = [&](int thread) -> int64_t& {
+    return *reinterpret_cast<int64_t*>(scratch + (thread + 1) * worker_bytes_ - line_bytes);
+  };
+  for (int thread = 0; thread < threads_; ++thread) last_band(thread) = -1;
   threads.run(runs_ * bands_ * column_parts_, [&](int64_t task, int thread) {
     const int64_t band = task / column_parts_;
     Worker worker(*this, filters, output, scratch + thread * worker_bytes_, band / bands_,
                   part_of(patches_of_run_, bands_, band % bands_));
-    worker.run(image, part_of(filters_.columns, column_parts_, task % column_parts_,
-                              kernels_->strip_width));
+    worker.run(
+        image,
+        part_of(filters_.columns, column_parts_, task % column_parts_, kernels_->strip_width),
+        std::exchange(last_band(thread), band) == band);
   });
 }
 

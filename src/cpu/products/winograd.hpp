@@ -52,8 +52,8 @@ class Winograd {
   int64_t bands_ = 1;
   int64_t column_parts_ = 1;
 
-  // A worker's scratch holds a band's patches, a chunk of filters, sums, and a corner. The steps
-  // are from point to point.
+  // A worker's scratch holds a band's patches, a chunk of filters, sums, a corner, and the band's
+  // number. The steps are from point to point.
   int64_t chunk_channels_;
   int64_t patches_step_;
   int64_t filters_step_;
