@@ -106,6 +106,14 @@ class PanelReader {
   const float* start_;
 };
 
+// Out of line, since it runs once a panel and would otherwise be most of the code.
+HWY_NOINLINE void store_totals(const Tile& tile, int row, const float* totals) {
+  RINGLET_ROLLED for (int64_t column = 0; column < tile.columns; column += lanes) {
+    const Partial access{static_cast<size_t>(std::min(lanes, tile.columns - column))};
+    Sums<1, 1>{{{hn::Load(floats, totals + column)}}}.store(tile, row, column, access);
+  }
+}
+
 // Each block is summed on its own and scaled once, which saves a multiplication for each weight.
 template <int Rows, class Reader>
 HWY_NOINLINE void multiply_rows(const Tile& tile, const CodePanels& format, int64_t panel) {
@@ -133,12 +141,10 @@ HWY_NOINLINE void multiply_rows(const Tile& tile, const CodePanels& format, int6
       total = hn::MulAdd(sum, reader.scale(block, static_cast<int>(column / lanes)), total);
     });
   }
-  if (tile.columns == panel_width) return totals.store(tile, 0, 0);
-  totals.each([&](Vector& total, int row, int64_t column) HWY_ATTR {
-    if (column >= tile.columns) return;
-    const Partial access{static_cast<size_t>(std::min(lanes, tile.columns - column))};
-    Sums<1, 1>{{{total}}}.store(tile, row, column, access);
-  });
+  HWY_ALIGN float spilled[Rows][panel_width];
+  totals.each([&](Vector& total, int row, int64_t column)
+                  HWY_ATTR { hn::Store(total, floats, spilled[row] + column); });
+  for (int row = 0; row < Rows; ++row) store_totals(tile, row, spilled[row]);
 }
 
 template <class Reader>

@@ -32,15 +32,17 @@ std::optional<uint32_t> linearising_flip(const std::vector<float>& levels) {
 class CodePacker {
  public:
   explicit CodePacker(const QuantisedSource& source)
-      : source_(source), flip_(linearising_flip(source.levels)) {
+      : source_(source),
+        scales_(floats_of(source.scales)),
+        zeros_(floats_of(source.zeros)),
+        flip_(linearising_flip(source.levels)) {
     const int64_t depth = source.op.columns;
-    const auto& zeros = source.zeros;
     format_ = {.width = microkernels().panel_width,
                .depth = depth,
                .bits = std::ssize(source.levels) > CodePanels::level_count ? 8 : 4,
                .block = source.op.block < depth ? source.op.block
                                                 : round_up(depth, CodePanels::most_codes_per_word),
-               .has_zeros = std::ranges::adjacent_find(zeros, std::not_equal_to()) != zeros.end(),
+               .has_zeros = std::ranges::adjacent_find(zeros_, std::not_equal_to()) != zeros_.end(),
                .is_linear = flip_.has_value()};
   }
 
@@ -61,9 +63,7 @@ class CodePacker {
 
  private:
   // A linear level is its code, and what that leaves out goes into the zero.
-  float zero_at(size_t index) const {
-    return source_.zeros[index] - (flip_ ? source_.levels[*flip_] : 0);
-  }
+  float zero_at(size_t index) const { return zeros_[index] - (flip_ ? source_.levels[*flip_] : 0); }
 
   void write_levels(float* levels) const {
     const float zero = format_.has_zeros ? 0 : zero_at(0);
@@ -83,7 +83,7 @@ class CodePacker {
       for (int64_t lane = 0; lane < count; ++lane) {
         const int64_t column = panel * width + lane;
         const float zero = zero_at(column * blocks + block);
-        std::memcpy(start + lane, &source_.scales[column * blocks + block], sizeof(float));
+        std::memcpy(start + lane, &scales_[column * blocks + block], sizeof(float));
         if (format_.has_zeros) std::memcpy(start + width + lane, &zero, sizeof zero);
         write_words(column, block * format_.block, start + format_.header_words() + lane);
       }
@@ -125,6 +125,8 @@ class CodePacker {
   }
 
   const QuantisedSource& source_;
+  std::vector<float> scales_;
+  std::vector<float> zeros_;
   std::optional<uint32_t> flip_;
   CodePanels format_;
 };
@@ -135,21 +137,25 @@ class QuantisedWeightPacker {
 
   void visit(ir::Node& matmul) {
     std::optional<QuantisedSource> source = find_quantised_source(matmul.operand(1));
-    if (!source || !CodePacker(*source).is_possible()) return;
-    ir::Node& packed = ir::Builder(matmul).insert(packed_form(*std::move(source)));
+    std::optional<ir::Packed> form = source ? packed_form(*std::move(source)) : std::nullopt;
+    if (!form) return;
+    ir::Node& packed = ir::Builder(matmul).insert(*std::move(form));
     ir::Values operands = matmul.operands();
     operands[1] = packed.add_result(operands[1]->type);
     passes::replace_operands(matmul, std::move(operands));
   }
 
  private:
-  ir::Packed packed_form(QuantisedSource source) {
+  std::optional<ir::Packed> packed_form(QuantisedSource source) {
     auto& known = packed_[source.codes.data];
     for (const auto& [earlier, packed] : known) {
       if (earlier == source) return packed;
     }
-    ir::Packed packed = CodePacker(source).pack(threads_);
+    const CodePacker packer(source);
+    if (!packer.is_possible()) return {};
+    ir::Packed packed = packer.pack(threads_);
     release_pages(source.codes);
+    release_pages(source.scales);
     return known.emplace_back(std::move(source), std::move(packed)).second;
   }
 

@@ -33,11 +33,6 @@ std::optional<Tensor> evaluate_constant(const ir::Value* value,
   return reference::compute(node->op, operands)[0];
 }
 
-std::vector<float> floats_of(const Tensor& tensor) {
-  const Tensor dense = reference::converted(tensor, DType::f32);
-  return {dense.as<float>(), dense.as<float>() + dense.size()};
-}
-
 std::optional<QuantisedSource> source_of_composite(const ir::Node& node) {
   std::vector<Tensor> operands;
   for (const ir::Value* operand : node.operands()) {
@@ -45,8 +40,8 @@ std::optional<QuantisedSource> source_of_composite(const ir::Node& node) {
     if (!tensor) return {};
     operands.push_back(*std::move(tensor));
   }
-  return QuantisedSource{*node.as<ir::Dequantise>(), operands[0], floats_of(operands[1]),
-                         floats_of(operands[2]), floats_of(operands[3])};
+  return QuantisedSource{*node.as<ir::Dequantise>(), operands[0], operands[1], operands[2],
+                         floats_of(operands[3])};
 }
 
 // A scale or a zero as a [rows, blocks] matrix, and the length of a block. A block of 0 means that
@@ -117,8 +112,8 @@ std::optional<QuantisedSource> source_of_maps(const ir::Value* value, int depth_
   const int64_t depth = source.codes.shape[1];
   source.op = {.bits = 8, .block = scales->block != 0 ? scales->block : depth, .columns = depth};
   const Dims blocks{source.codes.shape[0], divide_up(depth, source.op.block)};
-  source.scales = floats_of(scales->values.broadcast_to(blocks));
-  source.zeros = floats_of(zeros->values.broadcast_to(blocks));
+  source.scales = scales->values.broadcast_to(blocks);
+  source.zeros = zeros->values.broadcast_to(blocks);
   for (int code = 0; code < 1 << bit_width(codes->dtype); ++code) {
     const auto byte = static_cast<uint8_t>(code);
     source.levels.push_back(static_cast<float>(load_real(codes->dtype, &byte)));
@@ -128,12 +123,18 @@ std::optional<QuantisedSource> source_of_maps(const ir::Value* value, int depth_
 
 }  // namespace
 
+std::vector<float> floats_of(const Tensor& tensor) {
+  const Tensor dense = reference::converted(tensor, DType::f32);
+  return {dense.as<float>(), dense.as<float>() + dense.size()};
+}
+
 bool QuantisedSource::operator==(const QuantisedSource& other) const {
   const auto parts = [](const QuantisedSource& x) {
     return std::tie(x.codes.data, x.codes.shape, x.codes.strides, x.op.bits, x.op.block,
-                    x.op.columns, x.op.high_first, x.levels, x.scales, x.zeros);
+                    x.op.columns, x.op.high_first, x.levels);
   };
-  return parts(*this) == parts(other);
+  return parts(*this) == parts(other) && floats_of(scales) == floats_of(other.scales) &&
+         floats_of(zeros) == floats_of(other.zeros);
 }
 
 std::optional<QuantisedSource> find_quantised_source(const ir::Value* matrix) {

@@ -13,13 +13,15 @@ namespace ringlet::cpu {
 struct QuantisedSource {
   ir::Dequantise op;
   Tensor codes;
-  std::vector<float> scales;  // Row by row.
-  std::vector<float> zeros;
+  Tensor scales;
+  Tensor zeros;
   std::vector<float> levels;
 
   // Equal results, from the very same codes.
   bool operator==(const QuantisedSource& other) const;
 };
+
+std::vector<float> floats_of(const Tensor& tensor);  // In row-major order.
 
 std::optional<QuantisedSource> find_quantised_source(const ir::Value* matrix);
 
