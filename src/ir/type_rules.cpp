@@ -7,15 +7,12 @@ namespace {
 
 bool is_index(DType dtype) { return dtype == DType::i32 || dtype == DType::i64; }
 
-bool may_be_equal(const Shape& a, const Shape& b) {
-  return std::ranges::equal(
-      a, b, [](const Extent& x, const Extent& y) { return ir::may_be_equal(x, y); });
-}
+bool may_match(const Shape& a, const Shape& b) { return std::ranges::equal(a, b, may_be_equal); }
 
 bool may_broadcast_to(const Shape& from, const Shape& to) {
   return from.size() <= to.size() &&
          std::equal(from.rbegin(), from.rend(), to.rbegin(), [](const Extent& a, const Extent& b) {
-           return ir::may_be_equal(a, b) || ir::may_be_equal(a, 1);
+           return may_be_equal(a, b) || may_be_equal(a, 1);
          });
 }
 
@@ -48,13 +45,13 @@ class Rules {
     if (op.function == StringFunction::join || op.function == StringFunction::piece) {
       valid(dtype(1) == (op.function == StringFunction::join ? DType::string : DType::i64),
             "the second operand has the wrong element type");
-      fit(may_be_equal(shape(0), shape(1)), "the shapes differ");
+      fit(may_match(shape(0), shape(1)), "the shapes differ");
     }
     return one(op.function == StringFunction::count_pieces ? DType::i64 : DType::string, shape(0));
   }
 
   Types operator()(const Reshape& op) const {
-    fit(ir::may_be_equal(product(shape(0)), product(op.shape)), "the sizes differ");
+    fit(may_be_equal(product(shape(0)), product(op.shape)), "the sizes differ");
     return like(op.shape);
   }
 
@@ -89,7 +86,7 @@ class Rules {
           result[axis] = result[axis] + part;
           continue;
         }
-        fit(ir::may_be_equal(result[axis], part), "the extents differ off the axis");
+        fit(may_be_equal(result[axis], part), "the extents differ off the axis");
         if (is_preferred(part, result[axis])) result[axis] = part;
       }
     }
@@ -109,7 +106,7 @@ class Rules {
 
   Types operator()(const Scatter& op) const {
     same_dtype(1);
-    fit(may_be_equal(shape(1), gathered(op.axis, 2)), "the updates do not match the indices");
+    fit(may_match(shape(1), gathered(op.axis, 2)), "the updates do not match the indices");
     return like(shape(0));
   }
 
@@ -143,7 +140,7 @@ class Rules {
     const Shape& a = shape(0);
     const Shape& b = shape(1);
     fit(a.size() >= 2 && b.size() >= 2, "the operands are not matrices");
-    fit(ir::may_be_equal(a.back(), b[b.size() - 2]), "the inner extents differ");
+    fit(may_be_equal(a.back(), b[b.size() - 2]), "the inner extents differ");
     Shape result = broadcast_shapes({a.begin(), a.end() - 2}, {b.begin(), b.end() - 2});
     result.insert(result.end(), {a[a.size() - 2], b.back()});
     return with_epilogue(op.epilogue, result);
@@ -151,19 +148,19 @@ class Rules {
 
   Types operator()(const Conv& op) const {
     filter(op.groups);
-    fit(ir::may_be_equal(shape(0).back(), shape(1).back() * op.groups), "the channels differ");
+    fit(may_be_equal(shape(0).back(), shape(1).back() * op.groups), "the channels differ");
     return with_epilogue(op.epilogue, windowed(op.window, shape(1).front()));
   }
 
   Types operator()(const ConvTranspose& op) const {
     filter(op.groups);
-    fit(ir::may_be_equal(shape(0).back(), shape(1).front()), "the channels differ");
+    fit(may_be_equal(shape(0).back(), shape(1).front()), "the channels differ");
     return with_epilogue(op.epilogue, windowed(op.window, shape(1).back() * op.groups));
   }
 
   Types operator()(const Fourier& /*op*/) const {
     valid(is_float(dtype(0)), "the operand must hold floats");
-    fit(shape(0).size() >= 2 && ir::may_be_equal(shape(0).back(), 2), "the signal is not complex");
+    fit(shape(0).size() >= 2 && may_be_equal(shape(0).back(), 2), "the signal is not complex");
     return like(shape(0));
   }
 
@@ -175,7 +172,7 @@ class Rules {
   Types operator()(const Nms& /*op*/) const {
     for (size_t i = 0; i < 4; ++i) valid(dtype(i) == DType::f32, "the operands must be float32");
     fit(shape(0).size() == 3 && shape(1).size() == 3 && shape(2).empty() && shape(3).empty() &&
-            may_be_equal(shape(0), {shape(1)[0], shape(1)[2], 4}),
+            may_match(shape(0), {shape(1)[0], shape(1)[2], 4}),
         "the boxes and scores do not match");
     return one(DType::i64, {found(), 3});
   }
@@ -221,7 +218,7 @@ class Rules {
     const Shape row{extent(0, std::ssize(shape(0)) - 1)};
     for (size_t i = 1; i < 3; ++i) {
       same_dtype(i);
-      fit(may_be_equal(shape(i), row), "the scale and the bias must match the last axis");
+      fit(may_match(shape(i), row), "the scale and the bias must match the last axis");
     }
     return like(shape(0));
   }
@@ -229,7 +226,7 @@ class Rules {
   Types operator()(const Resample& op) const {
     same_dtype(2);
     valid(dtype(1) == DType::i64, "the positions must be int64");
-    fit(shape(1).size() == 2 && may_be_equal(shape(1), shape(2)), "the taps do not match");
+    fit(shape(1).size() == 2 && may_match(shape(1), shape(2)), "the taps do not match");
     return like(with(op.axis, shape(1)[0]));
   }
 
@@ -242,9 +239,9 @@ class Rules {
     fit(shape(0).size() == 2 && less(shape(0)[1] * (8 / op.bits), op.columns) != 1,
         "the codes are too few");
     const Shape blocks{shape(0)[0], (op.columns - 1 + op.block) / op.block};
-    fit(may_be_equal(shape(1), blocks) && may_be_equal(shape(2), blocks),
+    fit(may_match(shape(1), blocks) && may_match(shape(2), blocks),
         "each block needs a scale and a zero");
-    fit(may_be_equal(shape(3), Shape{1 << op.bits}), "each code needs a level");
+    fit(may_match(shape(3), Shape{1 << op.bits}), "each code needs a level");
     return one(dtype(1), {shape(0)[0], op.columns});
   }
 
@@ -364,7 +361,7 @@ class Rules {
     const Shape& indices = shape(first_index);
     for (size_t i = first_index; i < count(); ++i) {
       valid(is_index(dtype(i)), "the indices must be int32 or int64");
-      fit(may_be_equal(shape(i), indices), "the indices differ in shape");
+      fit(may_match(shape(i), indices), "the indices differ in shape");
     }
     const auto end = static_cast<int64_t>(axis + count() - first_index);
     fit(axis >= 0 && end <= std::ssize(shape(0)), "an axis is out of range");

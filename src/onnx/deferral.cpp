@@ -8,7 +8,7 @@
 namespace ringlet::onnx {
 namespace {
 
-constexpr int64_t ir_version = 10;
+constexpr int64_t deferred_ir_version = 10;
 
 void collect_opsets(const std::vector<Node>& nodes, std::vector<Opset>& opsets) {
   for (const Node& node : nodes) {
@@ -26,7 +26,7 @@ void collect_opsets(const std::vector<Node>& nodes, std::vector<Opset>& opsets) 
 Exprs Importer::defer(const Graph& graph, size_t first, NeedsPin need) {
   const std::span<const Node> rest = std::span(graph.nodes).subspan(first);
   const std::string& pinned = rest.front().inputs[need.input];
-  Model model{.ir_version = ir_version};
+  Model model{.ir_version = deferred_ir_version};
   model.graph.nodes.assign(rest.begin(), rest.end());
   collect_opsets(model.graph.nodes, model.opsets);
 

@@ -44,7 +44,7 @@ struct Unmap {
 Bytes read_stream(const Descriptor& file, const std::string& path, ErrorKind kind) {
   std::string content;
   std::array<char, 1 << 16> block;
-  while (const ssize_t count = read(file.number(), block.data(), block.size())) {
+  while (const ssize_t count = ::read(file.number(), block.data(), block.size())) {
     if (count > 0) content.append(block.data(), count);
     if (count < 0 && errno != EINTR) fail_to("read", path, errno, kind);
   }
@@ -56,7 +56,7 @@ bool write_all(const std::string& path, int flags, std::string_view content) {
   const Descriptor file(open(path.c_str(), O_WRONLY | O_CLOEXEC | flags, 0666));
   if (file.number() < 0) return false;
   while (!content.empty()) {
-    const ssize_t count = write(file.number(), content.data(), content.size());
+    const ssize_t count = ::write(file.number(), content.data(), content.size());
     if (count > 0) content.remove_prefix(count);
     if (count < 0 && errno != EINTR) return false;
   }

@@ -17,7 +17,7 @@ constexpr int64_t most_band_patches = 66;
 // to multiply one patch by one filter. Measured with bench/kernels.
 constexpr double cost_of_patch = 8;
 constexpr double cost_of_filter = 4;
-constexpr double least_cost_of_thread = 4000;
+constexpr double cost_of_waking = 4000;
 constexpr int64_t tasks_of_thread = 8;  // Enough to even out threads of unequal speed.
 
 double cost_of(int64_t patches, int64_t channels, int64_t columns) {
@@ -98,7 +98,7 @@ void Winograd::choose_shares() {
       const double time = static_cast<double>(divide_up(tasks, threads_)) *
                               cost_of(divide_up(patches_of_run_, bands), channels_,
                                       divide_up(strips, parts) * kernels_->strip_width) +
-                          (tasks > 1 ? least_cost_of_thread : 0);
+                          (tasks > 1 ? cost_of_waking : 0);
       if (time >= best) continue;
       best = time;
       bands_ = bands;
@@ -107,7 +107,7 @@ void Winograd::choose_shares() {
   }
   // A thread transforms a band once however many of its tasks it takes, so smaller ones cost
   // nothing until another thread steals them.
-  if (best < least_cost_of_thread * tasks_of_thread || threads_ == 1) return;
+  if (best < cost_of_waking * tasks_of_thread || threads_ == 1) return;
   const int64_t slices = divide_up(threads_ * tasks_of_thread, runs_ * bands_ * column_parts_);
   column_parts_ = std::min(column_parts_ * slices, strips);
 }

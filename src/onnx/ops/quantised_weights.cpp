@@ -2,6 +2,7 @@
 #include <array>
 
 #include "onnx/ops/families.hpp"
+#include "onnx/ops/network.hpp"
 #include "onnx/ops/operands.hpp"
 
 namespace ringlet::onnx {
@@ -16,14 +17,6 @@ constexpr std::array<double, 16> nf4_levels{-1,           -0.696192801, -0.52507
                                             -0.284441382, -0.184773430, -0.091050036, 0,
                                             0.079580300,  0.160930201,  0.246112302,  0.337915242,
                                             0.440709829,  0.562617004,  0.722956836,  1};
-
-int64_t count_attribute(const Op& op, std::string_view name, std::optional<int64_t> fallback = {}) {
-  const int64_t value = op.integer(name, fallback);
-  if (value < 1 || value > ir::longest_axis) {
-    fail(ErrorKind::invalid_model, "attribute {} is {}, which is out of range", quote(name), value);
-  }
-  return value;
-}
 
 int64_t bits_attribute(const Op& op) {
   const int64_t bits = op.integer("bits", 4);
