@@ -31,6 +31,7 @@ def test_grouped_matmul():
     x, weights, bias, groups = draw(3, 4), draw(2, 4, 5), draw(2, 5), ints([0, 1], [1, 1], [1, 0])
     expected = np.einsum("mk,mskn->msn", x, weights[groups]) + bias[groups]
     check("GroupedMatMul", 29, [x, weights, groups, bias], expected=[expected], **CLOSE)
+    check("GroupedMatMul", 29, [x[:0], weights, groups[:0]], expected=[expected[:0]])
     refuses("GroupedMatMul", 29, [x, weights, groups - 1], "no group -1")
 
 

@@ -172,28 +172,40 @@ Heads group_query_inputs(const Op& op) {
           slice(all, 1, queries + groups, groups)};
 }
 
-// A cache of `capacity` rows: for each sequence the `kept` [batch, 1] first rows of the past, then
-// the new rows, then zeros.
-Expr updated_cache(const Expr& given, const Expr& x, const Expr& kept, const Extent& capacity) {
-  ir::Builder& builder = x.builder();
+// The caches of keys and of values. Each sequence has the `kept` [batch, 1] first rows of its past,
+// then the new rows, and then zeros up to a length of at least `total`.
+Exprs updated_caches(const Op& op, const Heads& heads, const Expr& kept, const Extent& total) {
+  ir::Builder& builder = op.builder();
+  const Shape& added = heads.key.shape();
   const auto with_rows = [&](const Extent& rows) {
-    return Shape{x.extent(0), x.extent(1), rows, x.extent(3)};
+    return Shape{added[0], added[1], rows, added[3]};
   };
-  const Expr past = given ? require_shape(given, with_rows(given.extent(2)), "the past")
-                          : full(builder, x.dtype(), with_rows(0), 0);
-  const Extent held = past.extent(2);
-  require_all((kept >= 0) & (kept <= held), "seqlens_k does not fit the past");
-  const Extent keeps_all = as_extent(reduce(equal(kept, held), Combine::min, {0}));
-  const Arm append = [&] { return Exprs{reshape(ir::concat({past, x}, 2), with_rows(capacity))}; };
+  const Extent held = op.has_input(3) ? op.input(3).extent(2) : 0;
+  const auto past = [&](size_t input) {
+    if (!op.has_input(3)) return full(builder, heads.key.dtype(), with_rows(0), 0);
+    return require_shape(op.input(input), with_rows(held), "the past");
+  };
+  const Exprs pasts{past(3), past(4)};
+  const auto update_both = [&](const auto& update) {
+    const ir::Reshape present{with_rows(max(total, held))};
+    return Exprs{make(present, {update(pasts[0], heads.key)}),
+                 make(present, {update(pasts[1], heads.value)})};
+  };
+  const Arm append = [&] {
+    return update_both([](const Expr& old, const Expr& x) { return ir::concat({old, x}, 2); });
+  };
   const Arm overwrite = [&] {
-    const Expr old = select(iota(builder, held, 0, 2) < along(kept, 0, 4), past, 0);
-    const Exprs rows{iota(builder, x.extent(0), 0, 3), iota(builder, x.extent(1), 1, 3),
-                     along(kept, 0, 3) + iota(builder, x.extent(2))};
-    const Expr grown = pad(old, Extents(4, 0), {0, 0, max(capacity - held, 0), 0});
-    return Exprs{reshape(scatter(grown, 0, rows, x), with_rows(capacity))};
+    require_all((kept >= 0) & (kept <= held), "seqlens_k does not fit the past");
+    const Expr is_kept = iota(builder, held, 0, 2) < along(kept, 0, 4);
+    const Exprs rows{iota(builder, added[0], 0, 3), iota(builder, added[1], 1, 3),
+                     along(kept, 0, 3) + iota(builder, added[2])};
+    return update_both([&](const Expr& old, const Expr& x) {
+      const Extents spare{0, 0, max(total - held, 0), 0};
+      return scatter(pad(select(is_kept, old, 0), Extents(4, 0), spare), 0, rows, x);
+    });
   };
-  const Extent only_grows = both(keeps_all, equal(capacity, held + x.extent(2)));
-  return build_if(builder, only_grows, append, overwrite)[0];
+  const Extent keeps_all = as_extent(reduce(equal(kept, held), Combine::min, {0}));
+  return build_if(builder, both(keeps_all, equal(total, held + added[2])), append, overwrite);
 }
 
 // For a first prompt, position_ids says only where to start.
@@ -282,16 +294,11 @@ Exprs group_query_attention(Op& op) {
     heads.query = rotate_at(op, heads.query, angles, 7, is_interleaved);
     heads.key = rotate_at(op, heads.key, angles, 7, is_interleaved);
   }
-  const Extent capacity = op.has_input(3) ? max(total, op.input(3).extent(2)) : total;
-  const Expr past_values =
-      op.has_input(3) ? require_shape(op.input(4), op.input(3).shape(), "past_value") : Expr();
-  const Expr keys = updated_cache(op.optional_input(3), heads.key, kept, capacity);
-  const Expr values = updated_cache(past_values, heads.value, kept, capacity);
+  const Exprs caches = updated_caches(op, heads, kept, total);
   const Expr last = op.flag("causal", true) ? minimum(positions, ends - 1)
                                             : broadcast_to(ends - 1, positions.shape());
-  const Heads cached =
-      Heads::checked(heads.query, slice(keys, 2, 0, total), slice(values, 2, 0, total));
-  return {attend_in_blocks(op, cached, last), keys, values};
+  const Heads cached{heads.query, slice(caches[0], 2, 0, total), slice(caches[1], 2, 0, total)};
+  return {attend_in_blocks(op, cached, last), caches[0], caches[1]};
 }
 
 }  // namespace

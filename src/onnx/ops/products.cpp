@@ -33,6 +33,8 @@ Expr grouped_mat_mul(Op& op) {
   const Expr groups = require_shape(index_input(op, 2), {x.extent(0), selections}, "the indices");
   const Expr biases =
       op.has_input(3) ? require_shape(op.input(3), {count, weights.extent(2)}, "the bias") : Expr();
+  const Shape shape = joined(groups.shape(), {weights.extent(2)});
+  if (groups.size() == 0) return full(op.builder(), x.dtype(), shape, 0);
   const Expr flat_groups = flattened_from(groups, 0);
   const auto step = [&](const Extent& which, const Exprs& /*carried*/) {
     const Extent group = as_extent(index(flat_groups, 0, which));
@@ -41,8 +43,7 @@ Expr grouped_mat_mul(Op& op) {
     const Expr y = matmul(index(x, 0, floor_div(which, selections)), index(weights, 0, group));
     return Exprs{biases ? y + index(biases, 0, group) : y};
   };
-  return reshape(repeat(op.builder(), groups.size(), {}, step)[0],
-                 joined(groups.shape(), {weights.extent(2)}));
+  return reshape(repeat(op.builder(), groups.size(), {}, step)[0], shape);
 }
 
 }  // namespace
