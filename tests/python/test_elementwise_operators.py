@@ -69,6 +69,7 @@ def test_mixed_and_integer_arithmetic():
     check("Pow", 12, [X, ints(-1, 0, 1, 2, 3)])
     check("Pow", 12, [ints(2, 9, 10), floats(0.5)])
     check("Pow", 12, [ints(3, -3), np.int32(39)], expected=[ints(3**39, -(3**39))])
+    check("Pow", 12, [floats(-1), np.int64(2**24 + 1)], expected=[floats(-1)])
     check("Div", 7, [ints(7, -7, 7, -7), ints(2, 2, -2, -2)])
     check("Mod", 10, [ints(7, -7, 7, -7), ints(2, 2, -2, -2)])
     check("Mod", 10, [X, floats(-2)], fmod=1)
@@ -109,6 +110,7 @@ def test_range(bounds, dtype):
 
 def test_range_refuses():
     refuses("Range", 11, list(ints(0, 5, 0)), "delta is 0")
+    refuses("Range", 11, list(ints(-(2**63), 2**63 - 1, 2**62)), "spans more")
     refuses("Range", 11, list(floats(0, 5, 0)), "not finite")
 
 

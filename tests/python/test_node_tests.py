@@ -34,7 +34,6 @@ EXPECTED_FAILURES = [
         AssertionError,
         r"test_dft_inverse(_opset19)?",
     ),
-    ("one float16 rounding off", AssertionError, r"test_attention_4d_causal_fp16_expanded"),
     (
         "counts ceil_mode's overhang as padding, unlike ONNX Runtime",
         AssertionError,
@@ -43,6 +42,9 @@ EXPECTED_FAILURES = [
 ]
 # These expect particular random numbers, and would pass now and then by chance.
 UNSEEDED = r"test_bernoulli.*"
+# Its tolerance is under one float16 rounding, so it passes only if the steps run in float32, and
+# constants are folded in float16.
+ON_THE_EDGE = "test_attention_4d_causal_fp16_expanded"
 
 
 def node_tests():
@@ -57,6 +59,8 @@ def node_tests():
         ]
         if re.fullmatch(UNSEEDED, case.name):
             marks.append(pytest.mark.skip(reason="unseeded randomness"))
+        if case.name == ON_THE_EDGE:
+            marks.append(pytest.mark.xfail(reason="rounding", raises=AssertionError, strict=False))
         yield pytest.param(case, id=case.name, marks=marks)
 
 

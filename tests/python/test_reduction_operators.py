@@ -25,6 +25,7 @@ def test_integer_reduction(op_type):
 
 
 def test_reductions_do_not_overflow():
+    check("ReduceMean", 13, [np.int32([2**31 - 1] * 2)], expected=[np.int32([2**31 - 1])])
     check("ReduceLogSumExp", 13, [floats(1000, 1000)], expected=[floats(1000 + np.log(2))])
     check("ReduceMean", 13, [np.full(9, 60_000, np.float16)], expected=[np.float16([60_000])])
 

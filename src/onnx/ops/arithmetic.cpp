@@ -1,4 +1,5 @@
 // Elementwise arithmetic, comparisons and logic.
+#include <cmath>
 #include <limits>
 
 #include "onnx/ops/array.hpp"
@@ -80,7 +81,9 @@ Expr power(Op& op) {
   const Expr base = op.input(0);
   const Expr exponent = op.input(1);
   const auto number = constant_number(exponent);
-  if (number && is_float(base.dtype()) && exponent.rank() <= base.rank()) {
+  // A larger integer might lose its last bit, and so the result its sign, in an f32.
+  const bool is_modest = number && std::abs(*number) <= 0x1p24;
+  if (is_modest && is_float(base.dtype()) && exponent.rank() <= base.rank()) {
     return cast(constant_power(widen(base), *number), base.dtype());
   }
   if (base.dtype() == exponent.dtype()) return pow(base, exponent);

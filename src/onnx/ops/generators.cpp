@@ -53,7 +53,12 @@ Expr integer_range(Op& op) {
   const Extent limit = op.extent(1);
   const Extent delta = op.extent(2);
   builder.require(negate(equal(delta, 0)), "a range's delta is 0");
-  const Extent count = larger(builder, -floor_div(start - limit, delta), 0);
+  const Extent shortfall = start - limit;
+  if (shortfall.is_constant() || shortfall.range().low == ir::Range{}.low) {
+    builder.require(equal(less(start, limit), less(shortfall, 0)), "a range from ", start, " to ",
+                    limit, " spans more than an int64 holds");
+  }
+  const Extent count = larger(builder, -floor_div(shortfall, delta), 0);
   Expr values = iota(builder, count);
   if (delta != 1) values = values * delta;
   if (start != 0) values = values + start;

@@ -28,6 +28,11 @@ Expr combined(const Expr& x, const Dims& axes) {
   return reduce(x, combine, axes);
 }
 
+// The mean of integers fits their type, though their sum may not.
+Expr arithmetic_mean(const Expr& x, const Dims& axes) {
+  return mean(is_integer(x.dtype()) && bit_width(x.dtype()) < 64 ? cast(x, DType::i64) : x, axes);
+}
+
 Expr sum_of_squares(const Expr& x, const Dims& axes) { return sum(x * x, axes); }
 
 Expr l1_norm(const Expr& x, const Dims& axes) { return sum(abs(x), axes); }
@@ -91,7 +96,7 @@ std::span<const Operator> reduction_operators() {
       {"ReduceLogSum", 1, reduce_with<log_sum>},
       {"ReduceLogSumExp", 1, reduce_with<log_sum_exp>},
       {"ReduceMax", 1, reduce_with<combined<Combine::max>>},
-      {"ReduceMean", 1, reduce_with<ir::mean>},
+      {"ReduceMean", 1, reduce_with<arithmetic_mean>},
       {"ReduceMin", 1, reduce_with<combined<Combine::min>>},
       {"ReduceProd", 1, reduce_with<combined<Combine::mul>>},
       {"ReduceSum", 1, reduce_with<ir::sum, 13>},
