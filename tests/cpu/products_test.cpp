@@ -285,6 +285,13 @@ TEST_CASE("conv_transpose takes any window") {
   });
 }
 
+TEST_CASE("conv_transpose spends nothing on phases that have no outputs") {
+  Generator random(1);
+  constexpr int64_t stride = 1'000'000'000;
+  const ir::Window window{{stride, stride}, {1, 1}, {1, 0}, {3, 2}};
+  check({ir::ConvTranspose{window}, {random.dense({1, 1, 1, 5}), random.dense({5, 3, 3, 4})}});
+}
+
 TEST_CASE("a deep conv is cut between taps and within them") {
   for_seeds(6, [](Generator& random) {
     check(random.convolution(

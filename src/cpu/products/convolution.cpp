@@ -2,6 +2,8 @@
 //
 // The outputs of a transposed convolution that are a stride apart are reached by the same taps,
 // from neighbouring inputs. Such a phase is an ordinary convolution with a strided result.
+#include <set>
+
 #include "cpu/products/gemm.hpp"
 #include "cpu/products/kernels.hpp"
 #include "cpu/products/staging.hpp"
@@ -21,6 +23,8 @@ const ir::Window& window_of(const ir::Op& op) {
   const auto* conv = std::get_if<ir::Conv>(&op);
   return conv != nullptr ? conv->window : std::get<ir::ConvTranspose>(op).window;
 }
+
+int64_t modulo(int64_t value, int64_t divisor) { return (value % divisor + divisor) % divisor; }
 
 bool is_staged(const ir::Node& node) {
   const auto* conv = node.as<ir::Conv>();
@@ -137,7 +141,7 @@ class Convolution {
     add_phases_from(1, call, plain_axes(call), output_.prepare(call), first_tap);
   }
 
-  // Tries each remainder on this axis, and then on the later ones.
+  // Tries the remainders on this axis, and then on the later ones.
   void add_phases_from(size_t axis, const Call& call, const std::vector<Windows::Axis>& axes,
                        const std::vector<Stream>& members, int64_t& first_tap) {
     if (axis == axes.size()) {
@@ -153,8 +157,16 @@ class Convolution {
     const int64_t stride = window_of(op_).strides[axis - 1];
     const int64_t dilation = window_of(op_).dilations[axis - 1];
     const int64_t before = call.scalars[axis - 1];
-    for (int64_t remainder = 0; remainder < stride; ++remainder) {
-      const int64_t first = ((remainder - before) % stride + stride) % stride;
+    // Only those of taps and of outputs, since a stride may be far longer than either list.
+    std::set<int64_t> remainders;
+    for (int64_t tap = 0; tap < call.operands[1].shape[axis]; ++tap) {
+      remainders.insert(tap * dilation % stride);
+    }
+    for (int64_t output = 0; output < std::min(stride, axes[axis].outputs); ++output) {
+      remainders.insert(modulo(output + before, stride));
+    }
+    for (const int64_t remainder : remainders) {
+      const int64_t first = modulo(remainder - before, stride);
       std::vector<Windows::Axis> phase = axes;
       phase[axis].outputs = divide_up(axes[axis].outputs - first, stride);
       phase[axis].shifts = taps_of_phase(call.operands[1].shape[axis], stride, dilation, remainder);
