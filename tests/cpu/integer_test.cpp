@@ -14,9 +14,11 @@ struct ByteTrials {
     return choices.begin()[random.integer(0, std::ssize(choices) - 1)];
   }
 
-  // Of either type, over its whole range.
+  // Of either type, over its whole range or the middle half.
   Tensor bytes(const Dims& shape) {
     const DType dtype = random.integer(0, 1) == 0 ? DType::u8 : DType::i8;
+    const double middle = dtype == DType::u8 ? 128 : 0;
+    if (random.integer(0, 2) == 0) return random.tensor(dtype, shape, middle - 64, middle + 64);
     return random.tensor(dtype, shape, lowest(dtype), highest(dtype));
   }
 
@@ -64,6 +66,23 @@ TEST_CASE_FIXTURE(ByteTrials, "8-bit products never saturate") {
       };
       CHECK(testing::kernel_difference(ir::MatMul{}, {full(a, {2, 33001}), full(b, {33001, 2})},
                                        random) == "");
+    }
+  }
+}
+
+TEST_CASE_FIXTURE(ByteTrials, "packed weights at the limit of a reduced range do not saturate") {
+  for (const DType dtype : {DType::i8, DType::u8}) {
+    for (const int limit : {-65, -64, 64, 65}) {
+      for (const int64_t row : {0, 298}) {
+        const Tensor b = random.tensor(dtype, {300, 1}, dtype == DType::u8 ? 128 : 0,
+                                       dtype == DType::u8 ? 128 : 0);
+        for (const int64_t at : {row, row + 1}) b.as<uint8_t>()[at] += limit;
+        const auto product = [&](const ir::Exprs& arguments) -> ir::Exprs {
+          return {matmul(arguments[0], constant(arguments[0].builder(), b))};
+        };
+        CHECK(testing::cpu_difference(product, {{random.tensor(DType::u8, {2, 300}, 255, 255)}}) ==
+              "");
+      }
     }
   }
 }

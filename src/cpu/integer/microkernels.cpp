@@ -1,6 +1,7 @@
 #include "cpu/integer/microkernels.hpp"
 
 #include <array>
+#include <bit>
 #include <cstring>
 #include <type_traits>
 
@@ -15,9 +16,21 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
+enum class Form : uint8_t {
+  pairs,        // Widened to 16 bits.
+  quads,        // One VNNI instruction.
+  small_quads,  // By way of 16-bit sums of pairs, which only small weights keep from saturating.
+};
+
 constexpr bool has_vnni = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL;
-constexpr int64_t group = has_vnni ? 4 : 2;
-using Staged = std::conditional_t<has_vnni, uint8_t, int16_t>;
+constexpr bool has_byte_pairs = HWY_ARCH_X86 && HWY_TARGET != HWY_SSE2;
+constexpr Form usual_form = has_vnni ? Form::quads : Form::pairs;
+constexpr Form small_form = has_byte_pairs && !has_vnni ? Form::small_quads : usual_form;
+
+template <Form Kind>
+using Staged = std::conditional_t<Kind == Form::pairs, int16_t, uint8_t>;
+template <Form Kind>
+constexpr int64_t group_of = 4 / sizeof(Staged<Kind>);
 
 using D = hn::ScalableTag<int32_t>;
 using V = hn::Vec<D>;
@@ -27,9 +40,9 @@ constexpr int64_t lanes = hn::MaxLanes(d);
 constexpr int vectors = lanes >= 16 ? 4 : 2;
 constexpr int64_t width = vectors * lanes;
 
-// The tag of the numbers that are multiplied, as a parameter so that only one form is compiled.
-template <class Narrow = hn::Repartition<Staged, D>>
+template <Form Kind>
 HWY_INLINE V load_weights(const int8_t* from) {
+  using Narrow = hn::Repartition<Staged<Kind>, D>;
   const hn::Rebind<int8_t, Narrow> bytes;
   if constexpr (sizeof(hn::TFromD<Narrow>) == 1) {
     return hn::BitCast(d, hn::LoadU(bytes, from));
@@ -38,18 +51,30 @@ HWY_INLINE V load_weights(const int8_t* from) {
   }
 }
 
+// As a float, a word is broadcast by the load unit alone on AMD's cores.
+HWY_INLINE V broadcast(const int32_t* word) {
+  return hn::BitCast(d, hn::Set(hn::RebindToFloat<D>(), std::bit_cast<float>(*word)));
+}
+
+template <Form Kind>
 HWY_INLINE V accumulate(V a, V b, V sum) {
-  if constexpr (has_vnni) {
-    return hn::SumOfMulQuadAccumulate(d, hn::BitCast(hn::Repartition<uint8_t, D>(), a),
-                                      hn::BitCast(hn::Repartition<int8_t, D>(), b), sum);
+  const hn::Repartition<int16_t, D> halves;
+  const auto a_bytes = hn::BitCast(hn::Repartition<uint8_t, D>(), a);
+  const auto b_bytes = hn::BitCast(hn::Repartition<int8_t, D>(), b);
+  if constexpr (Kind == Form::quads) {
+    return hn::SumOfMulQuadAccumulate(d, a_bytes, b_bytes, sum);
+  } else if constexpr (Kind == Form::small_quads) {
+    const auto pairs = hn::SatWidenMulPairwiseAdd(halves, a_bytes, b_bytes);
+    return hn::Add(sum, hn::WidenMulPairwiseAdd(d, pairs, hn::Set(halves, 1)));
   } else {
-    const hn::Repartition<int16_t, D> halves;
     return hn::Add(sum, hn::WidenMulPairwiseAdd(d, hn::BitCast(halves, a), hn::BitCast(halves, b)));
   }
 }
 
-template <int Rows>
-void multiply_rows(const Tile& tile) {
+template <Form Kind, int Rows>
+void multiply_rows(const Tile& given) {
+  constexpr int64_t group = group_of<Kind>;
+  const Tile tile = given;
   const auto* column_terms = reinterpret_cast<const int32_t*>(tile.panel);
   std::array<std::array<V, vectors>, Rows> sums;
 #pragma GCC unroll 24
@@ -63,12 +88,13 @@ void multiply_rows(const Tile& tile) {
   for (const int32_t* a = tile.rows; a != tile.rows + groups; ++a, b += width * group) {
     std::array<V, vectors> weights;
 #pragma GCC unroll 4
-    for (int v = 0; v < vectors; ++v) weights[v] = load_weights(b + v * lanes * group);
+    for (int v = 0; v < vectors; ++v) weights[v] = load_weights<Kind>(b + v * lanes * group);
 #pragma GCC unroll 6
     for (int row = 0; row < Rows; ++row) {
-      const V word = hn::Set(d, a[row * groups]);
+      const V word = broadcast(a + row * groups);
 #pragma GCC unroll 4
-      for (int v = 0; v < vectors; ++v) sums[row][v] = accumulate(word, weights[v], sums[row][v]);
+      for (int v = 0; v < vectors; ++v)
+        sums[row][v] = accumulate<Kind>(word, weights[v], sums[row][v]);
     }
   }
 #pragma GCC unroll 24
@@ -79,15 +105,18 @@ void multiply_rows(const Tile& tile) {
   }
 }
 
+template <Form Kind>
 void multiply(const Tile& tile) {
   static constexpr std::array<void (*)(const Tile&), tile_rows> by_rows{
-      multiply_rows<1>, multiply_rows<2>, multiply_rows<3>,
-      multiply_rows<4>, multiply_rows<5>, multiply_rows<6>};
+      multiply_rows<Kind, 1>, multiply_rows<Kind, 2>, multiply_rows<Kind, 3>,
+      multiply_rows<Kind, 4>, multiply_rows<Kind, 5>, multiply_rows<Kind, 6>};
   by_rows[tile.row_count - 1](tile);
 }
 
-template <class T = Staged>
+template <Form Kind>
 int32_t stage(const uint8_t* from, int64_t depth, uint8_t flip, int32_t* words) {
+  using T = Staged<Kind>;
+  constexpr int64_t group = group_of<Kind>;
   const hn::Repartition<T, D> staged;
   const hn::Rebind<uint8_t, decltype(staged)> bytes;
   const hn::Repartition<uint64_t, decltype(bytes)> eights;
@@ -112,22 +141,25 @@ int32_t stage(const uint8_t* from, int64_t depth, uint8_t flip, int32_t* words) 
   return static_cast<int32_t>(total);
 }
 
+template <Form Kind>
 void interleave(const uint8_t* const* rows, int64_t column, uint8_t flip, uint8_t* to) {
   const hn::CappedTag<uint8_t, width> bytes;
   const auto row = [&](int index) HWY_ATTR {
     return hn::Xor(hn::LoadU(bytes, rows[index] + column), hn::Set(bytes, flip));
   };
   static_assert(hn::MaxLanes(bytes) == width);
-  if constexpr (has_vnni) {
+  if constexpr (group_of<Kind> == 4) {
     hn::StoreInterleaved4(row(0), row(1), row(2), row(3), bytes, to);
   } else {
     hn::StoreInterleaved2(row(0), row(1), bytes, to);
   }
 }
 
-const Microkernels* find_microkernels() {
-  static constexpr Microkernels table{group, width, multiply, stage<>, interleave};
-  return &table;
+template <Form Kind>
+constexpr Microkernels table{group_of<Kind>, width, multiply<Kind>, stage<Kind>, interleave<Kind>};
+
+const Microkernels* find_microkernels(bool has_small_weights) {
+  return has_small_weights ? &table<small_form> : &table<usual_form>;
 }
 
 }  // namespace
@@ -139,7 +171,9 @@ namespace ringlet::cpu::integer {
 
 HWY_EXPORT(find_microkernels);
 
-const Microkernels& microkernels() { return *HWY_DYNAMIC_DISPATCH(find_microkernels)(); }
+const Microkernels& microkernels(bool has_small_weights) {
+  return *HWY_DYNAMIC_DISPATCH(find_microkernels)(has_small_weights);
+}
 
 }  // namespace ringlet::cpu::integer
 #endif

@@ -15,9 +15,9 @@ namespace ringlet::cpu::integer {
 
 constexpr int64_t tile_rows = 6;
 
-// One lane multiplies a group of neighbouring depths at a time: four bytes with VNNI, and otherwise
-// two 16-bit numbers. A staged row of a' is one 32-bit word for each group. A panel of b' is an i32
-// term for each column, and then [group][column][depth within the group] bytes.
+// One lane multiplies a group of neighbouring depths at a time: four bytes where that is exact, and
+// otherwise two 16-bit numbers. A staged row of a' is one 32-bit word for each group. A panel of b'
+// is an i32 term for each column, and then [group][column][depth within the group] bytes.
 struct Tile {
   const int32_t* rows;  // Staged, `groups` words apart.
   const int32_t* row_terms;
@@ -40,7 +40,11 @@ struct Microkernels {
   void (*interleave)(const uint8_t* const* rows, int64_t column, uint8_t flip, uint8_t* to);
 };
 
+// Two products of 255 and a b' of at most this size add up within 16 bits. Quantisers give such
+// weights when asked for a reduced range.
+constexpr int largest_small_weight = 64;
+
 // For the current instruction set.
-const Microkernels& microkernels();
+const Microkernels& microkernels(bool has_small_weights);
 
 }  // namespace ringlet::cpu::integer

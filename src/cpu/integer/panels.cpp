@@ -8,8 +8,8 @@
 
 namespace ringlet::cpu::integer {
 
-Panels::Panels(const ir::Op& op, DType a, DType b, DimsView shape)
-    : kernels_(&microkernels()),
+Panels::Panels(const Microkernels& kernels, const ir::Op& op, DType a, DType b, DimsView shape)
+    : kernels_(&kernels),
       is_conv_(std::holds_alternative<ir::Conv>(op)),
       shifts_a_(a == DType::i8),
       flip_(b == DType::u8 ? 0x80 : 0) {

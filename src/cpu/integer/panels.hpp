@@ -8,7 +8,8 @@
 
 namespace ringlet::cpu::integer {
 
-// The `packed` format whose data are Panels. Its parameters are the group and the width.
+// The `packed` format whose data are Panels. Its parameters are the width, and whether the weights
+// are small.
 constexpr std::string_view panels_format = "integer_panels";
 
 // [matrix][panel], with a matrix for each batch index of a matmul or each group of a convolution.
@@ -16,7 +17,7 @@ class Panels {
  public:
   Panels() = default;
   // `a` and `b` are the types of the product's operands, and `shape` is the second one's.
-  Panels(const ir::Op& op, DType a, DType b, DimsView shape);
+  Panels(const Microkernels& kernels, const ir::Op& op, DType a, DType b, DimsView shape);
 
   int64_t depth() const { return depth_; }
   int64_t columns() const { return columns_; }

@@ -79,13 +79,14 @@ class ProductKernel {
   explicit ProductKernel(const ir::Node& node)
       : op_(node.op),
         is_packed_(node.operand(1)->made_by<ir::Packed>() != nullptr),
-        kernels_(microkernels()),
+        kernels_(
+            microkernels(is_packed_ && node.operand(1)->made_by<ir::Packed>()->parameters[1] != 0)),
         epilogue_(epilogue_or_copy(node)) {}
 
   void prepare(const Call& call) {
     const View& b = call.operands[1];
     const DimsView shape = call.results[0].shape;
-    panels_ = Panels(op_, call.operands[0].dtype, b.dtype, b.shape);
+    panels_ = Panels(kernels_, op_, call.operands[0].dtype, b.dtype, b.shape);
     if (!is_packed_) panels_.set_source(b.shape, b.strides);
     rows_ = element_count(shape.first(shape.size() - 1));
     if (const auto* conv = std::get_if<ir::Conv>(&op_)) {

@@ -1,4 +1,5 @@
 // The passes that prepare 8-bit products.
+#include <algorithm>
 #include <map>
 #include <tuple>
 
@@ -39,6 +40,39 @@ ir::Formula after_cast(const ir::Formula& epilogue, const ir::Values& operands) 
   return formula.ending_at(formula.splice(epilogue, inputs));
 }
 
+// Looks at all the bytes from the first element to the last, so with gaps it may say no wrongly.
+bool are_small(const Tensor& weights) {
+  int64_t count = 1;
+  for (int axis = 0; axis < weights.rank(); ++axis) {
+    if (weights.strides[axis] < 0) return false;
+    count += (weights.shape[axis] - 1) * weights.strides[axis];
+  }
+  const int raise = largest_small_weight + (weights.dtype == DType::u8 ? 128 : 0);
+  const auto raised = [&](int64_t i) {
+    return static_cast<uint8_t>(weights.as<uint8_t>()[i] + raise);
+  };
+  constexpr int64_t chunk = 256;  // A fixed count lets the compiler vectorise.
+  uint8_t most = 0;
+  int64_t done = 0;
+  for (; done + chunk <= count && most <= 2 * largest_small_weight; done += chunk) {
+    for (int64_t i = 0; i < chunk; ++i) most = std::max(most, raised(done + i));
+  }
+  for (; done < count && most <= 2 * largest_small_weight; ++done)
+    most = std::max(most, raised(done));
+  return most <= 2 * largest_small_weight;
+}
+
+ir::Packed pack(const ir::Node& product, const Tensor& weights, ThreadPool& threads) {
+  const bool is_small = are_small(weights);
+  const Microkernels& kernels = microkernels(is_small);
+  Panels panels(kernels, product.op, product.operand(0)->dtype(), weights.dtype, weights.shape);
+  panels.set_source(weights.shape, weights.strides);
+  Tensor data = Tensor::empty(DType::u8, {panels.bytes()});
+  panels.pack(weights.data, data.data, threads);
+  release_pages(weights);
+  return {std::string(panels_format), {kernels.width, is_small ? 1 : 0}, std::move(data)};
+}
+
 }  // namespace
 
 void widen_narrow_groups(ir::Function& function) {
@@ -54,23 +88,16 @@ void widen_narrow_groups(ir::Function& function) {
 
 void pack_weights(ir::Function& function, ThreadPool& threads) {
   using Key = std::tuple<const std::byte*, Dims, Dims, DType, DType, int64_t>;
-  std::map<Key, Tensor> packed;  // Equal uses share one copy.
+  std::map<Key, ir::Packed> packed;  // Equal uses share one copy.
   ir::walk(function, [&](ir::Node& node) {
     const Tensor* source = is_product(node) ? constant_of(node.operand(1)) : nullptr;
     if (source == nullptr || source->size() == 0) return;
     const DType a = node.operand(0)->dtype();
     const int64_t groups = node.is<ir::Conv>() ? node.as<ir::Conv>()->groups : 0;
-    Tensor& data = packed[{source->data, source->shape, source->strides, a, source->dtype, groups}];
-    if (data.data == nullptr) {
-      Panels panels(node.op, a, source->dtype, source->shape);
-      panels.set_source(source->shape, source->strides);
-      data = Tensor::empty(DType::u8, {panels.bytes()});
-      panels.pack(source->data, data.data, threads);
-      release_pages(*source);
-    }
-    const Dims parameters{microkernels().group, microkernels().width};
-    ir::Node& constant =
-        ir::Builder(node).insert(ir::Packed{std::string(panels_format), parameters, data});
+    const Key key{source->data, source->shape, source->strides, a, source->dtype, groups};
+    const auto [entry, is_new] = packed.try_emplace(key);
+    if (is_new) entry->second = pack(node, *source, threads);
+    ir::Node& constant = ir::Builder(node).insert(entry->second);
     node.set_operand(1, constant.add_result(node.operand(1)->type));
   });
 }
