@@ -16,10 +16,12 @@ namespace {
 constexpr int64_t first_ir_version_with_defaults = 4;
 constexpr int64_t most_listed_elements = 64;
 
+}  // namespace
+
 // A model whose names are resolved and whose operators are all supported.
-class Source {
+class ResolvedModel {
  public:
-  Source(onnx::Model model, bool strict) : model_(std::move(model)), repairs_(strict) {
+  ResolvedModel(onnx::Model model, bool strict) : model_(std::move(model)), repairs_(strict) {
     onnx::resolve(model_, repairs_);
     onnx::refuse_unsupported_operators(model_.graph);
     std::unordered_map<std::string_view, const Tensor*> initializers;
@@ -55,8 +57,6 @@ class Source {
   std::vector<onnx::KnownInput> inputs_;
 };
 
-}  // namespace
-
 struct Model::State {
   explicit State(const Options& options) : compiler(options) {}
 
@@ -70,7 +70,7 @@ struct Model::State {
   Compiler::Executable executable;
 
   // Kept only if an input has a default, to compile again should a caller replace one.
-  std::unique_ptr<Source> source;
+  std::unique_ptr<ResolvedModel> source;
   std::mutex mutex;
   Compiler::Executable without_defaults;
 };
@@ -93,7 +93,7 @@ std::vector<Datum> Model::State::run_replacing_defaults(std::vector<Datum> value
 Model::Model(onnx::Model source, const Options& options)
     : state_(std::make_unique<State>(options)) {
   State& state = *state_;
-  state.source = std::make_unique<Source>(std::move(source), options.strict);
+  state.source = std::make_unique<ResolvedModel>(std::move(source), options.strict);
   std::unique_ptr<ir::Function> function = state.source->import();
 
   const onnx::Model& model = state.source->model();
@@ -157,7 +157,8 @@ std::vector<Datum> Model::run(std::span<const Datum> inputs, const RunControl& c
 
 std::string emit(onnx::Model source, const Options& options, Stage stage) {
   const Compiler compiler(options);
-  const std::unique_ptr<ir::Function> function = Source(std::move(source), options.strict).import();
+  const std::unique_ptr<ir::Function> function =
+      ResolvedModel(std::move(source), options.strict).import();
   if (stage != Stage::ir) compiler.optimise(*function);
   if (stage == Stage::steps) return list_steps(compiler.make_program(*function)->plan());
   if (stage == Stage::dot) return ir::print_dot(*function);

@@ -55,6 +55,9 @@ Value* fold(Builder& builder, Node& node) {
   }
   const bool is_free = traits.has(Traits::view) && (!node.is<Reshape>() || operands[0].is_dense());
   if (!is_free && largest > most_folded_elements) return nullptr;
+  // Arrays of 16-bit floats wait too, so that they are rounded as they would be when run.
+  const DType dtype = node.result()->dtype();
+  if (!is_free && largest > 1 && is_float(dtype) && bit_width(dtype) == 16) return nullptr;
   return builder.add(Const{builder.evaluator()(node.op, operands)[0]});
 }
 

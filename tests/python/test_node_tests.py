@@ -42,9 +42,6 @@ EXPECTED_FAILURES = [
 ]
 # These expect particular random numbers, and would pass now and then by chance.
 UNSEEDED = r"test_bernoulli.*"
-# Its tolerance is under one float16 rounding, so it passes only if the steps run in float32, and
-# constants are folded in float16.
-ON_THE_EDGE = "test_attention_4d_causal_fp16_expanded"
 
 
 def node_tests():
@@ -59,8 +56,6 @@ def node_tests():
         ]
         if re.fullmatch(UNSEEDED, case.name):
             marks.append(pytest.mark.skip(reason="unseeded randomness"))
-        if case.name == ON_THE_EDGE:
-            marks.append(pytest.mark.xfail(reason="rounding", raises=AssertionError, strict=False))
         yield pytest.param(case, id=case.name, marks=marks)
 
 
