@@ -12,7 +12,6 @@ foreach(layer support ir reference onnx passes runtime cpu api)
   file(GLOB sources CONFIGURE_DEPENDS ${layer}/*.cpp)
   if(sources)
     add_executable(${layer}_tests ${sources})
-    ringlet_unify(${layer}_tests)
     # The first layers' tests need only the reference target, and so build long before the rest.
     if(layer MATCHES "support|ir|reference")
       target_link_libraries(${layer}_tests PRIVATE ringlet_testing ringlet_reference)

@@ -222,6 +222,21 @@ TEST_CASE("requantising takes three steps, and saturates and rounds as its instr
   }
 }
 
+TEST_CASE("scaling sums, quantising a quotient and dequantising are one step each") {
+  for (const DType dtype : {DType::u8, DType::i8}) {
+    Writer f;
+    const int32_t sums = f(cast, f.formula.operand(1, DType::i32));
+    const int32_t rounded = f(round, f(div, f(add, f(mul, sums, f(0.3)), f.x), f(0.7)));
+    const int32_t raised = f(max, f(add, rounded, f(3.0)), f(lowest(dtype)));
+    const int32_t codes = f.formula.append({cast, dtype, {f(min, raised, f(highest(dtype)))}});
+    const Formula whole = f.formula.ending_at(f(mul, f(sub, f(cast, codes), f(3.0)), f(0.7)));
+    CHECK(lower_formula(whole).steps.size() == 3);
+    testing::Random random;
+    const Tensor x = edge_values(DType::f32);
+    CHECK(formula_difference(whole, {x, random.tensor(DType::i32, x.shape, -700, 700)}) == "");
+  }
+}
+
 TEST_CASE("random formulas agree on every layout and length") {
   constexpr std::array ops{add, sub, mul, min, max, abs, floor, mod, add, mul};
   constexpr std::array<int64_t, 12> lengths{1, 1, 2, 3, 7, 8, 15, 16, 17, 33, 70, 1100};

@@ -19,6 +19,7 @@ namespace {
 
 void build(ir::Function& function, const Body& body, const std::vector<Inputs>& runs) {
   ir::Builder builder(function);
+  builder.origins = {std::make_shared<ir::Origin>("Test", "body")};
   ir::Exprs arguments;
   for (size_t i = 0; i < runs[0].size(); ++i) {
     const Tensor& first = runs[0][i];

@@ -47,7 +47,7 @@ class Matcher {
       return quantise(root);
     if (dtype != DType::f32) return {};
     switch (code_[root].op) {
-      case ScalarOp::mul:
+      case ScalarOp::mul: return is_distance(argument(root, 0)) ? dequantise(root) : gated(root);
       case ScalarOp::div: return gated(root);
       case ScalarOp::add: return multiply_add(root);
       case ScalarOp::cast: return float_difference(argument(root, 0));
@@ -152,6 +152,12 @@ class Matcher {
     for (int side = 0; side < 2; ++side) {
       const Index product = argument(root, side);
       if (!is(product, ScalarOp::mul) || gated(product)) continue;
+      if (is_distance(argument(product, 0))) continue;
+      if (const Index x = argument(product, 0);
+          is_cast_of(x, DType::i32) && !float_difference(argument(x, 0))) {
+        return IdiomMatch{Idiom::scale_sums,
+                          {argument(x, 0), argument(product, 1), argument(root, 1 - side)}};
+      }
       return IdiomMatch{Idiom::multiply_add,
                         {argument(product, 0), argument(product, 1), argument(root, 1 - side)}};
     }
@@ -188,6 +194,32 @@ class Matcher {
     return IdiomMatch{Idiom::float_difference, {argument(index, 0), argument(index, 1)}};
   }
 
+  bool is_cast_of(Index index, DType dtype) const {
+    return is(index, ScalarOp::cast) && code_[argument(index, 0)].dtype == dtype;
+  }
+
+  // cast<f32>(8-bit codes) - zero point
+  bool is_distance(Index index) const {
+    return is(index, ScalarOp::sub) &&
+           (is_cast_of(argument(index, 0), DType::u8) || is_cast_of(argument(index, 0), DType::i8));
+  }
+
+  IdiomMatch dequantise(Index root) const {
+    const Index distance = argument(root, 0);
+    const Index codes = argument(argument(distance, 0), 0);
+    return {code_[codes].dtype == DType::u8 ? Idiom::dequantise_u8 : Idiom::dequantise_i8,
+            {codes, argument(distance, 1), argument(root, 1)}};
+  }
+
+  IdiomMatch quantise_to(DType dtype, Index x, Index zero_point, Index low) const {
+    const bool is_unsigned = dtype == DType::u8;
+    if (is(x, ScalarOp::div) && code_[low].real == lowest(dtype)) {
+      return {is_unsigned ? Idiom::quantise_quotient_u8 : Idiom::quantise_quotient_i8,
+              {argument(x, 0), argument(x, 1), zero_point}};
+    }
+    return {is_unsigned ? Idiom::quantise_u8 : Idiom::quantise_i8, {x, zero_point, low}};
+  }
+
   std::optional<IdiomMatch> quantise(Index root) const {
     const DType dtype = code_[root].dtype;
     const auto top = with_constant(argument(root, 0), ScalarOp::min);
@@ -196,16 +228,15 @@ class Matcher {
         !(bottom->constant >= lowest(dtype))) {
       return {};
     }
-    const Idiom idiom = dtype == DType::u8 ? Idiom::quantise_u8 : Idiom::quantise_i8;
     const Index shifted = bottom->x;
     const Index low = argument(top->x, argument(top->x, 0) == shifted ? 1 : 0);
     if (is(shifted, ScalarOp::round)) {
-      return IdiomMatch{idiom, {argument(shifted, 0), IdiomMatch::zero, low}};
+      return quantise_to(dtype, argument(shifted, 0), IdiomMatch::zero, low);
     }
     for (int side = 0; side < 2 && is(shifted, ScalarOp::add); ++side) {
       const Index rounded = argument(shifted, side);
       if (!is(rounded, ScalarOp::round)) continue;
-      return IdiomMatch{idiom, {argument(rounded, 0), argument(shifted, 1 - side), low}};
+      return quantise_to(dtype, argument(rounded, 0), argument(shifted, 1 - side), low);
     }
     return {};
   }

@@ -128,6 +128,37 @@ struct Quantise {
   static constexpr TileRoutine routine = Elementwise<Quantise, Code, float, float, float>::routine;
 };
 
+template <class Code>
+struct QuantiseQuotient {
+  template <class D, class V>
+  static HWY_INLINE hn::Vec<D> apply(D d, V x, V scale, V zero_point) {
+    const V low = hn::Set(hn::DFromV<V>(), std::numeric_limits<Code>::min());
+    return Quantise<Code>::apply(d, hn::Div(x, scale), zero_point, low);
+  }
+
+  static constexpr TileRoutine routine =
+      Elementwise<QuantiseQuotient, Code, float, float, float>::routine;
+};
+
+template <class Code>
+struct DequantiseCodes {
+  template <class D, class Codes, class V>
+  static HWY_INLINE V apply(D d, Codes codes, V zero_point, V scale) {
+    const V number = hn::ConvertTo(d, hn::PromoteTo(hn::RebindToSigned<D>(), codes));
+    return hn::Mul(hn::Sub(number, zero_point), scale);
+  }
+
+  static constexpr TileRoutine routine =
+      Elementwise<DequantiseCodes, float, Code, float, float>::routine;
+};
+
+struct ScaleSums {
+  template <class D, class Sums, class V>
+  static HWY_INLINE V apply(D d, Sums sums, V scale, V bias) {
+    return hn::Add(rounded_product(d, hn::ConvertTo(d, sums), scale), bias);
+  }
+};
+
 // The routine for `op` on T, if `op` is among those listed.
 template <class T, template <Op> class Family, Op... Listed>
 TileRoutine among(Op op) {
@@ -196,6 +227,11 @@ TileRoutine find_idiom(Idiom idiom) {
       return Elementwise<FloatDifference, float, int32_t, int32_t>::routine;
     case Idiom::quantise_u8: return Quantise<uint8_t>::routine;
     case Idiom::quantise_i8: return Quantise<int8_t>::routine;
+    case Idiom::quantise_quotient_u8: return QuantiseQuotient<uint8_t>::routine;
+    case Idiom::quantise_quotient_i8: return QuantiseQuotient<int8_t>::routine;
+    case Idiom::dequantise_u8: return DequantiseCodes<uint8_t>::routine;
+    case Idiom::dequantise_i8: return DequantiseCodes<int8_t>::routine;
+    case Idiom::scale_sums: return Elementwise<ScaleSums, float, int32_t, float, float>::routine;
   }
   return nullptr;
 }

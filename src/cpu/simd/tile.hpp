@@ -34,6 +34,11 @@ enum class Idiom : uint8_t {
   float_difference,  // cast<f32>(a - b), of i32
   quantise_u8,       // cast<u8>(clamp(round(a) + b, c, 255)), where c is a number in range
   quantise_i8,
+  quantise_quotient_u8,  // cast<u8>(clamp(round(a / b) + c, 0, 255))
+  quantise_quotient_i8,
+  dequantise_u8,  // (cast<f32>(a) - b) * c
+  dequantise_i8,
+  scale_sums,  // cast<f32>(a) * b + c, where a is i32
 };
 
 // These give routines for the current instruction set, or null if there is none.
