@@ -97,7 +97,7 @@ std::vector<std::string> Notation::attributes(const Node& node) {
   for (size_t i = 0; i < fields.size(); ++i) {
     const auto add = [&]<class Pointer>(Pointer value) {
       if (is_same(value, std::get<Pointer>(defaults[i].value))) return;
-      std::string& text = list.emplace_back(fields[i].name) += "=";
+      std::string& text = list.emplace_back(fields[i].name) += '=';
       if constexpr (std::is_same_v<Pointer, Field::Enum>) {
         text += value.names[*value.value];
       } else {

@@ -64,13 +64,13 @@ class Printer {
       text_ += " : " + types;
     }
     for (size_t i = 0; i < node.regions().size(); ++i) {
-      text_ += " ";
+      text_ += ' ';
       write_region(region_keyword(node, i), node.region(i), indent);
     }
     if (options_.origins) {
       write_list(" @ ", node.origins, "", [](const auto& origin) { return spell_origin(*origin); });
     }
-    text_ += "\n";
+    text_ += '\n';
   }
 
   PrintOptions options_;

@@ -112,7 +112,7 @@ class FormulaInterpreter {
     for (int64_t i = 0; i < count; ++i) {
       const std::string_view text = spellings_.emplace_back(
           spell_number(numbers.dtype, numbers.data + i * size_of(numbers.dtype)));
-      std::memcpy(out + i * sizeof text, &text, sizeof text);
+      std::memcpy(out + i * sizeof(std::string_view), &text, sizeof(std::string_view));
     }
   }
 

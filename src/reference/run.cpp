@@ -30,6 +30,7 @@ Deaths find_deaths(const ir::Function& function) {
     }
   });
   Deaths deaths;
+  // NOLINTNEXTLINE(*-pointer-iteration-order): values may be freed in any order.
   for (const auto& [value, user] : last_users) deaths[user].push_back(value);
   return deaths;
 }

@@ -193,7 +193,7 @@ void compute_numbers(ScalarOp op, std::span<const Block> arguments, DType result
 
 std::string_view string_at(const Block& block, int64_t index) {
   std::string_view text;
-  std::memcpy(&text, block.data + index * sizeof text, sizeof text);
+  std::memcpy(&text, block.data + index * sizeof(std::string_view), sizeof(std::string_view));
   return text;
 }
 

@@ -30,7 +30,7 @@ class Listing {
       for (size_t axis = 0; axis < access.shape.size(); ++axis) {
         text += (axis > 0 ? ", " : "") + of(access.shape[axis]);
       }
-      text += "]";
+      text += ']';
     }
     return text;
   }

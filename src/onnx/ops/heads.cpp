@@ -31,7 +31,7 @@ Expr after_past(const Expr& past, const Expr& x) {
 // partners are a reversed view, so this is a single map.
 Expr rotate_pairs(const Expr& x, const Expr& cosines, const Expr& sines, bool is_interleaved) {
   ir::Builder& builder = x.builder();
-  const Extent count = cosines.extent(-1);
+  const Extent& count = cosines.extent(-1);
   builder.require(less_equal(2 * count, x.extent(3)), "cannot rotate ", count, " pairs of ",
                   x.extent(3), " features");
   const int64_t pair_axis = is_interleaved ? 4 : 3;

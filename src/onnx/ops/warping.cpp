@@ -69,7 +69,7 @@ Expr affine_grid(Op& op) {
 // What each tap of each window reads: [batch, channels, taps, windows].
 Expr deformed_columns(const Op& op, const Expr& x, const Sliding& s) {
   ir::Builder& builder = op.builder();
-  const Extent batch = x.extent(0);
+  const Extent& batch = x.extent(0);
   const int64_t groups = count_attribute(op, "offset_group", 1);
   const Extent width = equal_part(builder, x.extent(1), groups, "the number of channels");
   const Shape samples{batch, groups, product(s.kernel), product(s.output)};
@@ -98,7 +98,7 @@ Expr deform_conv(Op& op) {
   const Expr weights = widen(op.input(1));
   const int64_t groups = count_attribute(op, "group", 1);
   const Sliding sliding = Sliding::over(op, spatial_shape(input), kernel_of(op, weights));
-  const Extent batch = input.extent(0);
+  const Extent& batch = input.extent(0);
   const Expr x =
       require_shape(input, joined({batch, weights.extent(1) * groups}, sliding.input), "the input");
   const Extent outputs =
