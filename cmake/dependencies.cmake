@@ -33,5 +33,6 @@ if(NOT EXISTS "${RINGLET_DEPS}")
 endif()
 
 add_library(ringlet_deps INTERFACE)
-target_include_directories(ringlet_deps SYSTEM INTERFACE "${RINGLET_DEPS}/include")
+target_include_directories(ringlet_deps SYSTEM INTERFACE
+  "${RINGLET_DEPS}/include" "${RINGLET_DEPS}/include/onnxruntime/core/session")
 target_compile_definitions(ringlet_deps INTERFACE XXH_INLINE_ALL HWY_HEADER_ONLY HWY_STATIC_DEFINE)

@@ -23,9 +23,10 @@ const runtime::Target* find_target(const std::string& name) {
 }
 
 // A reference output may be a view of an input or of a constant.
-std::vector<Datum> owned(std::vector<Datum> outputs) {
-  for (Datum& output : outputs) {
-    for (Tensor& tensor : output.tensors) tensor = tensor.clone();
+std::vector<Datum> owned(std::vector<Datum> outputs, const RunControl& control) {
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (control.deliver(i, outputs[i])) continue;
+    for (Tensor& tensor : outputs[i].tensors) tensor = tensor.clone();
   }
   return outputs;
 }
@@ -42,7 +43,8 @@ Compiler::Compiler(const Options& options) : target_(find_target(options.target)
          most_threads, options.threads);
   }
   const int count = options.threads > 0 ? options.threads : available_cores();
-  threads_ = make_thread_pool(target_ != nullptr ? count : 1);
+  threads_ = options.lent_threads ? options.lent_threads
+                                  : make_thread_pool(target_ != nullptr ? count : 1);
 }
 
 void Compiler::optimise(ir::Function& function) const {
@@ -71,7 +73,7 @@ Compiler::Executable Compiler::make_executable(std::unique_ptr<ir::Function> fun
     return parts.at(&node)(operands, control);
   };
   return [whole = std::shared_ptr(std::move(function)), run_part](auto inputs, auto& control) {
-    return owned(reference::run(*whole, inputs, control, run_part));
+    return owned(reference::run(*whole, inputs, control, run_part), control);
   };
 }
 

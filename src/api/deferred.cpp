@@ -109,7 +109,7 @@ class Variants {
 
 Compiler::Executable defer(const ir::Node& node, const Compiler& compiler) {
   return [variants = std::make_shared<Variants>(node, compiler)](auto operands, auto& control) {
-    return (*variants->find(operands))(operands, control);
+    return (*variants->find(operands))(operands, control.for_part());
   };
 }
 

@@ -7,6 +7,7 @@
 #include "api/compiler.hpp"
 #include "api/inputs.hpp"
 #include "ir/text.hpp"
+#include "onnx/proto.hpp"
 #include "onnx/resolve.hpp"
 
 namespace ringlet {
@@ -91,7 +92,7 @@ std::vector<Datum> Model::State::run_replacing_defaults(std::vector<Datum> value
 }
 
 Model::Model(onnx::Model source, const Options& options)
-    : state_(std::make_unique<State>(options)) {
+    : state_(std::make_shared<State>(options)) {
   State& state = *state_;
   state.source = std::make_unique<ResolvedModel>(std::move(source), options.strict);
   std::unique_ptr<ir::Function> function = state.source->import();
@@ -110,9 +111,13 @@ Model::Model(onnx::Model source, const Options& options)
   state.executable = state.compiler.make_executable(std::move(function));
 }
 
-Model::Model(Model&&) noexcept = default;
-Model& Model::operator=(Model&&) noexcept = default;
-Model::~Model() = default;
+Model Model::load_file(const std::string& path, const Options& options) {
+  return {onnx::read_model_file(path), options};
+}
+
+Model Model::load_bytes(const Bytes& bytes, const Options& options) {
+  return {onnx::read_model(bytes, {}), options};
+}
 
 const std::vector<Port>& Model::inputs() const { return state_->inputs; }
 const std::vector<Port>& Model::outputs() const { return state_->outputs; }

@@ -8,7 +8,9 @@
 #include <vector>
 
 #include "onnx/model.hpp"
+#include "support/files.hpp"
 #include "support/run_control.hpp"
+#include "support/thread_pool.hpp"
 
 namespace ringlet {
 
@@ -17,6 +19,8 @@ struct Options {
   int threads = 0;  // Zero takes every available core.
   std::string precision = "f32";
   bool strict = false;  // Refuse a model that needs a repair, instead of warning.
+  std::string cache;    // A folder that keeps compiled models between processes, if not empty.
+  std::shared_ptr<ThreadPool> lent_threads;  // A host's own, which then stand in for `threads`.
 };
 
 // An input or an output, with its type as the file declares it.
@@ -28,14 +32,18 @@ struct Port {
 
 enum class Stage : uint8_t { ir, optimized, steps, dot };
 
-// Immutable once loaded: any number of threads may run it at once.
+// Immutable once loaded: any number of threads may run it at once. Copies share everything.
 class Model {
  public:
+  // Each takes an ONNX model or a .ringlet file, and tells which by its content.
+  static Model load_file(const std::string& path, const Options& options);
+  static Model load_bytes(const Bytes& bytes, const Options& options);
   // `source` comes from onnx::read_model() or onnx::read_model_file().
   Model(onnx::Model source, const Options& options);
-  Model(Model&&) noexcept;
-  Model& operator=(Model&&) noexcept;
-  ~Model();
+
+  // Each gives a .ringlet file, which stands alone.
+  void save(const std::string& path) const;
+  std::string serialise() const;
 
   const std::vector<Port>& inputs() const;
   const std::vector<Port>& outputs() const;
@@ -47,7 +55,8 @@ class Model {
   size_t input_index(std::string_view name) const;
 
   // Takes one value for each of inputs(), absent where it is left out. They may be strided, and
-  // are only read. The outputs are dense, and own memory that nothing else will read or write.
+  // are only read. The outputs are dense, and own memory that nothing else will read or write,
+  // unless `control` placed them.
   std::vector<Datum> run(std::span<const Datum> inputs, const RunControl& control = {}) const;
 
   // How many times a part of the model has had to be compiled during a run. Zero for any model
@@ -56,7 +65,7 @@ class Model {
 
  private:
   struct State;
-  std::unique_ptr<State> state_;
+  std::shared_ptr<State> state_;
 };
 
 // The model's listing at one stage of compilation.

@@ -62,12 +62,31 @@ Expr widened(const Expr& x) {
   return is_float(x.dtype()) && bit_width(x.dtype()) < 32 ? cast(x, DType::f32) : x;
 }
 
+Expr expand(const MapReduce& op, const Exprs& operands) {
+  return make(op.reduce, {make(op.map, operands)});
+}
+
+Expr expand(const Attention& op, const Exprs& operands) {
+  Exprs terms{make(MatMul{}, {operands[0], operands[1]})};
+  terms.insert(terms.end(), operands.begin() + 3, operands.end());
+  const Expr scores = op.scores.empty() ? terms[0] : make(Map{op.scores, terms[0].shape()}, terms);
+  Expr weights = expand(Softmax{scores.rank() - 1}, {widened(scores)});
+  if (op.zero_nan) weights = select(equal(weights, weights), weights, 0);
+  return make(MatMul{}, {cast(weights, scores.dtype()), operands[2]});
+}
+
 template <class Primitive>
 void replace(Node& node, const Primitive& op) {
   if constexpr ((Primitive::traits.flags & Traits::composite) != 0) {
+    // A formula names its operands' types.
+    constexpr bool has_formula =
+        std::same_as<Primitive, MapReduce> || std::same_as<Primitive, Attention>;
     Builder builder(node);
     Exprs operands;
-    for (Value* operand : node.operands()) operands.push_back(widened({builder, operand}));
+    for (Value* value : node.operands()) {
+      const Expr operand(builder, value);
+      operands.push_back(has_formula ? operand : widened(operand));
+    }
     node.result()->replace_uses_with(cast(expand(op, operands), node.result()->dtype()).value());
     node.erase();
   }

@@ -19,6 +19,8 @@ std::vector<DType> formula_operands(Node& node) {
     dtypes.erase(dtypes.begin() + 1);
     dtypes[0] = product_dtype(dtypes[0]);
   }
+  if (node.is<Attention>() && dtypes.size() >= 3)
+    dtypes.erase(dtypes.begin() + 1, dtypes.begin() + 3);
   return dtypes;
 }
 

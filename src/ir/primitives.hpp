@@ -405,6 +405,13 @@ struct FromScalars {
   void fields(auto& f) { f("dtype", dtype), f("shape", shape), f("values", values); }
 };
 
+// The same tensor in the other memory. Leaving the device waits for it, as a `to_host` there does.
+struct Move {
+  static constexpr Traits traits{"move"};
+  bool to_device = true;
+  void fields(auto& f) { f("to_device", to_device); }
+};
+
 // Composites ------------------------------------------------------------------------------------
 
 struct Softmax {
@@ -444,12 +451,30 @@ struct Dequantise {
   }
 };
 
-using Op =
-    std::variant<Const, Packed, Iota, Random, Map, Strings, Reshape, Transpose, Broadcast, Slice,
-                 Concat, Pad, Gather, Scatter, Reduce, ArgReduce, Cumulative, TopK, Pool, MatMul,
-                 Conv, ConvTranspose, Fourier, NonZero, Nms, If, Loop, Yield, Check, Deferred,
-                 SequenceMake, SequenceInsert, SequenceErase, SequenceAt, SequenceJoin, Length,
-                 Retype, ToHost, FromScalars, Softmax, LayerNorm, Resample, Dequantise>;
+// (operands...): a map and then a reduction of it, whose elements need never all be in memory.
+struct MapReduce {
+  static constexpr Traits traits{"map_reduce", Traits::composite};
+  Map map;
+  Reduce reduce;
+  void fields(auto& f) { map.fields(f), reduce.fields(f); }
+};
+
+// (q [..., M, D], k [..., D, N], v [..., N, E], others...) gives softmax(scores) times v, where the
+// softmax is over N. The leading axes broadcast. In `scores`, operand 0 is q times k, and operand i
+// is the node's operand i + 2, broadcast to that product's shape. Empty, it is the product itself.
+struct Attention {
+  static constexpr Traits traits{"attention", Traits::composite};
+  Formula scores;
+  bool zero_nan = false;  // A weight that would be NaN, as in a row that is all masked, is zero.
+  void fields(auto& f) { f("scores", scores), f("zero_nan", zero_nan); }
+};
+
+using Op = std::variant<Const, Packed, Iota, Random, Map, Strings, Reshape, Transpose, Broadcast,
+                        Slice, Concat, Pad, Gather, Scatter, Reduce, ArgReduce, Cumulative, TopK,
+                        Pool, MatMul, Conv, ConvTranspose, Fourier, NonZero, Nms, If, Loop, Yield,
+                        Check, Deferred, SequenceMake, SequenceInsert, SequenceErase, SequenceAt,
+                        SequenceJoin, Length, Retype, ToHost, FromScalars, Move, Softmax, LayerNorm,
+                        Resample, Dequantise, MapReduce, Attention>;
 
 const Traits& traits_of(const Op& op);
 std::optional<Op> op_named(std::string_view name);  // With default attributes.

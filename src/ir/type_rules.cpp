@@ -110,17 +110,7 @@ class Rules {
     return like(shape(0));
   }
 
-  Types operator()(const Reduce& op) const {
-    valid(op.combine != Combine::replace, "cannot combine by replacing");
-    valid(std::ranges::adjacent_find(op.axes, std::greater_equal()) == op.axes.end(),
-          "the axes do not rise");
-    Shape result = shape(0);
-    for (const int64_t axis : op.axes) {
-      extent(0, axis);
-      result[axis] = 1;
-    }
-    return like(result);
-  }
+  Types operator()(const Reduce& op) const { return like(reduced(op, shape(0))); }
 
   Types operator()(const ArgReduce& op) const { return one(DType::i64, with(op.axis, 1)); }
   Types operator()(const Cumulative& op) const { return along(op.axis); }
@@ -137,13 +127,7 @@ class Rules {
 
   Types operator()(const MatMul& op) const {
     factors();
-    const Shape& a = shape(0);
-    const Shape& b = shape(1);
-    fit(a.size() >= 2 && b.size() >= 2, "the operands are not matrices");
-    fit(may_be_equal(a.back(), b[b.size() - 2]), "the inner extents differ");
-    Shape result = broadcast_shapes({a.begin(), a.end() - 2}, {b.begin(), b.end() - 2});
-    result.insert(result.end(), {a[a.size() - 2], b.back()});
-    return with_epilogue(op.epilogue, result);
+    return with_epilogue(op.epilogue, multiplied(shape(0), shape(1)));
   }
 
   Types operator()(const Conv& op) const {
@@ -230,6 +214,28 @@ class Rules {
     return like(with(op.axis, shape(1)[0]));
   }
 
+  Types operator()(const Move& op) const {
+    Type moved = type(0);
+    moved.memory = op.to_device ? Memory::device : Memory::host;
+    return {std::move(moved)};
+  }
+
+  Types operator()(const MapReduce& op) const {
+    return one((*this)(op.map)[0].dtype, reduced(op.reduce, op.map.shape));
+  }
+
+  Types operator()(const Attention& op) const {
+    valid(is_float(dtype(0)), "the operands must be floats");
+    same_dtype(1);
+    same_dtype(2);
+    const Shape scores = multiplied(shape(0), shape(1));
+    std::vector<DType> dtypes{dtype(0)};
+    for (size_t i = 3; i < count(); ++i) dtypes.push_back(broadcast_operand(i, scores));
+    valid(op.scores.empty() ? count() == 3 : formula_dtype(op.scores, dtypes) == dtype(0),
+          "the scores do not fit the operands");
+    return like(multiplied(scores, shape(2)));
+  }
+
   Types operator()(const Dequantise& op) const {
     valid(op.bits == 2 || op.bits == 4 || op.bits == 8, "a code must have 2, 4 or 8 bits");
     valid(op.block > 0 && op.columns >= 0, "the block or the number of columns is out of range");
@@ -307,6 +313,25 @@ class Rules {
     extent(0, axis);
     Shape result = shape(0);
     result[axis] = length;
+    return result;
+  }
+
+  Shape reduced(const Reduce& op, Shape result) const {
+    valid(op.combine != Combine::replace, "cannot combine by replacing");
+    valid(std::ranges::adjacent_find(op.axes, std::greater_equal()) == op.axes.end(),
+          "the axes do not rise");
+    for (const int64_t axis : op.axes) {
+      fit(axis >= 0 && axis < std::ssize(result), "an axis is out of range");
+      result[axis] = 1;
+    }
+    return result;
+  }
+
+  Shape multiplied(const Shape& a, const Shape& b) const {
+    fit(a.size() >= 2 && b.size() >= 2, "the operands are not matrices");
+    fit(may_be_equal(a.back(), b[b.size() - 2]), "the inner extents differ");
+    Shape result = broadcast_shapes({a.begin(), a.end() - 2}, {b.begin(), b.end() - 2});
+    result.insert(result.end(), {a[a.size() - 2], b.back()});
     return result;
   }
 

@@ -44,8 +44,10 @@ void Emitter::emit(Action action, std::vector<Access> reads, std::vector<Access>
                           open_.back().number});
 }
 
-void Emitter::launch(Kernel kernel, std::vector<Access> reads, std::vector<Access> writes) {
-  step::Launch action{std::move(kernel), draft_.plan.launch_count++};
+void Emitter::launch(Kernel kernel, std::vector<Access> reads, std::vector<Access> writes,
+                     std::string_view primitive) {
+  step::Launch action{
+      .kernel = std::move(kernel), .state = draft_.plan.launch_count++, .primitive = primitive};
   action.scalars = scalars_.of(std::exchange(action.kernel.scalars, {}));
   action.binds = std::ranges::any_of(writes, [](auto& write) { return !write.bound_axes.empty(); });
 

@@ -18,7 +18,8 @@ class Emitter {
   ir::Origins origins;  // Given to each new step.
 
   void emit(Action action, std::vector<Access> reads = {}, std::vector<Access> writes = {});
-  void launch(Kernel kernel, std::vector<Access> reads, std::vector<Access> writes);
+  void launch(Kernel kernel, std::vector<Access> reads, std::vector<Access> writes,
+              std::string_view primitive = {});
 
   int32_t new_label() { return draft_.label_count++; }
   // Steps go to the new scope until it is left, which places its `end` label.

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <new>
 
+#include "runtime/observer.hpp"
+
 namespace ringlet::runtime {
 namespace {
 
@@ -42,7 +44,10 @@ std::vector<Datum> Frame::run(std::span<const Datum> inputs, const RunControl& c
     for (size_t i = 0; i < inputs.size(); ++i) borrow(plan_.inputs[i], inputs[i]);
     run_steps();
     outputs.reserve(plan_.outputs.size());
-    for (const Access& output : plan_.outputs) outputs.push_back(take_output(output));
+    for (const Access& output : plan_.outputs) {
+      outputs.push_back(take_output(output));
+      control.deliver(outputs.size() - 1, outputs.back());
+    }
   } catch (...) {
     clear();
     throw;
@@ -55,7 +60,11 @@ void Frame::run_steps() {
   const Step* const steps = plan_.steps.data();
   const auto end = static_cast<int32_t>(plan_.steps.size());
   try {
-    for (next_ = 0; next_ < end;) {
+    next_ = 0;
+    if (Observer* observer = control_->observer) {
+      while (next_ < end) observer->run(steps[next_++], *this);
+    }
+    while (next_ < end) {
       const Step& step = steps[next_++];
       step.run(step, *this);
     }

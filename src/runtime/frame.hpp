@@ -70,6 +70,7 @@ class Frame {
 
   // What steps use ------------------------------------------------------------------------------
 
+  const Plan& plan() const { return plan_; }
   const Step& current_step() const { return plan_.steps[next_ - 1]; }
   void jump(int32_t target) { next_ = target; }
   void poll() { control_->poll(++iterations_); }

@@ -90,7 +90,7 @@ class Lowering {
       for (const ir::Value* result : node.results()) {
         writes.push_back(out_.compute(result, node.binds, homes));
       }
-      out_.launch(std::move(kernel), std::move(reads), std::move(writes));
+      out_.launch(std::move(kernel), std::move(reads), std::move(writes), node.traits().name);
     }
     out_.bind(node.binds, homes);
   }

@@ -67,6 +67,7 @@ struct Launch {
   Registers scalars;
   Registers watched;   // If none of these has changed, the kernel is still prepared.
   bool binds = false;  // The kernel gives its results their shapes.
+  std::string_view primitive;  // Of its node. Empty for a copy that the runtime added.
 };
 
 struct ToHost { Registers values; };

@@ -36,6 +36,8 @@ struct Tensor {
   // memcpy or unaligned loads, or through dense().
   std::byte* data = nullptr;
   std::shared_ptr<const void> owner;  // Null if the caller keeps the memory alive.
+  // `data` means something only to the model's device. Only a run's inputs and outputs may be so.
+  bool on_device = false;
 
   static Tensor empty(DType dtype, Dims shape);
   static Tensor zeros(DType dtype, Dims shape);

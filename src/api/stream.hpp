@@ -1,0 +1,44 @@
+// Runs a model again and again, with some outputs fed back as the next run's inputs.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "api/model.hpp"
+
+namespace ringlet {
+
+// For one thread at a time. A copy is a fork: it goes on from the same state, independently.
+class Stream {
+ public:
+  struct Link {
+    size_t output, input;
+  };
+
+  // Each pair names an output and the input that it feeds. A `*` in the first matches any text, and
+  // stands for that text in the second. `initial` is empty, or has a value for each of the model's
+  // inputs, absent unless it is fed back. Those values are copied.
+  Stream(Model model, const std::vector<std::pair<std::string, std::string>>& output_to_input,
+         std::span<const Datum> initial = {});
+
+  const Model& model() const { return model_; }
+  const std::vector<Link>& links() const { return links_; }
+
+  // As Model::run, but a fed-back input may be left out, and a fed-back output is given as absent.
+  // One that has no elements leaves its input unchanged. A run that fails leaves them all so.
+  std::vector<Datum> run(std::span<const Datum> inputs, const RunControl& control = {});
+
+  // A copy of what a fed-back input will be in the next run.
+  Datum state(size_t input) const;
+  void reset();
+
+ private:
+  Model model_;
+  std::vector<Link> links_;
+  std::vector<Datum> initial_;  // Like `state_`, by input.
+  std::vector<Datum> state_;
+};
+
+}  // namespace ringlet
