@@ -48,7 +48,7 @@ endif()
 
 # One static library a folder. A folder uses only those before it in this list.
 set(previous ringlet_options)
-foreach(layer support ir reference onnx passes runtime cpu api)
+foreach(layer support ir reference onnx passes runtime cpu gpu api)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/${layer}/*.cpp)
   add_library(ringlet_${layer} STATIC ${sources})
   target_link_libraries(ringlet_${layer} PUBLIC ${previous})

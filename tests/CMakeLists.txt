@@ -8,7 +8,7 @@ target_compile_definitions(ringlet_testing PUBLIC
 target_compile_options(ringlet_testing PUBLIC $<$<CONFIG:Release>:-O0>)
 target_link_libraries(ringlet_testing PUBLIC ringlet_options)
 
-foreach(layer support ir reference onnx passes runtime cpu api)
+foreach(layer support ir reference onnx passes runtime cpu gpu api)
   file(GLOB sources CONFIGURE_DEPENDS ${layer}/*.cpp)
   if(sources)
     add_executable(${layer}_tests ${sources})
