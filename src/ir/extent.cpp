@@ -7,6 +7,7 @@
 #include <unordered_set>
 
 #include "ir/extent_algebra.hpp"
+#include "support/fork_safe_mutex.hpp"
 
 namespace ringlet::ir {
 namespace {
@@ -104,7 +105,7 @@ class TermTable {
     terms_.erase(it);
   }
 
-  std::mutex mutex_;
+  ForkSafeMutex mutex_;
   std::unordered_multimap<size_t, Entry> terms_;
 };
 
