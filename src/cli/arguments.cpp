@@ -51,21 +51,28 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   };
   CLI::App* running = add("run", run, "Run a model once, and summarise or save its outputs");
   CLI::App* timing = add("bench", bench, "Measure load time, run time and peak memory");
+  CLI::App* profiling = add("profile", profile, "Show the time of each body, node and step");
   CLI::App* verifying = add("verify", verify, "Check against stored outputs, or the reference");
   CLI::App* inspecting = add("inspect", inspect, "Show inputs, outputs, operators and bodies");
   CLI::App* compiling = add("compile", compile, "Compile a model, and print one of its stages");
   CLI::App* listing = add("ops", ops, "List the supported operators and opsets");
 
-  for (CLI::App* command : {running, timing, inspecting, compiling}) {
+  for (CLI::App* command : {running, timing, profiling, inspecting, compiling}) {
     command->add_option("MODEL", arguments.model, "An ONNX file")->required()->type_name("");
   }
   running->add_option("--output", arguments.output_folder, "Write each output to DIR/NAME.npy")
       ->type_name("DIR");
-  CLI::Option* runs =
-      timing->add_option("--runs", arguments.runs, "How many runs to time")->check(at_least(1));
-  timing->add_option("--seconds", arguments.seconds, "How long to go on timing runs [2]")
-      ->check(at_least(0))
-      ->excludes(runs);
+  for (CLI::App* command : {timing, profiling}) {
+    CLI::Option* runs =
+        command->add_option("--runs", arguments.runs, "How many runs to time")->check(at_least(1));
+    command->add_option("--seconds", arguments.seconds, "How long to go on timing runs [2]")
+        ->check(at_least(0))
+        ->excludes(runs);
+  }
+  profiling->add_option("--top", arguments.top, "How many rows each table shows [15; 0: all]")
+      ->check(at_least(0));
+  profiling->add_option("--trace", arguments.trace, "Write a timeline that Perfetto opens")
+      ->type_name("FILE.json");
   verifying->add_option("PATH", arguments.paths, "An ONNX file, a model's folder, or their parent")
       ->required()
       ->type_name("");
@@ -76,10 +83,11 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   compiling->add_option("--emit", arguments.stage, "The stage to print")
       ->check(one_of({"ir", "optimized", "steps", "dot"}));
 
-  for (CLI::App* command : {running, timing, verifying}) {
+  for (CLI::App* command : {running, timing, profiling, verifying}) {
     add_input_flags(*command, arguments.input_flags);
   }
-  for (CLI::App* command : {running, timing, verifying, inspecting, compiling, listing}) {
+  for (CLI::App* command :
+       {running, timing, profiling, verifying, inspecting, compiling, listing}) {
     add_common_flags(*command, arguments);
   }
 }

@@ -40,8 +40,10 @@ struct Arguments {
   InputFlags input_flags;
 
   std::string output_folder;       // run
-  std::optional<int> runs;         // bench
-  double seconds = 2;              // bench
+  std::optional<int> runs;         // bench, profile
+  double seconds = 2;              // bench, profile
+  size_t top = 15;                 // profile
+  std::string trace;               // profile
   std::vector<std::string> paths;  // verify
   std::optional<double> rtol;      // verify
   std::optional<double> atol;      // verify
@@ -54,6 +56,7 @@ std::optional<Arguments> parse_arguments(int count, const char* const* words);
 // The commands, one a file.
 Status run(const Arguments& arguments);
 Status bench(const Arguments& arguments);
+Status profile(const Arguments& arguments);
 Status verify(const Arguments& arguments);
 Status inspect(const Arguments& arguments);
 Status compile(const Arguments& arguments);

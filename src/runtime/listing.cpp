@@ -1,6 +1,7 @@
 // A program's steps as text.
 #include <array>
 
+#include "runtime/profile.hpp"
 #include "runtime/steps.hpp"
 
 namespace ringlet::runtime {
@@ -36,9 +37,8 @@ class Listing {
   }
 
   std::string of(Step step) const {
-    const auto* launch = std::get_if<step::Launch>(&step.action);
     std::string text = step.writes.empty() ? "" : of(step.writes) + " = ";
-    text += launch != nullptr ? launch->kernel.name : action_names[step.action.index()];
+    text += name_of(step);
     if (!step.reads.empty()) text += " " + of(step.reads);
     if (const auto* compute = std::get_if<step::Compute>(&step.action)) {
       text += fmt::format(" {} extents", compute->code.size());
@@ -60,6 +60,11 @@ class Listing {
 };
 
 }  // namespace
+
+std::string_view name_of(const Step& step) {
+  const auto* launch = std::get_if<step::Launch>(&step.action);
+  return launch != nullptr ? launch->kernel.name : action_names[step.action.index()];
+}
 
 std::string list_steps(const Plan& plan) {
   const Listing listing(plan);

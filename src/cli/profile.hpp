@@ -1,0 +1,81 @@
+// A model's profile as data, which each form of report is made from.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "api/model.hpp"
+#include "cli/json.hpp"
+#include "runtime/profile.hpp"
+
+namespace ringlet::cli {
+
+// Of one run.
+struct Cost {
+  double seconds = 0;
+  runtime::Work work;
+
+  Cost& operator+=(const Cost& other) {
+    seconds += other.seconds;
+    work += other.work;
+    return *this;
+  }
+};
+
+struct ProfiledStep {
+  size_t index = 0;  // As `compile --emit steps` numbers it.
+  const runtime::Step* step = nullptr;
+  int64_t calls = 0;
+  std::string shapes;
+  Cost cost;
+};
+
+struct ProfiledKernel {
+  std::string_view name;
+  int64_t calls = 0;
+  Cost cost;
+};
+
+// A step that stands for several ONNX nodes is charged to the first.
+struct ProfiledNode {
+  const ir::Origin* origin = nullptr;
+  size_t parent = 0;           // The body that it is in.
+  std::vector<size_t> bodies;  // Its own.
+  ir::Origins fused;           // The other nodes that its steps stand for.
+  int64_t iterations = 0;      // Of the loops that it became, over all the times that they ran.
+  Cost own, total;             // Without and with its bodies.
+};
+
+struct ProfiledBody {
+  std::string name;  // Of the attribute that holds it. Empty for the main graph.
+  size_t owner = 0;  // The node with that attribute.
+  std::vector<size_t> nodes;
+  Cost total;
+};
+
+// Has only what ran, in the program's order, and lasts no longer than the model.
+struct Profile {
+  size_t runs = 0;
+  double run_seconds = 0;  // Of a run that nothing watches.
+  int64_t weight_bytes = 0;
+  std::vector<ProfiledStep> steps;
+  std::vector<ProfiledKernel> kernels;
+  std::vector<ProfiledNode> nodes;
+  std::vector<ProfiledBody> bodies;  // The main graph is first.
+
+  const Cost& total() const { return bodies.front().total; }
+};
+
+// Fills in the kernels, the nodes and the bodies, from the steps.
+void roll_up(Profile& profile);
+
+// A table shows its `most_rows` slowest rows.
+void print_profile(const Profile& profile, size_t most_rows);
+void add_to_json(const Profile& profile, Json& report);
+std::string title_of(const ir::Origin& node);  // MatMul "/fc1/MatMul"
+
+// Runs the model once more, and gives its timeline in the Trace Event Format.
+std::string trace_run(const Model& model, std::span<const Datum> inputs,
+                      const runtime::WorkCounter& counts);
+
+}  // namespace ringlet::cli

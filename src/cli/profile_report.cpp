@@ -1,0 +1,210 @@
+// A profile as tables, and as JSON.
+#include <algorithm>
+
+#include "cli/profile.hpp"
+#include "cli/report.hpp"
+
+namespace ringlet::cli {
+namespace {
+
+std::string describe_bytes(int64_t bytes) {
+  const auto size = static_cast<double>(bytes);
+  if (size < 1e6) return fmt::format("{:.4g} kB", size / 1e3);
+  return size < 1e9 ? fmt::format("{:.4g} MB", size / 1e6) : fmt::format("{:.4g} GB", size / 1e9);
+}
+
+std::string billions_a_second(int64_t amount, double seconds) {
+  if (amount == 0 || seconds <= 0) return "-";
+  return fmt::format("{:.1f}", static_cast<double>(amount) / seconds / 1e9);
+}
+
+// The slowest rows, with the numbers first, since a model's names may be of any length.
+class CostTable {
+ public:
+  CostTable(const Profile& profile, size_t most_rows, std::string_view counts,
+            std::string_view subjects)
+      : whole_(profile.total().seconds),
+        most_rows_(most_rows),
+        heading_(line("time", "share", counts, "GFLOP/s", "GB/s", subjects)) {}
+
+  // A count of zero is left blank.
+  void add(const Cost& cost, int64_t count, std::string subject) {
+    rows_.push_back({rows_.size(), cost, count, std::move(subject)});
+  }
+
+  enum class Order : uint8_t { slowest_first, as_added };
+  void print(Order order) {
+    std::ranges::stable_sort(rows_, std::greater(), [](auto& row) { return row.cost.seconds; });
+    const size_t hidden = rows_.size() - std::min(rows_.size(), most_rows_);
+    rows_.resize(rows_.size() - hidden);
+    if (order == Order::as_added) std::ranges::sort(rows_, {}, &Row::place);
+    std::string text = "\n" + heading_;
+    for (const Row& row : rows_) text += line_of(row);
+    if (hidden > 0) text += line("", "", "", "", "", fmt::format("and {} more", hidden));
+    cli::print(text);
+  }
+
+ private:
+  struct Row {
+    size_t place = 0;
+    Cost cost;
+    int64_t count = 0;
+    std::string subject;
+  };
+
+  static std::string line(std::string_view time, std::string_view share, std::string_view count,
+                          std::string_view flops, std::string_view bytes, std::string_view rest) {
+    return fmt::format("{:>9} {:>7} {:>10} {:>8} {:>7}  {}\n", time, share, count, flops, bytes,
+                       rest);
+  }
+
+  std::string line_of(const Row& row) const {
+    const auto& [seconds, work] = row.cost;
+    return line(
+        seconds < 1e-6 ? fmt::format("{:.0f} ns", seconds * 1e9) : describe_seconds(seconds),
+        fmt::format("{:.1f}%", whole_ > 0 ? 100 * seconds / whole_ : 0),
+        row.count > 0 ? std::to_string(row.count) : "",
+        billions_a_second(2 * work.multiply_adds, seconds), billions_a_second(work.bytes, seconds),
+        row.subject);
+  }
+
+  double whole_;
+  size_t most_rows_;
+  std::string heading_;
+  std::vector<Row> rows_;
+};
+
+// A node whose one body is called "body" shares a row with it.
+void add_nested(const Profile& profile, const ProfiledBody& body, const std::string& indent,
+                CostTable& table) {
+  for (const size_t index : body.nodes) {
+    const ProfiledNode& node = profile.nodes[index];
+    if (node.bodies.empty() && node.iterations == 0) continue;
+    table.add(node.total, node.iterations, indent + title_of(*node.origin));
+    for (const size_t own : node.bodies) {
+      const ProfiledBody& inner = profile.bodies[own];
+      const bool has_row = inner.name != "body";
+      if (has_row) table.add(inner.total, 0, indent + "  " + printable(inner.name));
+      add_nested(profile, inner, indent + (has_row ? "    " : "  "), table);
+    }
+  }
+}
+
+std::string subject_of(const ProfiledNode& node) {
+  constexpr size_t most_named = 4;
+  std::vector<std::string> others;
+  for (const auto& other : node.fused) others.push_back(printable(other->op_type));
+  if (others.size() > most_named) {
+    others.resize(most_named);
+    others.push_back(fmt::format("{} more", node.fused.size() - most_named));
+  }
+  return title_of(*node.origin) + (others.empty() ? "" : " with " + join(others));
+}
+
+std::string subject_of(const ProfiledStep& profiled) {
+  const runtime::Step& step = *profiled.step;
+  std::string text = fmt::format("{} {}", profiled.index, runtime::name_of(step));
+  if (!profiled.shapes.empty()) text += " " + profiled.shapes;
+  return step.origins.empty() ? text : text + "  # " + title_of(*step.origins[0]);
+}
+
+Json with_cost(Json entry, const Cost& cost) {
+  entry.set("ms", cost.seconds * 1e3);
+  entry.set("multiply_adds", cost.work.multiply_adds);
+  entry.set("bytes", cost.work.bytes);
+  return entry;
+}
+
+Json json_of(const ir::Origins& origins) {
+  Json nodes = Json::array();
+  for (const auto& origin : origins) {
+    nodes.push(Json::object({{"op_type", origin->op_type}, {"name", origin->name}}));
+  }
+  return nodes;
+}
+
+Json json_of(const ProfiledStep& profiled) {
+  return with_cost(Json::object({{"index", profiled.index},
+                                 {"kernel", runtime::name_of(*profiled.step)},
+                                 {"shapes", profiled.shapes},
+                                 {"nodes", json_of(profiled.step->origins)},
+                                 {"calls", profiled.calls}}),
+                   profiled.cost);
+}
+
+Json json_of(const Profile& profile, const ProfiledBody& body) {
+  Json nodes = Json::array();
+  for (const size_t index : body.nodes) {
+    const ProfiledNode& node = profile.nodes[index];
+    Json entry = with_cost(Json::object({{"op_type", node.origin->op_type},
+                                         {"name", node.origin->name},
+                                         {"fused", json_of(node.fused)},
+                                         {"iterations", node.iterations},
+                                         {"own_ms", node.own.seconds * 1e3}}),
+                           node.total);
+    Json bodies = Json::array();
+    for (const size_t own : node.bodies) bodies.push(json_of(profile, profile.bodies[own]));
+    entry.set("bodies", std::move(bodies));
+    nodes.push(std::move(entry));
+  }
+  Json entry = with_cost(Json::object({{"name", body.name}}), body.total);
+  entry.set("nodes", std::move(nodes));
+  return entry;
+}
+
+}  // namespace
+
+std::string title_of(const ir::Origin& node) {
+  return printable(node.op_type) + " " + quote(node.name);
+}
+
+void print_profile(const Profile& profile, size_t most_rows) {
+  const Cost& total = profile.total();
+  print(fmt::format("A run takes {}. Timed one by one, its {} take {}.",
+                    describe_seconds(profile.run_seconds), counted(profile.steps.size(), "step"),
+                    describe_seconds(total.seconds)));
+  print(fmt::format("They do {:.4g} GFLOP and move {}, and read {} of distinct weights.",
+                    2e-9 * static_cast<double>(total.work.multiply_adds),
+                    describe_bytes(total.work.bytes), describe_bytes(profile.weight_bytes)));
+
+  CostTable bodies(profile, most_rows, "iterations", "body, with all that it holds");
+  bodies.add(total, 0, "main graph");
+  add_nested(profile, profile.bodies.front(), "  ", bodies);
+  bodies.print(CostTable::Order::as_added);
+
+  CostTable kernels(profile, most_rows, "calls", "kernel");
+  for (const ProfiledKernel& kernel : profile.kernels) {
+    kernels.add(kernel.cost, kernel.calls, std::string(kernel.name));
+  }
+  kernels.print(CostTable::Order::slowest_first);
+
+  CostTable nodes(profile, most_rows, "iterations", "node, without its bodies");
+  for (const ProfiledNode& node : profile.nodes) {
+    nodes.add(node.own, node.iterations, subject_of(node));
+  }
+  nodes.print(CostTable::Order::slowest_first);
+
+  CostTable steps(profile, most_rows, "calls", "step");
+  for (const ProfiledStep& step : profile.steps) steps.add(step.cost, step.calls, subject_of(step));
+  steps.print(CostTable::Order::slowest_first);
+}
+
+void add_to_json(const Profile& profile, Json& report) {
+  report.set("runs", profile.runs);
+  report.set("run_ms", profile.run_seconds * 1e3);
+  report.set("multiply_adds", profile.total().work.multiply_adds);
+  report.set("bytes", profile.total().work.bytes);
+  report.set("weight_bytes", profile.weight_bytes);
+  Json kernels = Json::array();
+  for (const ProfiledKernel& kernel : profile.kernels) {
+    kernels.push(
+        with_cost(Json::object({{"name", kernel.name}, {"calls", kernel.calls}}), kernel.cost));
+  }
+  report.set("kernels", std::move(kernels));
+  report.set("graph", json_of(profile, profile.bodies.front()));
+  Json steps = Json::array();
+  for (const ProfiledStep& step : profile.steps) steps.push(json_of(step));
+  report.set("steps", std::move(steps));
+}
+
+}  // namespace ringlet::cli

@@ -1,0 +1,123 @@
+"""`ringlet profile`: its counts are exact, and its times add up."""
+
+import json
+
+import numpy as np
+import pytest
+from onnx import numpy_helper
+
+from casekit import parse
+from harness import command, save
+
+RECURRENCE = """
+main (float[3,32] x, int64 n, bool pick) => (float[3,32] y) <bool yes = {1}> {
+  y = Loop (n, yes, x) <body = step (int64 i, bool go, float[3,32] v) => (bool more, float[] u) {
+    more = Identity (go)
+    u = If (pick) <
+      then_branch = left () => (float[] a) { p = MatMul (v, w)  a = Tanh (p) },
+      else_branch = right () => (float[] b) { b = Neg (v) }>
+  }>
+}"""
+
+
+def with_weights(folder, text, **shapes):
+    model = parse(text)
+    random = np.random.default_rng(0)
+    for name, shape in shapes.items():
+        weights = random.standard_normal(shape, np.float32)
+        model.graph.initializer.append(numpy_helper.from_array(weights, name))
+    return save(folder, model)
+
+
+def profile(path, *words):
+    return command("profile", path, "--runs", 1, "--threads", 1, "--json", *words).json()
+
+
+def named(entries, key, value):
+    (found,) = [entry for entry in entries if entry[key] == value]
+    return found
+
+
+def test_costs_roll_up_through_bodies(tmp_path):
+    report = profile(with_weights(tmp_path, RECURRENCE, w=(32, 32)), "--input", "n=7")
+    assert report["multiply_adds"] == 7 * 3 * 32 * 32
+    assert report["weight_bytes"] == 32 * 32 * 4
+    loop = named(report["graph"]["nodes"], "op_type", "Loop")
+    assert loop["iterations"] == 7
+    assert loop["multiply_adds"] == report["multiply_adds"]
+    branch = named(loop["bodies"][0]["nodes"], "op_type", "If")
+    assert [body["name"] for body in branch["bodies"]] == ["then_branch"]
+    product = named(branch["bodies"][0]["nodes"], "op_type", "MatMul")
+    assert product["fused"] == [{"op_type": "Tanh", "name": "a"}]
+    assert product["bytes"] == 7 * (2 * 3 * 32 + 32 * 32) * 4
+    assert 0 < product["ms"] <= branch["ms"] <= loop["ms"] <= report["graph"]["ms"]
+    for part in ("steps", "kernels"):
+        assert sum(entry["ms"] for entry in report[part]) == pytest.approx(report["graph"]["ms"])
+
+
+def test_branch_that_is_not_taken_reads_no_weights(tmp_path):
+    report = profile(with_weights(tmp_path, RECURRENCE, w=(32, 32)), "--input", "pick=false")
+    assert (report["multiply_adds"], report["weight_bytes"]) == (0, 0)
+
+
+@pytest.mark.parametrize(
+    ("node", "weights", "multiply_adds"),
+    [
+        ("Conv <group = 2, strides = [2, 2]>", (6, 2, 3, 3), 6 * 4 * 4 * 2 * 9),
+        ("ConvTranspose <strides = [2, 2]>", (4, 5, 2, 2), 4 * 9 * 9 * 5 * 4),
+        ("MatMul", (9, 5), 4 * 9 * 9 * 5),
+    ],
+)
+def test_multiply_adds(tmp_path, node, weights, multiply_adds):
+    text = f"main (float[1,4,9,9] x) => (float[] y) {{ y = {node} (x, w) }}"
+    assert profile(with_weights(tmp_path, text, w=weights))["multiply_adds"] == multiply_adds
+
+
+def test_gather_reads_only_what_it_picks(tmp_path):
+    text = "main (int64[2] ids) => (float[2,64] y) { y = Gather (w, ids) }"
+    report = profile(with_weights(tmp_path, text, w=(1000, 64)))
+    assert report["weight_bytes"] == 2 * 64 * 4
+    assert report["bytes"] == 2 * 8 + 2 * (2 * 64 * 4)
+
+
+def test_tables(tmp_path):
+    path = with_weights(tmp_path, RECURRENCE, w=(32, 32))
+    words = ["profile", path, "--runs", 1, "--input", "n=7"]
+    lines = command(*words, "--top", 0).out.splitlines()
+    assert any(line.endswith('  Loop "y"') and " 7 " in line for line in lines)
+    assert any(line.endswith('MatMul "p" with Tanh') for line in lines)
+    assert any("matmul [3, 32] [32, 32] -> [3, 32]" in line for line in lines)
+    assert not any(line.endswith(" more") for line in lines)
+    assert command(*words, "--top", 1).out.count(" more\n") == 4
+
+
+def test_trace_is_nested_and_bounded(tmp_path):
+    path, trace = with_weights(tmp_path, RECURRENCE, w=(32, 32)), tmp_path / "trace.json"
+    printed = command("profile", path, "--runs", 1, "--input", "n=100000", "--trace", trace)
+    assert "only the first" in printed.err
+    events = [event for event in json.loads(trace.read_text())["traceEvents"] if event["ph"] == "X"]
+    assert 10_000 < len(events) <= 100_000
+    assert named(events, "cat", "enter_loop")["args"]["iterations"] == 100_000
+    ends, depths = [], set()
+    for event in events:
+        start, length = round(event["ts"] * 1000), round(event["dur"] * 1000)
+        ends = [end for end in ends if end > start]
+        assert all(start + length <= end for end in ends)
+        if event["cat"] == "matmul":
+            depths.add(len(ends))
+        ends.append(start + length)
+    assert depths == {2}
+
+
+def test_names_stay_text(tmp_path):
+    model = parse("main (float[2] x) => (float[2] y) { y = Neg (x) }")
+    name = model.graph.node[0].name = '"}]\\\n\x1b[2J'
+    path, trace = save(tmp_path, model), tmp_path / "trace.json"
+    assert "\x1b" not in command("profile", path, "--runs", 1, "--trace", trace).out
+    assert any("[2J" in event["name"] for event in json.loads(trace.read_text())["traceEvents"])
+    assert profile(path)["graph"]["nodes"][0]["name"] == name
+
+
+def test_reference_target_has_no_steps(tmp_path):
+    path = with_weights(tmp_path, RECURRENCE, w=(32, 32))
+    assert "--target" in command("profile", path, "--target", "reference", status=2).err
