@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "api/model.hpp"
+#include "runtime/feedback.hpp"
 
 namespace ringlet {
 
@@ -22,6 +23,11 @@ class Stream {
   // inputs, absent unless it is fed back. Those values are copied.
   Stream(Model model, const std::vector<std::pair<std::string, std::string>>& output_to_input,
          std::span<const Datum> initial = {});
+  Stream(const Stream& other);
+  Stream(Stream&&) = default;
+  Stream& operator=(const Stream& other);
+  Stream& operator=(Stream&&) = default;
+  ~Stream() = default;
 
   const Model& model() const { return model_; }
   const std::vector<Link>& links() const { return links_; }
@@ -32,13 +38,20 @@ class Stream {
 
   // A copy of what a fed-back input will be in the next run.
   Datum state(size_t input) const;
+  void set_state(size_t input, const Datum& value);  // Copies it. reset() forgets it.
   void reset();
 
  private:
+  void add_links(const std::string& pattern, const std::string& replacement);
+  void require_all_inputs(std::span<const Datum> values) const;
+  void require_fed_back(size_t input) const;
+
   Model model_;
   std::vector<Link> links_;
-  std::vector<Datum> initial_;  // Like `state_`, by input.
+  // Each by input:
+  std::vector<Datum> initial_;
   std::vector<Datum> state_;
+  std::vector<runtime::Room> rooms_;
 };
 
 }  // namespace ringlet

@@ -91,12 +91,10 @@ void execute(const step::SequenceJoin& action, const Step& step, Frame& frame) {
 
   const int64_t rows = element_count(shape) == 0 ? 0 : element_count(DimsView(shape).first(axis));
   const int64_t row_bytes = byte_count(joined.dtype, DimsView(shape).subspan(axis));
-  std::byte* column = joined.address.data();
+  int64_t column = 0;
   for (const Element& element : elements) {
     const int64_t bytes = byte_count(element.dtype, element.shape().subspan(axis));
-    for (int64_t row = 0; row < rows; ++row) {
-      std::copy_n(element.address.data() + row * bytes, bytes, column + row * row_bytes);
-    }
+    frame.copy_rows({joined.address, column, row_bytes}, {element.address, 0, bytes}, rows, bytes);
     column += bytes;
   }
   frame.store(write, std::move(joined));

@@ -63,6 +63,7 @@ BufferRef BufferPool::acquire(int64_t bytes) {
 
 void BufferPool::give_back(Buffer* buffer) noexcept {
   buffer->last_run = run_;
+  buffer->room = {};
   classes_[class_of(buffer->capacity)].idle.push_back(buffer);
 }
 

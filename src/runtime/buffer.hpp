@@ -12,6 +12,13 @@ namespace ringlet::runtime {
 
 class BufferPool;
 
+// The spare bytes of a cache: those from `filled` to `pitch` in each of its rows. No value has
+// them, so the first step to claim them may write there, however many values share the buffer.
+struct Room {
+  int64_t filled = -1;
+  int64_t pitch = 0;
+};
+
 struct Buffer {
   std::byte* base = nullptr;
   int64_t capacity = -1;  // Negative for an input or a constant, which must not be written.
@@ -19,6 +26,7 @@ struct Buffer {
   BufferPool* pool = nullptr;  // Takes the buffer back when the last reference goes.
   std::shared_ptr<std::byte> memory;
   uint64_t last_run = 0;
+  Room room;
 };
 
 // A counted reference. A step writes to a buffer only if it holds the sole one, so sharing a buffer

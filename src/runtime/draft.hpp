@@ -44,6 +44,9 @@ using MakeDeferredRunner = std::function<DeferredRunner(const ir::Node& deferred
 Draft lower(const ir::Function& function, const Target& target,
             const MakeDeferredRunner& make_deferred_runner);
 
+// Marks the writes that can go straight to the caller's memory for an output.
+void find_destinations(Draft& draft);
+
 // Gives each storage a cell, marks the last reads, and adds the steps that release memory.
 void plan_memory(Draft& draft);
 

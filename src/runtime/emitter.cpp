@@ -34,7 +34,8 @@ Tensor aligned_copy(const Tensor& tensor) {
 
 }  // namespace
 
-Emitter::Emitter(const Target& target) : target_(target) {
+Emitter::Emitter(const Target& target, Caches caches)
+    : target_(target), caches_(std::move(caches)) {
   draft_.scopes.emplace_back();
   open_.push_back({nullptr, 0});
 }
@@ -90,11 +91,16 @@ Registers Emitter::new_registers(size_t count) {
   return homes;
 }
 
-void Emitter::bind(const ir::Extents& symbols, const Registers& homes) {
-  if (symbols.empty()) return;
+void Emitter::bind(const ir::Extents& symbols, const Registers& homes,
+                   std::span<const Access> writes) {
+  const auto has_pitch = [](const Access& write) { return write.row_axis > 0; };
+  if (symbols.empty() && std::ranges::none_of(writes, has_pitch)) return;
   emit(step::Compute{});
   scalars_.open_block(std::get<step::Compute>(draft_.steps.back().action).code);
   for (size_t i = 0; i < symbols.size(); ++i) scalars_.bind(symbols[i], homes[i]);
+  for (const Access& write : writes) {
+    if (has_pitch(write)) scalars_.bind(pitches_.at(write.pitch), write.pitch);
+  }
 }
 
 int32_t Emitter::add_storage(Storage storage) {
@@ -138,6 +144,23 @@ Access Emitter::define(const ir::Value* value, int32_t storage, const ir::Extent
   return write;
 }
 
+Access Emitter::receive(const ir::Value* value, int32_t storage, const ir::Extents& bound,
+                        const Registers& homes) {
+  Access write = define(value, storage, bound, homes);
+  const int32_t axis = cache_axis(value).value_or(0);
+  if (axis > 0 && product(std::span(value->shape()).first(axis)) != 1) {
+    write.row_axis = axis;
+    write.pitch = scalars_.add_register();
+    define_rows(value, storage, write);
+  }
+  return write;
+}
+
+void Emitter::define_rows(const ir::Value* value, int32_t storage, const Access& write) {
+  const ir::Extent& pitch = pitches_[write.pitch] = ir::Extent::symbol(ir::Range{});
+  locations_[value] = {storage, Layout::rows(value->shape(), write.row_axis, pitch)};
+}
+
 Access Emitter::compute(const ir::Value* value, const ir::Extents& bound, const Registers& homes) {
   Access write = define(value, add_storage({}), bound, homes);
   draft_.storages[write.cell].bytes =
@@ -155,6 +178,26 @@ std::vector<Access> Emitter::read_all(const ir::Values& values) {
   reads.reserve(values.size());
   for (const ir::Value* value : values) reads.push_back(read(value));
   return reads;
+}
+
+Access Emitter::read_rows(const ir::Value* value, int32_t axis) {
+  if (axis == 0) return read(value);
+  const ir::Shape& shape = value->shape();
+  std::optional<ir::Extent> pitch;
+  if (caches_.contains(value)) pitch = locations_.at(value).layout.pitch(shape, axis);
+  Access rows = read(value, pitch ? Needs::any_strides : Needs::dense);
+  rows.row_axis = axis;
+  rows.pitch = scalars_.of(pitch.value_or(product(std::span(shape).subspan(axis))));
+  return rows;
+}
+
+std::optional<int32_t> Emitter::cache_axis(const ir::Value* value) const {
+  const auto found = caches_.find(value);
+  return found != caches_.end() ? std::optional(found->second) : std::nullopt;
+}
+
+bool Emitter::is_in_loop() const {
+  return std::ranges::any_of(open_, [](const OpenScope& scope) { return scope.entry.has_value(); });
 }
 
 Access Emitter::access(const ir::Value* value, const Location& location) {

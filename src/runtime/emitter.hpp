@@ -3,6 +3,7 @@
 
 #include <unordered_map>
 
+#include "runtime/caches.hpp"
 #include "runtime/draft.hpp"
 #include "runtime/layout.hpp"
 #include "runtime/scalar_code.hpp"
@@ -11,7 +12,7 @@ namespace ringlet::runtime {
 
 class Emitter {
  public:
-  explicit Emitter(const Target& target);
+  Emitter(const Target& target, Caches caches);
 
   // Steps ----------------------------------------------------------------------------------------
 
@@ -32,8 +33,10 @@ class Emitter {
 
   ScalarCode& scalars() { return scalars_; }
   Registers new_registers(size_t count);
-  // The symbols have their values in these registers from here on.
-  void bind(const ir::Extents& symbols, const Registers& homes);
+  // The symbols have their values in these registers from here on, as do the pitches that
+  // `writes` set.
+  void bind(const ir::Extents& symbols, const Registers& homes,
+            std::span<const Access> writes = {});
 
   // Values ---------------------------------------------------------------------------------------
 
@@ -46,12 +49,22 @@ class Emitter {
   // set by whatever writes it, in the matching registers.
   Access define(const ir::Value* value, int32_t storage, const ir::Extents& bound = {},
                 const Registers& homes = {});
-  // The same, in new storage that a step fills.
+  // The same, but a cache gets a pitch, which whatever writes it sets.
+  Access receive(const ir::Value* value, int32_t storage, const ir::Extents& bound = {},
+                 const Registers& homes = {});
+  // Puts the value in the storage, in rows as `write` left them.
+  void define_rows(const ir::Value* value, int32_t storage, const Access& write);
+  // As define(), in new storage that a step fills.
   Access compute(const ir::Value* value, const ir::Extents& bound = {},
                  const Registers& homes = {});
   // Copies the value first if it does not lie as needed.
   Access read(const ir::Value* value, Needs needs = Needs::dense);
   std::vector<Access> read_all(const ir::Values& values);
+  // Dense from `axis` on. Only a cache's rows may have gaps between them.
+  Access read_rows(const ir::Value* value, int32_t axis);
+
+  std::optional<int32_t> cache_axis(const ir::Value* value) const;
+  bool is_in_loop() const;
 
   Draft finish(std::vector<Access> inputs, std::vector<Access> outputs);
 
@@ -75,6 +88,8 @@ class Emitter {
   void align(int32_t storage);
 
   const Target& target_;
+  Caches caches_;
+  std::unordered_map<Register, ir::Extent> pitches_;  // The latest symbol for each.
   Draft draft_;
   ScalarCode scalars_;
   std::vector<OpenScope> open_;

@@ -41,6 +41,9 @@ inline void execute(const step::RepeatLoop& action, const Step& /*step*/, Frame&
 // launch.cpp
 void execute(const step::Launch& action, const Step& step, Frame& frame);
 
+// append.cpp
+void execute(const step::Append& action, const Step& step, Frame& frame);
+
 // value_steps.cpp
 void execute(const step::Transfer& action, const Step& step, Frame& frame);
 void execute(const step::Release& action, const Step& step, Frame& frame);

@@ -1,6 +1,7 @@
 #include "runtime/frame.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <new>
 
 #include "runtime/observer.hpp"
@@ -8,12 +9,8 @@
 namespace ringlet::runtime {
 namespace {
 
-// An output that uses less of its buffer than this is copied, rather than pin the rest.
-bool is_worth_lending(int64_t bytes, int64_t capacity) { return capacity <= 4 * bytes + 4096; }
-
-Tensor view_of(DType dtype, DimsView shape, std::byte* data) {
-  return {dtype, {shape.begin(), shape.end()}, dense_strides(shape), data, nullptr};
-}
+// About ten microseconds of copying, against one or two for handing work to other threads.
+constexpr int64_t least_shared_copy = 1 << 18;
 
 }  // namespace
 
@@ -39,15 +36,13 @@ std::vector<Datum> Frame::run(std::span<const Datum> inputs, const RunControl& c
   control_ = &control;
   iterations_ = 0;
   pool_.begin_run();
+  if (control.place_output) places_.assign(plan_.outputs.size(), std::nullopt);
   std::vector<Datum> outputs;
   try {
-    for (size_t i = 0; i < inputs.size(); ++i) borrow(plan_.inputs[i], inputs[i]);
+    for (size_t i = 0; i < inputs.size(); ++i) take_input(i, inputs[i]);
     run_steps();
     outputs.reserve(plan_.outputs.size());
-    for (const Access& output : plan_.outputs) {
-      outputs.push_back(take_output(output));
-      control.deliver(outputs.size() - 1, outputs.back());
-    }
+    for (size_t i = 0; i < plan_.outputs.size(); ++i) outputs.push_back(take_output(i));
   } catch (...) {
     clear();
     throw;
@@ -153,65 +148,24 @@ void Frame::store(const Access& write, Element element) {
   cell(write) = {std::move(element.address), nullptr};
 }
 
-Address Frame::borrow(const Tensor& tensor) {
-  std::byte* data = tensor.data;
-  if (!tensor.is_dense() || !tensor.is_aligned()) {
-    const Tensor copy = tensor.clone();
-    keep_alive(copy.owner);
-    data = copy.data;
-  }
-  return {BufferRef(&borrowed_.emplace_back(Buffer{data})), 0};
-}
-
-void Frame::borrow(const Access& write, const Datum& datum) {
-  const auto element_of = [&](const Tensor& tensor) {
-    Element element(borrow(tensor), tensor.dtype, tensor.shape.size());
-    std::ranges::copy(tensor.shape, element.shape().begin());
-    return element;
-  };
-  if (!write.is_boxed) return store(write, element_of(datum.tensor()));
-  auto box = std::make_shared<Box>(datum.kind);
-  for (const Tensor& tensor : datum.tensors) box->elements.push_back(element_of(tensor));
-  cell(write) = {{}, std::move(box)};
-}
-
-Datum Frame::peek(const Access& read) {
-  if (!read.is_boxed) {
-    Dims shape;
-    for (const Register home : read.shape) shape.push_back(registers_[home]);
-    return Datum::of(view_of(read.dtype, shape, data(read)));
-  }
-  const Box& box = *cell(read).box;
-  Datum datum{box.kind, {}};
-  for (const Element& element : box.elements) {
-    datum.tensors.push_back(view_of(element.dtype, element.shape(), element.address.data()));
-  }
-  return datum;
-}
-
-Datum Frame::take_output(const Access& read) {
-  if (!read.is_boxed) return Datum::of(hand_over(fetch_element(read)));
-  const std::shared_ptr<Box> box = fetch(read).box;
-  Datum datum{box->kind, {}};
-  for (Element& element : box->elements) {
-    datum.tensors.push_back(hand_over(box.use_count() == 1 ? std::move(element) : element));
-  }
-  return datum;
-}
-
-Tensor Frame::hand_over(Element element) {
-  Tensor tensor = view_of(element.dtype, element.shape(), element.address.data());
-  if (tensor.dtype == DType::string) return tensor.clone();
-  BufferRef& buffer = element.address.buffer;
-  const int64_t bytes = tensor.bytes();
-  if (!buffer.is_writable() || !is_worth_lending(bytes, buffer->capacity) || bytes == 0) {
-    BufferRef copy = pool_.acquire(bytes);
-    std::copy_n(tensor.data, bytes, copy->base);
-    tensor.data = copy->base;
-    buffer = std::move(copy);
-  }
-  tensor.owner = pool_.lend(std::move(buffer));
-  return tensor;
+void Frame::copy_rows(const Rows& to, const Rows& from, int64_t count, int64_t row_bytes) const {
+  if (count == 0 || row_bytes == 0) return;
+  std::byte* const target = to.address.data() + to.offset;
+  const std::byte* const source = from.address.data() + from.offset;
+  const bool is_large = count * row_bytes >= least_shared_copy;
+  const int64_t parts = is_large ? threads_.size() : 1;
+  const bool splits_rows = count < parts;
+  threads_.run(parts, [&](int64_t part, int /*worker*/) {
+    const auto share = [&](bool is_split, int64_t total) {
+      return is_split ? std::pair(total * part / parts, total * (part + 1) / parts)
+                      : std::pair(int64_t{0}, total);
+    };
+    const auto [first, last] = share(is_large && !splits_rows, count);
+    const auto [left, right] = share(splits_rows, row_bytes);
+    for (int64_t row = first; row < last; ++row) {
+      std::memcpy(target + row * to.pitch + left, source + row * from.pitch + left, right - left);
+    }
+  });
 }
 
 }  // namespace ringlet::runtime

@@ -3,6 +3,7 @@
 
 #include <deque>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,13 @@ struct Address {
   int64_t offset = 0;
 
   std::byte* data() const { return buffer->base + offset; }
+};
+
+// Runs of bytes at even spacing, the first of which is `offset` bytes past `address`.
+struct Rows {
+  const Address& address;
+  int64_t offset = 0;
+  int64_t pitch = 0;
 };
 
 // A dense tensor that carries its own type.
@@ -88,10 +96,14 @@ class Frame {
   // Memory in the cell that nothing else refers to. It is the cell's present memory if it can be.
   const Address& reserve(const Access& write, int64_t bytes) {
     Address& address = cell(write).tensor;
+    if (write.destination >= 0 && control_->place_output && reserve_output(write, bytes)) {
+      return address;
+    }
     if (!address.buffer.is_writable() || address.buffer->capacity < bytes || address.offset != 0) {
       // A step that was to write over its operand still reads the old buffer.
       displaced_ = replace(address, bytes);
     }
+    address.buffer->room = {};
     return address;
   }
   // Called when a step that reserved memory has finished.
@@ -108,8 +120,12 @@ class Frame {
 
   // The datum, as a view that lasts no longer than the cell's value.
   Datum peek(const Access& read);
-  // Stores a value whose memory stays alive, and unchanged, until the run ends.
-  void borrow(const Access& write, const Datum& datum);
+  // The bytes from one row of a value to the next.
+  int64_t pitch_of(const Access& read, int64_t row_bytes) const {
+    return read.row_axis > 0 ? registers_[read.pitch] * size_of(read.dtype) : row_bytes;
+  }
+  // Every copy between buffers that is not a kernel's goes through here.
+  void copy_rows(const Rows& to, const Rows& from, int64_t count, int64_t row_bytes) const;
   void keep_alive(std::shared_ptr<const void> owner) { owners_.push_back(std::move(owner)); }
   std::string_view keep(std::string_view text) { return strings_.emplace_back(text); }
   std::byte* scratch(int64_t bytes);
@@ -120,12 +136,21 @@ class Frame {
 
  private:
   BufferRef replace(Address& address, int64_t bytes);  // Returns the old buffer.
-  Address borrow(const Tensor& tensor);
   void run_steps();
   std::optional<int64_t> iteration_of(const ir::Origin& loop) const;
-  Datum take_output(const Access& read);
-  Tensor hand_over(Element element);
   void clear();
+
+  // ports.cpp
+  Address borrow(std::byte* data);  // Memory that lasts until the run ends.
+  Address borrow_dense(const Tensor& tensor);
+  void take_input(size_t index, const Datum& datum);
+  Dims shape_of(const Registers& homes) const;
+  std::byte* place_of(size_t output, DType dtype, DimsView shape);  // Asks the caller only once.
+  bool reserve_output(const Access& write, int64_t bytes);
+  Datum take_output(size_t index);
+  Tensor give_tensor(size_t index, Element element);
+  // Makes the tensor at `address` dense and the caller's own, at `place` if that is not null.
+  Tensor hand_over(Tensor tensor, Address address, int32_t row_axis, std::byte* place);
 
   const Plan& plan_;
   ThreadPool& threads_;
@@ -139,6 +164,7 @@ class Frame {
   std::deque<Buffer> borrowed_;
   std::vector<std::shared_ptr<const void>> owners_;
   std::deque<std::string> strings_;
+  std::vector<std::optional<std::byte*>> places_;  // What the caller has said of each output.
   std::vector<Cell> cells_;
   BufferRef displaced_;
   Address scratch_;

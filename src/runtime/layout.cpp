@@ -71,6 +71,25 @@ Layout Layout::dense(const Shape& shape) {
   return layout;
 }
 
+Layout Layout::rows(const Shape& shape, int32_t axis, const Extent& pitch) {
+  Layout layout = dense(shape);
+  for (Extent stride = pitch; axis-- > 0; stride = stride * shape[axis]) {
+    layout.strides[axis] = stride;
+  }
+  return layout;
+}
+
+std::optional<Extent> Layout::pitch(const Shape& shape, int32_t axis) const {
+  int32_t outer = axis;
+  while (outer > 0 && shape[outer - 1] == 1) --outer;
+  const Extent found = outer > 0 ? strides[outer - 1] : product(std::span(shape).subspan(axis));
+  const Layout expected = rows(shape, axis, found);
+  for (size_t i = 0; i < shape.size(); ++i) {
+    if (shape[i] != 1 && strides[i] != expected.strides[i]) return {};
+  }
+  return found;
+}
+
 bool Layout::is_dense(const Shape& shape) const {
   Extent expected = 1;
   for (size_t axis = shape.size(); axis-- > 0;) {

@@ -12,7 +12,10 @@ struct Layout {
   ir::Extents strides;
 
   static Layout dense(const ir::Shape& shape);
-  bool is_dense(const ir::Shape& shape) const;  // On every run.
+  // Dense from `axis` on, with `pitch` elements between the rows that the axes before it count.
+  static Layout rows(const ir::Shape& shape, int32_t axis, const ir::Extent& pitch);
+  std::optional<ir::Extent> pitch(const ir::Shape& shape, int32_t axis) const;  // If it is so.
+  bool is_dense(const ir::Shape& shape) const;                                  // On every run.
 };
 
 // The layout of a view's result, given its operand's. A reshape may have none: it needs a copy.

@@ -21,7 +21,8 @@ void drop_idle_transfers(Step& step) {
 bool does_nothing(const Step& step) {
   if (const auto* compute = std::get_if<step::Compute>(&step.action)) return compute->code.empty();
   const auto* transfer = std::get_if<step::Transfer>(&step.action);
-  return transfer != nullptr && transfer->extents.empty() && step.reads.empty();
+  return transfer != nullptr && transfer->extents.empty() && transfer->pitches.empty() &&
+         step.reads.empty();
 }
 
 template <class Kind>

@@ -8,11 +8,11 @@ namespace ringlet::runtime {
 namespace {
 
 constexpr auto action_names = std::to_array<std::string_view>(
-    {"label",           "compute",        "check",       "jump",          "jump_unless",
-     "enter_loop",      "repeat_loop",    "transfer",    "release",       "start_rows",
-     "append_row",      "launch",         "to_host",     "from_scalars",  "sequence_make",
-     "sequence_insert", "sequence_erase", "sequence_at", "sequence_join", "length",
-     "retype",          "deferred"});
+    {"label",         "compute",         "check",          "jump",        "jump_unless",
+     "enter_loop",    "repeat_loop",     "transfer",       "release",     "start_rows",
+     "append_row",    "append",          "launch",         "to_host",     "from_scalars",
+     "sequence_make", "sequence_insert", "sequence_erase", "sequence_at", "sequence_join",
+     "length",        "retype",          "deferred"});
 static_assert(action_names.size() == std::variant_size_v<Action>);
 
 class Listing {

@@ -9,9 +9,11 @@ namespace {
 
 // Moves values into those that receive them, which are written as `writes` says.
 void transfer(Emitter& out, std::span<ir::Value* const> values, const std::vector<Access>& writes) {
-  std::vector<Access> reads = out.read_all({values.begin(), values.end()});
+  std::vector<Access> reads;
   step::Transfer action;
-  for (size_t i = 0; i < reads.size(); ++i) {
+  for (size_t i = 0; i < values.size(); ++i) {
+    reads.push_back(out.read_rows(values[i], writes[i].row_axis));
+    if (writes[i].row_axis > 0) action.pitches.emplace_back(writes[i].pitch, reads[i].pitch);
     for (const int32_t axis : writes[i].bound_axes) {
       action.extents.emplace_back(writes[i].shape[axis], reads[i].shape[axis]);
     }
@@ -21,21 +23,25 @@ void transfer(Emitter& out, std::span<ir::Value* const> values, const std::vecto
 
 class Lowering {
  public:
-  Lowering(const Target& target, const MakeDeferredRunner& make_deferred_runner)
-      : target_(target), make_deferred_runner_(make_deferred_runner), out_(target) {}
+  Lowering(const Target& target, const MakeDeferredRunner& make_deferred_runner, Caches caches)
+      : target_(target),
+        make_deferred_runner_(make_deferred_runner),
+        out_(target, std::move(caches)) {}
 
   Draft lower_function(const ir::Function& function) {
     const Registers homes = out_.new_registers(function.binds.size());
     std::vector<Access> inputs;
     for (const ir::Value* argument : function.arguments()) {
       inputs.push_back(
-          out_.define(argument, out_.add_storage({.is_input = true}), function.binds, homes));
+          out_.receive(argument, out_.add_storage({.is_input = true}), function.binds, homes));
     }
-    out_.bind(function.binds, homes);
+    out_.bind(function.binds, homes, inputs);
     lower_nodes(function);
 
-    const ir::Values& results = function.yield().operands();
-    const std::vector<Access> reads = out_.read_all(results);
+    std::vector<Access> reads;
+    for (const ir::Value* result : function.yield().operands()) {
+      reads.push_back(out_.read_rows(result, out_.cache_axis(result).value_or(0)));
+    }
     std::vector<Access> outputs = reads;
     for (Access& output : outputs) {
       output.cell = out_.add_storage({});
@@ -63,6 +69,8 @@ class Lowering {
         lower_if(node);
       } else if (node.is<ir::Loop>()) {
         lower_loop(node);
+      } else if (node.is<ir::Concat>() && out_.cache_axis(node.result())) {
+        lower_append(node);
       } else if (!node.is<ir::Yield>()) {
         lower_step(node);
       }
@@ -93,6 +101,22 @@ class Lowering {
       out_.launch(std::move(kernel), std::move(reads), std::move(writes), node.traits().name);
     }
     out_.bind(node.binds, homes);
+  }
+
+  void lower_append(const ir::Node& concat) {
+    const auto axis = static_cast<int32_t>(concat.as<ir::Concat>()->axis);
+    const ir::Value* result = concat.result();
+    step::Append action{.rows = home_of(product(std::span(result->shape()).first(axis))),
+                        .is_in_loop = out_.is_in_loop()};
+    std::vector<Access> reads;
+    for (const ir::Value* part : concat.operands()) {
+      reads.push_back(out_.read_rows(part, reads.empty() ? axis : 0));
+      const ir::Extent row = product(std::span(part->shape()).subspan(axis));
+      action.row_bytes.push_back(home_of(row * size_of(part->dtype())));
+    }
+    const std::vector writes{out_.receive(result, out_.add_storage({}))};
+    out_.emit(std::move(action), std::move(reads), writes);
+    out_.bind({}, {}, writes);
   }
 
   // The action for a node that the runtime carries out itself, with no kernel.
@@ -130,7 +154,7 @@ class Lowering {
     const Registers homes = out_.new_registers(node.binds.size());
     std::vector<Access> results;
     for (const ir::Value* result : node.results()) {
-      results.push_back(out_.define(result, out_.add_storage({}), node.binds, homes));
+      results.push_back(out_.receive(result, out_.add_storage({}), node.binds, homes));
     }
     const int32_t otherwise = out_.new_label();
     const int32_t exit = out_.new_label();
@@ -143,7 +167,7 @@ class Lowering {
       if (branch == 0) out_.emit(step::Jump{exit});
       out_.leave_scope();
     }
-    out_.bind(node.binds, homes);
+    out_.bind(node.binds, homes, results);
   }
 
   //       start_rows; transfer; enter_loop exit
@@ -170,7 +194,7 @@ class Lowering {
     }
     std::vector<Access> carried;
     for (const ir::Value* argument : body.arguments()) {
-      carried.push_back(out_.define(argument, out_.add_storage({}), body.binds, homes));
+      carried.push_back(out_.receive(argument, out_.add_storage({}), body.binds, homes));
     }
     transfer(out_, node.operands(), carried);
 
@@ -180,7 +204,7 @@ class Lowering {
     out_.enter_scope(body, {.repeats = true, .end = exit, .exit = exit});
     for (const Access& argument : carried) out_.adopt(argument.cell);
     out_.emit(step::Label{head});
-    out_.bind(body.binds, homes);
+    out_.bind(body.binds, homes, carried);
     lower_nodes(body);
     out_.origins = node.origins;
     for (size_t index = carried_count; index < yielded.size(); ++index) {
@@ -206,10 +230,16 @@ class Lowering {
     }
     out_.bind(node.binds, homes);
     for (size_t index = 0; index < node.result_count(); ++index) {
-      out_.define(node.result(index), index < carried.size()
-                                          ? out_.add_storage({.continues = carried[index].cell})
-                                          : stacks[index - carried.size()].cell);
+      const bool is_carried = index < carried.size();
+      const int32_t storage = is_carried ? out_.add_storage({.continues = carried[index].cell})
+                                         : stacks[index - carried.size()].cell;
+      if (is_carried && carried[index].row_axis > 0) {
+        out_.define_rows(node.result(index), storage, carried[index]);
+      } else {
+        out_.define(node.result(index), storage);
+      }
     }
+    out_.bind({}, {}, carried);
   }
 
   const Target& target_;
@@ -221,7 +251,7 @@ class Lowering {
 
 Draft lower(const ir::Function& function, const Target& target,
             const MakeDeferredRunner& make_deferred_runner) {
-  return Lowering(target, make_deferred_runner).lower_function(function);
+  return Lowering(target, make_deferred_runner, find_caches(function)).lower_function(function);
 }
 
 }  // namespace ringlet::runtime

@@ -19,13 +19,16 @@ namespace {
 constexpr int64_t size_tolerance = 8;
 constexpr int64_t small_bytes = 4096;
 
-// Whether the step may keep a reference to the buffers that it reads.
-bool keeps_operands(const Action& action) {
-  return std::holds_alternative<step::Transfer>(action) ||
-         std::holds_alternative<step::SequenceMake>(action) ||
-         std::holds_alternative<step::SequenceInsert>(action) ||
-         std::holds_alternative<step::SequenceErase>(action) ||
-         std::holds_alternative<step::Retype>(action);
+// The reads to whose buffers the step may keep a reference.
+std::span<const Access> kept_reads(const Step& step) {
+  const Action& action = step.action;
+  if (std::holds_alternative<step::Append>(action)) return std::span(step.reads).first(1);
+  const bool keeps_all = std::holds_alternative<step::Transfer>(action) ||
+                         std::holds_alternative<step::SequenceMake>(action) ||
+                         std::holds_alternative<step::SequenceInsert>(action) ||
+                         std::holds_alternative<step::SequenceErase>(action) ||
+                         std::holds_alternative<step::Retype>(action);
+  return std::span(step.reads).first(keeps_all ? step.reads.size() : 0);
 }
 
 class MemoryPlanner {
@@ -48,6 +51,7 @@ class MemoryPlanner {
     std::vector<int32_t> reads;  // Positions, rising.
     int32_t leader = -1;         // Values that are written over each other share the first's cell.
     bool is_taken = false;       // The very last read leaves nothing to release.
+    bool is_kept = false;        // Some step holds on to its buffer.
     // Of a leader, for all that follow it:
     int32_t last = -1;
     bool is_passing = false;
@@ -108,11 +112,11 @@ class MemoryPlanner {
     const auto take = [&](int32_t storage) {
       lives_[storage].is_taken = death_of(storage) == position;
     };
-    if (keeps_operands(step.action)) {
-      for (const Access& read : step.reads) {
-        if (read.is_last) take(read.cell);
-      }
-    } else if (const Access* victim = operand_to_overwrite(step, last_mention)) {
+    for (const Access& read : kept_reads(step)) {
+      lives_[read.cell].is_kept = true;
+      if (read.is_last) take(read.cell);
+    }
+    if (const Access* victim = operand_to_overwrite(step, last_mention)) {
       lives_[step.writes[0].cell].leader = lives_[victim->cell].leader;
       take(victim->cell);
     }
@@ -145,12 +149,8 @@ class MemoryPlanner {
   void find_passing_values() {
     for (int32_t storage = 0; storage < std::ssize(lives_); ++storage) {
       const Life& life = lives_[storage];
-      const auto is_kept_by = [&](int32_t position) {
-        return keeps_operands(steps_[position]->action);
-      };
       Life& leader = leader_of(storage);
-      leader.is_passing |=
-          !draft_.storages[storage].bytes || std::ranges::any_of(life.reads, is_kept_by);
+      leader.is_passing |= !draft_.storages[storage].bytes || life.is_kept;
       if (!draft_.storages[storage].constant)
         leader.last = std::max(leader.last, death_of(storage));
     }

@@ -1,5 +1,7 @@
 #include "runtime/program.hpp"
 
+#include <mutex>
+
 #include "runtime/frame.hpp"
 
 namespace ringlet::runtime {
@@ -9,6 +11,7 @@ Program::Program(const ir::Function& function, const Target& target,
                  const MakeDeferredRunner& make_deferred_runner)
     : target_(target), threads_(std::move(threads)) {
   Draft draft = lower(function, target, make_deferred_runner);
+  find_destinations(draft);
   plan_memory(draft);
   plan_ = link(std::move(draft));
 }

@@ -2,11 +2,11 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <span>
 #include <vector>
 
 #include "runtime/draft.hpp"
+#include "support/fork_safe_mutex.hpp"
 
 namespace ringlet::runtime {
 
@@ -31,7 +31,7 @@ class Program {
   Plan plan_;
   const Target& target_;
   std::shared_ptr<ThreadPool> threads_;
-  mutable std::mutex mutex_;
+  mutable ForkSafeMutex mutex_;
   mutable std::vector<std::unique_ptr<Frame>> idle_frames_;
 };
 

@@ -26,7 +26,7 @@ struct ScalarInstruction {
   Register result, a, b, c;
 };
 
-// How a step reads or writes one value. Only kernels read tensors that are not dense.
+// How a step reads or writes one value. Caches apart, only kernels read tensors that are not dense.
 struct Access {
   int32_t cell = 0;                 // Until memory is planned, the value's storage.
   Register offset = zero_register;  // In bytes.
@@ -35,6 +35,17 @@ struct Access {
   DType dtype = DType::undefined;
   Registers shape, strides;
   std::vector<int32_t> bound_axes;  // Of a write: those whose registers the step sets.
+  // Set where a cache crosses a boundary or is appended to. It is dense from this axis on, and the
+  // rows before it are `pitch` elements apart. A write sets that register.
+  int32_t row_axis = 0;
+  Register pitch = zero_register;
+  int32_t destination = -1;  // Of a write that becomes an output: its place in the plan's list.
+};
+
+// An output, and its shape as of the step that computes it.
+struct Destination {
+  size_t output;
+  Registers shape;
 };
 
 using DeferredRunner =
@@ -55,11 +66,13 @@ struct EnterLoop { int32_t target; Register iteration, count; };  // Jumps if th
 struct RepeatLoop { int32_t target; Register iteration, count, again; };
 
 // Assigns all reads to all writes at once, and likewise registers, each pair being (to, from).
-struct Transfer { std::vector<std::pair<Register, Register>> extents; };
+struct Transfer { std::vector<std::pair<Register, Register>> extents, pitches; };
 struct Release {};  // Lets go of what the written cells hold.
 // Starts a loop's stacked rows, and copies one there. `expected` is a count of rows, or zero.
 struct StartRows { Register expected, row_bytes; };
 struct AppendRow { Register iteration, row_bytes; };
+// Concatenates its reads onto the first, which is a cache. `row_bytes` has a register for each.
+struct Append { Register rows; Registers row_bytes; bool is_in_loop; };
 
 struct Launch {
   Kernel kernel;
@@ -88,9 +101,9 @@ struct Deferred { DeferredRunner run; };
 using Action =
     std::variant<step::Label, step::Compute, step::Check, step::Jump, step::JumpUnless,
                  step::EnterLoop, step::RepeatLoop, step::Transfer, step::Release, step::StartRows,
-                 step::AppendRow, step::Launch, step::ToHost, step::FromScalars, step::SequenceMake,
-                 step::SequenceInsert, step::SequenceErase, step::SequenceAt, step::SequenceJoin,
-                 step::Length, step::Retype, step::Deferred>;
+                 step::AppendRow, step::Append, step::Launch, step::ToHost, step::FromScalars,
+                 step::SequenceMake, step::SequenceInsert, step::SequenceErase, step::SequenceAt,
+                 step::SequenceJoin, step::Length, step::Retype, step::Deferred>;
 
 struct Step {
   void (*run)(const Step& step, Frame& frame) = nullptr;
@@ -109,6 +122,7 @@ struct Plan {
   int32_t cell_count = 0;
   int32_t launch_count = 0;
   std::vector<Access> inputs, outputs;
+  std::vector<Destination> destinations;
   std::vector<std::pair<int32_t, Tensor>> constants;  // Cells that hold one for good.
   std::vector<int32_t> passing_cells;                 // Those that a run must leave empty.
 };

@@ -29,7 +29,10 @@ void execute(const step::Transfer& action, const Step& step, Frame& frame) {
   Dims& extents = frame.extents_in_transit;
   extents.clear();
   for (const auto& [to, from] : action.extents) extents.push_back(frame[from]);
-  for (size_t i = 0; i < extents.size(); ++i) frame.bind_axis(action.extents[i].first, extents[i]);
+  for (const auto& [to, from] : action.pitches) extents.push_back(frame[from]);
+  const int64_t* next = extents.data();
+  for (const auto& [to, from] : action.extents) frame.bind_axis(to, *next++);
+  for (const auto& [to, from] : action.pitches) frame[to] = *next++;
 }
 
 void execute(const step::Release& /*action*/, const Step& step, Frame& frame) {
@@ -46,13 +49,14 @@ void execute(const step::AppendRow& action, const Step& step, Frame& frame) {
   require_axis_within_limit(frame[action.iteration] + 1);
   const int64_t row_bytes = frame[action.row_bytes];
   const int64_t filled = frame[action.iteration] * row_bytes;
-  BufferRef& stack = frame.cell(step.reads[1]).tensor.buffer;
-  if (filled + row_bytes > stack->capacity) {
-    BufferRef larger = frame.pool().acquire(std::max(2 * filled, filled + row_bytes));
-    std::copy_n(stack->base, filled, larger->base);
+  Address& stack = frame.cell(step.reads[1]).tensor;
+  if (filled + row_bytes > stack.buffer->capacity) {
+    Address larger{frame.pool().acquire(std::max(2 * filled, filled + row_bytes)), 0};
+    frame.copy_rows({larger}, {stack}, 1, filled);
     stack = std::move(larger);
   }
-  std::copy_n(frame.data(step.reads[0]), row_bytes, stack->base + filled);
+  const Access& row = step.reads[0];
+  frame.copy_rows({stack, filled}, {frame.cell(row).tensor, frame[row.offset]}, 1, row_bytes);
 }
 
 void execute(const step::ToHost& action, const Step& step, Frame& frame) {

@@ -1,0 +1,174 @@
+// How a frame takes its inputs and gives its outputs.
+#include <algorithm>
+
+#include "runtime/feedback.hpp"
+#include "runtime/frame.hpp"
+
+namespace ringlet::runtime {
+namespace {
+
+// An output that uses less of its buffer than this is copied, rather than pin the rest.
+bool is_worth_lending(int64_t bytes, int64_t capacity) { return capacity <= 4 * bytes + 4096; }
+
+Tensor view_of(DType dtype, DimsView shape, std::byte* data) {
+  return {dtype, {shape.begin(), shape.end()}, dense_strides(shape), data, nullptr};
+}
+
+Dims strides_of_rows(DimsView shape, int32_t axis, int64_t pitch) {
+  Dims strides = dense_strides(shape);
+  for (; axis-- > 0; pitch *= shape[axis]) strides[axis] = pitch;
+  return strides;
+}
+
+// The elements from one row to the next, if the tensor lies as a cache on this axis does.
+std::optional<int64_t> pitch_between_rows(const Tensor& tensor, int32_t axis) {
+  int32_t outer = axis;
+  while (outer > 0 && tensor.shape[outer - 1] == 1) --outer;
+  if (outer == 0 || !tensor.is_aligned()) return {};
+  const Dims strides = strides_of_rows(tensor.shape, axis, tensor.strides[outer - 1]);
+  for (int i = 0; i < tensor.rank(); ++i) {
+    if (tensor.shape[i] != 1 && tensor.strides[i] != strides[i]) return {};
+  }
+  return tensor.strides[outer - 1];
+}
+
+Element element_at(Address address, const Tensor& tensor) {
+  Element element(std::move(address), tensor.dtype, tensor.shape.size());
+  std::ranges::copy(tensor.shape, element.shape().begin());
+  return element;
+}
+
+}  // namespace
+
+Address Frame::borrow(std::byte* data) {
+  return {BufferRef(&borrowed_.emplace_back(Buffer{data})), 0};
+}
+
+Address Frame::borrow_dense(const Tensor& tensor) {
+  if (tensor.is_dense() && tensor.is_aligned()) return borrow(tensor.data);
+  const Tensor copy = tensor.clone();
+  keep_alive(copy.owner);
+  return borrow(copy.data);
+}
+
+void Frame::take_input(size_t index, const Datum& datum) {
+  const Access& write = plan_.inputs[index];
+  if (write.is_boxed) {
+    auto box = std::make_shared<Box>(datum.kind);
+    for (const Tensor& tensor : datum.tensors) {
+      box->elements.push_back(element_at(borrow_dense(tensor), tensor));
+    }
+    cell(write) = {{}, std::move(box)};
+    return;
+  }
+
+  const Tensor& tensor = datum.tensor();
+  const bool has_rows = write.row_axis > 0 && write.row_axis < tensor.rank();
+  const auto pitch = has_rows ? pitch_between_rows(tensor, write.row_axis) : std::nullopt;
+  store(write, element_at(pitch ? borrow(tensor.data) : borrow_dense(tensor), tensor));
+  if (has_rows) {
+    registers_[write.pitch] =
+        pitch.value_or(element_count(DimsView(tensor.shape).subspan(write.row_axis)));
+  }
+
+  if (control_->feedback == nullptr) return;
+  Buffer& buffer = borrowed_.back();
+  const std::optional<Room>& room = control_->feedback->inputs[index];
+  if (room && buffer.base == tensor.data) {
+    buffer.memory = {std::const_pointer_cast<void>(tensor.owner), tensor.data};
+    buffer.room = *room;
+  }
+}
+
+Dims Frame::shape_of(const Registers& homes) const {
+  Dims shape(homes.size());
+  std::ranges::transform(homes, shape.begin(), [&](Register home) { return registers_[home]; });
+  return shape;
+}
+
+Datum Frame::peek(const Access& read) {
+  if (!read.is_boxed) return Datum::of(view_of(read.dtype, shape_of(read.shape), data(read)));
+  const Box& box = *cell(read).box;
+  Datum datum{box.kind, {}};
+  for (const Element& element : box.elements) {
+    datum.tensors.push_back(view_of(element.dtype, element.shape(), element.address.data()));
+  }
+  return datum;
+}
+
+std::byte* Frame::place_of(size_t output, DType dtype, DimsView shape) {
+  if (!control_->place_output || dtype == DType::string) return nullptr;
+  std::optional<std::byte*>& place = places_[output];
+  if (!place) place = control_->place_output(output, dtype, shape);
+  return *place;
+}
+
+bool Frame::reserve_output(const Access& write, int64_t bytes) {
+  const auto& [output, homes] = plan_.destinations[write.destination];
+  const Dims shape = shape_of(homes);
+  // The output may be only a part of the result, or a reshape that a later check will refuse.
+  double size = size_of(write.dtype);
+  for (const int64_t length : shape) size *= static_cast<double>(std::max<int64_t>(length, 0));
+  if (bytes == 0 || size != static_cast<double>(bytes)) return false;
+  std::byte* place = place_of(output, write.dtype, shape);
+  if (place == nullptr) return false;
+  displaced_ = std::exchange(cell(write).tensor, borrow(place)).buffer;
+  return true;
+}
+
+Datum Frame::take_output(size_t index) {
+  const Access& read = plan_.outputs[index];
+  if (!read.is_boxed) return Datum::of(give_tensor(index, fetch_element(read)));
+  const std::shared_ptr<Box> box = fetch(read).box;
+  Datum datum{box->kind, {}};
+  for (Element& held : box->elements) {
+    Element element = box.use_count() == 1 ? std::move(held) : held;
+    if (box->kind == Datum::Kind::tensor) return Datum::of(give_tensor(index, std::move(element)));
+    Tensor tensor = view_of(element.dtype, element.shape(), element.address.data());
+    datum.tensors.push_back(hand_over(std::move(tensor), std::move(element.address), 0, nullptr));
+  }
+  return datum;
+}
+
+Tensor Frame::give_tensor(size_t index, Element element) {
+  const Access& read = plan_.outputs[index];
+  Tensor tensor = view_of(element.dtype, element.shape(), element.address.data());
+  if (read.row_axis > 0) {
+    tensor.strides = strides_of_rows(tensor.shape, read.row_axis, registers_[read.pitch]);
+  }
+
+  Feedback* feedback = control_->feedback;
+  BufferRef& buffer = element.address.buffer;
+  const bool is_state = buffer->pool == nullptr && buffer->memory;
+  const bool is_cache = buffer.is_writable() && buffer->room.pitch > 0;
+  if (feedback != nullptr && feedback->outputs[index] && tensor.dtype != DType::string &&
+      (is_state || is_cache)) {
+    if (element.address.offset == 0) feedback->outputs[index] = std::exchange(buffer->room, {});
+    tensor.owner = is_state ? buffer->memory : pool_.lend(std::move(buffer));
+    return tensor;
+  }
+  std::byte* place = place_of(index, tensor.dtype, tensor.shape);
+  return hand_over(std::move(tensor), std::move(element.address), read.row_axis, place);
+}
+
+Tensor Frame::hand_over(Tensor tensor, Address address, int32_t row_axis, std::byte* place) {
+  if (tensor.dtype == DType::string) return tensor.clone();
+  const int64_t bytes = tensor.bytes();
+  const bool can_stay = place != nullptr ? place == tensor.data
+                                         : address.buffer.is_writable() && bytes > 0 &&
+                                               is_worth_lending(bytes, address.buffer->capacity);
+  if (!can_stay || !tensor.is_dense()) {
+    Address copy = place != nullptr ? borrow(place) : Address{pool_.acquire(bytes), 0};
+    const int64_t row_bytes = byte_count(tensor.dtype, DimsView(tensor.shape).subspan(row_axis));
+    const int64_t pitch = row_axis > 0 ? tensor.strides[row_axis - 1] * size_of(tensor.dtype) : 0;
+    copy_rows({copy, 0, row_bytes}, {address, 0, pitch}, bytes > 0 ? bytes / row_bytes : 0,
+              row_bytes);
+    address = std::move(copy);
+    tensor.data = address.data();
+  }
+  if (row_axis > 0) tensor.strides = dense_strides(tensor.shape);
+  if (place == nullptr) tensor.owner = pool_.lend(std::move(address.buffer));
+  return tensor;
+}
+
+}  // namespace ringlet::runtime
