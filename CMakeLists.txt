@@ -65,6 +65,7 @@ target_compile_options(ringlet_reference PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fvect
 target_compile_options(ringlet_reference PRIVATE -ffp-contract=off)
 target_compile_options(ringlet_cpu PRIVATE -ffp-contract=off)
 
+include(cmake/fingerprint.cmake)
 include(cmake/package.cmake)
 
 if(RINGLET_BENCHMARKS)

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "api/deferred.hpp"
+#include "cpu/isa.hpp"
 #include "cpu/target.hpp"
 #include "ir/composites.hpp"
 #include "ir/verifier.hpp"
@@ -11,6 +12,9 @@
 #include "support/debug.hpp"
 
 namespace ringlet {
+
+extern const char* const build_fingerprint;  // From cmake/fingerprint.cmake.
+
 namespace {
 
 constexpr int most_threads = 1024;
@@ -33,7 +37,10 @@ std::vector<Datum> owned(std::vector<Datum> outputs, const RunControl& control) 
 
 }  // namespace
 
-Compiler::Compiler(const Options& options) : target_(find_target(options.target)) {
+Compiler::Compiler(const Options& options)
+    : target_name_(options.target),
+      precision_(options.precision),
+      target_(find_target(options.target)) {
   if (options.precision != "f32") {
     fail(ErrorKind::unsupported, "there is no precision {}; the only one is f32",
          quote(options.precision));
@@ -45,6 +52,13 @@ Compiler::Compiler(const Options& options) : target_(find_target(options.target)
   const int count = options.threads > 0 ? options.threads : available_cores();
   threads_ = options.lent_threads ? options.lent_threads
                                   : make_thread_pool(target_ != nullptr ? count : 1);
+}
+
+std::string Compiler::key() const {
+  std::string key = fmt::format("build={} target={} precision={} isa={}", build_fingerprint,
+                                target_name_, precision_, cpu::current_isa());
+  for (const std::string& pass : debug_switches().skipped) key += " skip=" + pass;
+  return key;
 }
 
 void Compiler::optimise(ir::Function& function) const {

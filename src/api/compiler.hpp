@@ -18,7 +18,11 @@ class Compiler {
 
   explicit Compiler(const Options& options);
 
-  const ThreadPool& threads() const { return *threads_; }
+  ThreadPool& threads() const { return *threads_; }
+
+  // Names all that optimise() depends on besides the model, so that a function which was optimised
+  // under an equal key may be used. The number of threads is not part of it.
+  std::string key() const;
 
   // Runs the target's passes. The reference target has none but the expansion of composites.
   void optimise(ir::Function& function) const;
@@ -32,6 +36,8 @@ class Compiler {
   int64_t late_compilations() const { return late_compilations_; }
 
  private:
+  std::string target_name_;
+  std::string precision_;
   const runtime::Target* target_;  // Null for the reference.
   std::shared_ptr<ThreadPool> threads_;
   mutable std::atomic<int64_t> late_compilations_ = 0;

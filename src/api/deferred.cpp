@@ -6,6 +6,7 @@
 
 #include "onnx/proto.hpp"
 #include "onnx/resolve.hpp"
+#include "support/fork_safe_mutex.hpp"
 
 namespace ringlet {
 namespace {
@@ -101,7 +102,7 @@ class Variants {
   Dims pins_;
   std::vector<Type> declared_;
   onnx::Model model_;
-  std::mutex mutex_;
+  ForkSafeMutex mutex_;
   std::list<Variant> recent_;
 };
 

@@ -4,11 +4,13 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "api/cache.hpp"
 #include "api/compiler.hpp"
 #include "api/inputs.hpp"
+#include "api/source.hpp"
 #include "ir/text.hpp"
-#include "onnx/proto.hpp"
 #include "onnx/resolve.hpp"
+#include "support/fork_safe_mutex.hpp"
 
 namespace ringlet {
 namespace {
@@ -16,8 +18,6 @@ namespace {
 // Before this version every initializer had to be listed as an input, so that meant nothing.
 constexpr int64_t first_ir_version_with_defaults = 4;
 constexpr int64_t most_listed_elements = 64;
-
-}  // namespace
 
 // A model whose names are resolved and whose operators are all supported.
 class ResolvedModel {
@@ -39,7 +39,6 @@ class ResolvedModel {
   }
 
   const onnx::Model& model() const { return model_; }
-  const std::vector<std::string>& warnings() const { return repairs_.warnings(); }
   // With the value of each input that has a default.
   const std::vector<onnx::KnownInput>& inputs() const { return inputs_; }
 
@@ -52,81 +51,163 @@ class ResolvedModel {
     return onnx::import_graph(model_.graph, known, repairs_);
   }
 
+  // Some repairs show only in import().
+  Description describe() const {
+    Description description{.metadata = model_.metadata, .warnings = repairs_.warnings()};
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      const auto& [name, type] = model_.graph.inputs[i];
+      description.inputs.push_back({name, type, inputs_[i].value.has_value()});
+    }
+    for (const auto& [name, type] : model_.graph.outputs)
+      description.outputs.push_back({name, type});
+    return description;
+  }
+
  private:
   onnx::Model model_;
   onnx::Repairs repairs_;
   std::vector<onnx::KnownInput> inputs_;
 };
 
+// The graph is gone by the time that this returns, which leaves its memory to the passes.
+Compiled import_model(onnx::Model model, bool strict) {
+  ResolvedModel resolved(std::move(model), strict);
+  std::unique_ptr<ir::Function> function = resolved.import();
+  return {resolved.describe(), std::move(function)};
+}
+
+}  // namespace
+
 struct Model::State {
   explicit State(const Options& options) : compiler(options) {}
 
+  void load(Source given, const Options& options);
+  Compiled find_or_compile(const Options& options);
+  Compiled compile(onnx::Model model, bool strict) const;
+  std::vector<Bytes> saved_pieces();
   std::vector<Datum> run_replacing_defaults(std::vector<Datum> values, const RunControl& control);
 
   Compiler compiler;
-  std::vector<Port> inputs;
-  std::vector<Port> outputs;
-  std::vector<std::pair<std::string, std::string>> metadata;
-  std::vector<std::string> warnings;
+  Description description;
   Compiler::Executable executable;
+  bool was_precompiled = false;
 
-  // Kept only if an input has a default, to compile again should a caller replace one.
-  std::unique_ptr<ResolvedModel> source;
-  std::mutex mutex;
+  ForkSafeMutex mutex;  // Guards the rest.
+  std::optional<Source> source;
+  // Made by the first run that replaces a default.
+  std::vector<std::optional<Tensor>> defaults;
   Compiler::Executable without_defaults;
 };
 
+void Model::State::load(Source given, const Options& options) {
+  source = std::move(given);
+  Compiled compiled = find_or_compile(options);
+  description = std::move(compiled.description);
+  executable = compiler.make_executable(std::move(compiled.function));
+  source->release_pages();
+  if (!options.saveable && std::ranges::none_of(description.inputs, &Port::has_default)) {
+    source.reset();
+  }
+}
+
+Compiled Model::State::find_or_compile(const Options& options) {
+  ThreadPool& threads = compiler.threads();
+  // It is the importer that refuses a repair in strict mode, and says where.
+  const auto accept = [&](const std::optional<Compiled>& found) {
+    was_precompiled = found && (!options.strict || found->description.warnings.empty());
+    return was_precompiled;
+  };
+  if (const Container* file = source->container()) {
+    if (auto found = read_compiled(*file, compiler.key(), threads); accept(found)) {
+      return *std::move(found);
+    }
+  }
+  onnx::Model model = source->read(threads);
+  if (options.cache.empty()) return compile(std::move(model), options.strict);
+
+  const CacheEntry entry(options.cache, model, compiler.key(), threads);
+  if (auto found = entry.read(); accept(found)) return *std::move(found);
+  Compiled compiled = compile(std::move(model), options.strict);
+  if (auto warning = entry.write(compiled)) compiled.description.warnings.push_back(*warning);
+  return compiled;
+}
+
+Compiled Model::State::compile(onnx::Model model, bool strict) const {
+  Compiled compiled = import_model(std::move(model), strict);
+  compiler.optimise(*compiled.function);
+  return compiled;
+}
+
+std::vector<Bytes> Model::State::saved_pieces() {
+  onnx::Model model;
+  {
+    const std::scoped_lock lock(mutex);
+    if (!source) fail(ErrorKind::invalid_input, "the model was not loaded so as to be saved");
+    model = source->read(compiler.threads());
+  }
+  std::vector<Section> sections = source_sections(model);
+  add_compiled(sections, compiler.key(), compile(std::move(model), /*strict=*/false));
+  return frame_sections(sections, compiler.threads());
+}
+
 std::vector<Datum> Model::State::run_replacing_defaults(std::vector<Datum> values,
                                                         const RunControl& control) {
-  std::vector<onnx::KnownInput> known = source->inputs();
-  for (size_t i = 0; i < known.size(); ++i) {
-    const std::optional<Tensor> fallback = std::exchange(known[i].value, {});
-    if (!fallback || values[i].kind != Datum::Kind::absent) continue;
-    values[i] = Datum::of(*fallback);
-    if (std::optional<Datum> scalar = check_input(inputs[i], values[i])) values[i] = *scalar;
-  }
   if (const std::scoped_lock lock(mutex); !without_defaults) {
-    without_defaults = compiler.compile_late(source->model().graph, known, nullptr);
+    const ResolvedModel resolved(source->read(compiler.threads()), /*strict=*/false);
+    std::vector<onnx::KnownInput> known = resolved.inputs();
+    defaults.clear();
+    for (onnx::KnownInput& input : known) defaults.push_back(std::exchange(input.value, {}));
+    without_defaults = compiler.compile_late(resolved.model().graph, known, nullptr);
+  }
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (!defaults[i] || values[i].kind != Datum::Kind::absent) continue;
+    values[i] = Datum::of(*defaults[i]);
+    if (auto scalar = check_input(description.inputs[i], values[i])) values[i] = *scalar;
   }
   return without_defaults(values, control);
 }
 
 Model::Model(onnx::Model source, const Options& options)
     : state_(std::make_shared<State>(options)) {
-  State& state = *state_;
-  state.source = std::make_unique<ResolvedModel>(std::move(source), options.strict);
-  std::unique_ptr<ir::Function> function = state.source->import();
-
-  const onnx::Model& model = state.source->model();
-  for (const auto& [name, type] : model.graph.inputs) {
-    state.inputs.push_back(
-        {name, type, state.source->inputs()[state.inputs.size()].value.has_value()});
-  }
-  for (const auto& [name, type] : model.graph.outputs) state.outputs.push_back({name, type});
-  state.metadata = model.metadata;
-  state.warnings = state.source->warnings();
-  if (std::ranges::none_of(state.inputs, &Port::has_default)) state.source.reset();
-
-  state.compiler.optimise(*function);
-  state.executable = state.compiler.make_executable(std::move(function));
+  state_->load(Source(std::move(source)), options);
 }
 
 Model Model::load_file(const std::string& path, const Options& options) {
-  return {onnx::read_model_file(path), options};
+  const auto state = std::make_shared<State>(options);
+  state->load(Source::of_file(path, state->compiler.threads()), options);
+  return Model(state);
 }
 
 Model Model::load_bytes(const Bytes& bytes, const Options& options) {
-  return {onnx::read_model(bytes, {}), options};
+  const auto state = std::make_shared<State>(options);
+  state->load(Source::of_bytes(bytes, state->compiler.threads()), options);
+  return Model(state);
 }
 
-const std::vector<Port>& Model::inputs() const { return state_->inputs; }
-const std::vector<Port>& Model::outputs() const { return state_->outputs; }
-const std::vector<std::string>& Model::warnings() const { return state_->warnings; }
+void Model::save(const std::string& path) const { write_file(path, state_->saved_pieces()); }
+
+std::string Model::serialise() const {
+  const std::vector<Bytes> pieces = state_->saved_pieces();
+  size_t size = 0;
+  for (const Bytes& piece : pieces) size += piece.view.size();
+  std::string file;
+  file.reserve(size);
+  for (const Bytes& piece : pieces) {
+    file += piece.view;
+    release_pages(piece);
+  }
+  return file;
+}
+
+const std::vector<Port>& Model::inputs() const { return state_->description.inputs; }
+const std::vector<Port>& Model::outputs() const { return state_->description.outputs; }
+const std::vector<std::string>& Model::warnings() const { return state_->description.warnings; }
 int Model::threads() const { return state_->compiler.threads().size(); }
+bool Model::was_precompiled() const { return state_->was_precompiled; }
 int64_t Model::late_compilations() const { return state_->compiler.late_compilations(); }
 
 const std::vector<std::pair<std::string, std::string>>& Model::metadata() const {
-  return state_->metadata;
+  return state_->description.metadata;
 }
 
 size_t Model::input_index(std::string_view name) const {
@@ -141,7 +222,7 @@ size_t Model::input_index(std::string_view name) const {
 }
 
 std::vector<Datum> Model::run(std::span<const Datum> inputs, const RunControl& control) const {
-  const std::vector<Port>& ports = state_->inputs;
+  const std::vector<Port>& ports = state_->description.inputs;
   if (inputs.size() != ports.size()) {
     fail(ErrorKind::invalid_input, "the model takes {} inputs, but was given {}", ports.size(),
          inputs.size());
@@ -163,7 +244,7 @@ std::vector<Datum> Model::run(std::span<const Datum> inputs, const RunControl& c
 std::string emit(onnx::Model source, const Options& options, Stage stage) {
   const Compiler compiler(options);
   const std::unique_ptr<ir::Function> function =
-      ResolvedModel(std::move(source), options.strict).import();
+      import_model(std::move(source), options.strict).function;
   if (stage != Stage::ir) compiler.optimise(*function);
   if (stage == Stage::steps) return list_steps(compiler.make_program(*function)->plan());
   if (stage == Stage::dot) return ir::print_dot(*function);

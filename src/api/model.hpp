@@ -20,6 +20,8 @@ struct Options {
   std::string precision = "f32";
   bool strict = false;  // Refuse a model that needs a repair, instead of warning.
   std::string cache;    // A folder that keeps compiled models between processes, if not empty.
+  // False lets go of a source that is in memory, and the model then cannot be saved.
+  bool saveable = true;
   std::shared_ptr<ThreadPool> lent_threads;  // A host's own, which then stand in for `threads`.
 };
 
@@ -41,15 +43,18 @@ class Model {
   // `source` comes from onnx::read_model() or onnx::read_model_file().
   Model(onnx::Model source, const Options& options);
 
-  // Each gives a .ringlet file, which stands alone.
+  // Each gives a .ringlet file, which stands alone. A model keeps its source rather than its IR, so
+  // this compiles it again.
   void save(const std::string& path) const;
   std::string serialise() const;
 
   const std::vector<Port>& inputs() const;
   const std::vector<Port>& outputs() const;
   const std::vector<std::pair<std::string, std::string>>& metadata() const;
-  const std::vector<std::string>& warnings() const;  // One for each kind of repair.
+  const std::vector<std::string>& warnings() const;  // For each kind of repair, and a failed cache.
   int threads() const;
+  // Whether compiling was spared, by a .ringlet file's compiled part or by the cache.
+  bool was_precompiled() const;
 
   // The position of a named input. Throws an error that lists the right names.
   size_t input_index(std::string_view name) const;
@@ -65,6 +70,8 @@ class Model {
 
  private:
   struct State;
+  explicit Model(std::shared_ptr<State> state) : state_(std::move(state)) {}
+
   std::shared_ptr<State> state_;
 };
 

@@ -24,6 +24,8 @@ void add_common_flags(CLI::App& command, Arguments& arguments) {
       ->check(at_least(0));
   command.add_option("--precision", arguments.precision, "The arithmetic to allow [f32]")
       ->check(one_of({"f32", "bf16", "f16", "int8"}));
+  command.add_option("--cache", arguments.cache, "Keep compiled models in this folder")
+      ->type_name("DIR");
   command.add_flag("--strict", arguments.strict, "Refuse a model that needs a repair");
   command.add_flag("--json", arguments.json, "Print the result as JSON");
 }
@@ -54,11 +56,14 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   CLI::App* profiling = add("profile", profile, "Show the time of each body, node and step");
   CLI::App* verifying = add("verify", verify, "Check against stored outputs, or the reference");
   CLI::App* inspecting = add("inspect", inspect, "Show inputs, outputs, operators and bodies");
-  CLI::App* compiling = add("compile", compile, "Compile a model, and print one of its stages");
+  CLI::App* compiling =
+      add("compile", compile, "Compile a model, and save it or print one of its stages");
   CLI::App* listing = add("ops", ops, "List the supported operators and opsets");
 
   for (CLI::App* command : {running, timing, profiling, inspecting, compiling}) {
-    command->add_option("MODEL", arguments.model, "An ONNX file")->required()->type_name("");
+    command->add_option("MODEL", arguments.model, "An ONNX or .ringlet file")
+        ->required()
+        ->type_name("");
   }
   running->add_option("--output", arguments.output_folder, "Write each output to DIR/NAME.npy")
       ->type_name("DIR");
@@ -80,6 +85,8 @@ void add_commands(CLI::App& app, Arguments& arguments) {
       ->check(at_least(0));
   verifying->add_option("--atol", arguments.atol, "Absolute tolerance [data.json's, or 1e-5]")
       ->check(at_least(0));
+  compiling->add_option("-o,--output", arguments.output_file, "Save the model as a .ringlet file")
+      ->type_name("FILE");
   compiling->add_option("--emit", arguments.stage, "The stage to print")
       ->check(one_of({"ir", "optimized", "steps", "dot"}));
 

@@ -34,6 +34,7 @@ struct Arguments {
   std::string model;
   std::string target = "cpu";
   std::string precision = "f32";
+  std::string cache;
   int threads = 0;
   bool strict = false;
   bool json = false;
@@ -47,6 +48,7 @@ struct Arguments {
   std::vector<std::string> paths;  // verify
   std::optional<double> rtol;      // verify
   std::optional<double> atol;      // verify
+  std::string output_file;         // compile
   std::string stage;               // compile
 };
 

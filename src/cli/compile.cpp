@@ -1,6 +1,6 @@
-// `ringlet compile`: compiles a model, and prints its listing at one stage.
+// `ringlet compile`: compiles a model, and saves it or prints its listing at one stage.
+#include "api/source.hpp"
 #include "cli/report.hpp"
-#include "onnx/proto.hpp"
 
 namespace ringlet::cli {
 namespace {
@@ -12,8 +12,8 @@ Stage stage_named(std::string_view name) {
 }
 
 Status print_listing(const Arguments& arguments) {
-  const std::string listing = emit(onnx::read_model_file(arguments.model), options_of(arguments),
-                                   stage_named(arguments.stage));
+  const std::string listing =
+      emit(read_source_file(arguments.model), options_of(arguments), stage_named(arguments.stage));
   if (arguments.json) {
     print_json(Json::object({{"stage", arguments.stage}, {"listing", listing}}));
   } else {
@@ -25,15 +25,23 @@ Status print_listing(const Arguments& arguments) {
 }  // namespace
 
 Status compile(const Arguments& arguments) {
-  if (!arguments.stage.empty()) return print_listing(arguments);
+  const bool saves = !arguments.output_file.empty();
+  if (!arguments.stage.empty() && !saves) return print_listing(arguments);
   const Stopwatch watch;
-  load(arguments.model, options_of(arguments));
+  const Model model = load(arguments.model, options_of(arguments));
+  const double seconds = watch.seconds();
+  if (saves) model.save(arguments.output_file);
+  if (!arguments.stage.empty()) return print_listing(arguments);
+
   if (arguments.json) {
-    print_json(Json::object({{"load_ms", watch.seconds() * 1e3}}));
-  } else {
-    print(
-        fmt::format("compiled for {} in {}", arguments.target, describe_seconds(watch.seconds())));
+    print_json(
+        Json::object({{"load_ms", seconds * 1e3}, {"precompiled", model.was_precompiled()}}));
+    return Status::success;
   }
+  print(fmt::format("{} for {} in {}",
+                    model.was_precompiled() ? "loaded, already compiled" : "compiled",
+                    arguments.target, describe_seconds(seconds)));
+  if (saves) print("saved as " + printable(arguments.output_file));
   return Status::success;
 }
 

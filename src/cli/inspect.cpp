@@ -3,9 +3,9 @@
 #include <map>
 #include <set>
 
+#include "api/source.hpp"
 #include "cli/report.hpp"
 #include "onnx/op.hpp"
-#include "onnx/proto.hpp"
 #include "onnx/resolve.hpp"
 
 namespace ringlet::cli {
@@ -55,7 +55,7 @@ void count_operators(const onnx::Graph& graph, Findings& findings) {
 }
 
 Findings examine(const Arguments& arguments) {
-  Findings findings{onnx::read_model_file(arguments.model)};
+  Findings findings{read_source_file(arguments.model)};
   onnx::Model source = findings.model;
   try {
     onnx::Model resolved = source;

@@ -5,7 +5,6 @@
 #include <new>
 #include <system_error>
 
-#include "onnx/proto.hpp"
 #include "support/element.hpp"
 
 namespace ringlet::cli {
@@ -33,11 +32,12 @@ Options options_of(const Arguments& arguments) {
   return {.target = arguments.target,
           .threads = arguments.threads,
           .precision = arguments.precision,
-          .strict = arguments.strict};
+          .strict = arguments.strict,
+          .cache = arguments.cache};
 }
 
 Model load(const std::string& path, const Options& options) {
-  Model model(onnx::read_model_file(path), options);
+  Model model = Model::load_file(path, options);
   for (const std::string& warning : model.warnings()) note("warning: " + warning);
   return model;
 }

@@ -95,7 +95,7 @@ void check_folder(const std::string& folder, const Arguments& arguments, Outcome
 void check_file(const std::string& path, const Arguments& arguments, Outcome& outcome) {
   const Model model = load(path, options_of(arguments));
   const std::vector<Datum> inputs = gather_inputs(model, arguments.input_flags);
-  const Model reference(onnx::read_model_file(path), {.target = "reference"});
+  const Model reference = Model::load_file(path, {.target = "reference"});
   const std::vector<Datum> expected = reference.run(inputs);
   check_run(model, "reference", inputs, {expected.begin(), expected.end()},
             with_flags({}, arguments), outcome);

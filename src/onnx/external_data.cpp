@@ -30,6 +30,16 @@ bool is_cached_blob(const fs::path& file, const fs::path& folder) {
 
 }  // namespace
 
+ExternalData ExternalData::beside(const std::string& model_path) {
+  return ExternalData(model_path.substr(0, model_path.rfind('/') + 1), model_path);
+}
+
+std::vector<Bytes> ExternalData::files() const {
+  std::vector<Bytes> all;
+  for (const auto& [location, content] : files_) all.push_back(content);
+  return all;
+}
+
 Bytes ExternalData::read(const std::string& location, uint64_t offset, uint64_t length) {
   auto found = files_.find(location);
   if (found == files_.end()) found = files_.emplace(location, open(location)).first;

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <unordered_map>
+#include <vector>
 
 #include "support/files.hpp"
 
@@ -17,8 +18,15 @@ class ExternalData {
   explicit ExternalData(std::optional<std::string> folder = {}, std::string model_path = {})
       : folder_(std::move(folder)), model_path_(std::move(model_path)) {}
 
+  static ExternalData beside(const std::string& model_path);
+
   // Maps each file once.
   Bytes read(const std::string& location, uint64_t offset, uint64_t length);
+  // Lets the bytes stand for a file.
+  void provide(const std::string& location, Bytes content) {
+    files_[location] = std::move(content);
+  }
+  std::vector<Bytes> files() const;  // Those that have been read or provided.
 
  private:
   Bytes open(const std::string& location) const;

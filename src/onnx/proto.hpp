@@ -1,6 +1,7 @@
 // Reads and writes ONNX's protobuf messages.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -9,13 +10,20 @@
 
 namespace ringlet::onnx {
 
+class ExternalData;
+
 // Large weights stay where they lie in `bytes`, or in their mapped external files. Those are found
 // in `folder`; without one, external data is an error.
 Model read_model(const Bytes& bytes, const std::optional<std::string>& folder);
 Model read_model_file(const std::string& path);
+// `subject` names the bytes in errors.
+Model read_model(const Bytes& bytes, ExternalData& external, const std::string& subject);
 
-// One self-contained ModelProto.
-std::string write_model(const Model& model);
+// Takes a large tensor's raw data, and gives the location that it will have as external data.
+using PlaceWeight = std::function<std::string(const Bytes& raw)>;
+
+// One ModelProto, which without `place_weight` is self-contained.
+std::string write_model(const Model& model, const PlaceWeight& place_weight = {});
 
 // A TensorProto, SequenceProto or OptionalProto, as `type` says, and the name that it carries.
 std::pair<std::string, Datum> read_datum(const Bytes& bytes, const DeclaredType& type);

@@ -128,8 +128,8 @@ void complete_single_value(Attribute& attribute) {
 
 class Reader {
  public:
-  Reader(std::shared_ptr<const void> owner, ExternalData external)
-      : owner_(std::move(owner)), external_(std::move(external)) {}
+  Reader(std::shared_ptr<const void> owner, ExternalData& external)
+      : owner_(std::move(owner)), external_(external) {}
 
   Model read_model(std::string_view message) {
     using namespace proto::model;
@@ -248,7 +248,7 @@ class Reader {
   }
 
   std::shared_ptr<const void> owner_;
-  ExternalData external_;
+  ExternalData& external_;
 };
 
 // Files ------------------------------------------------------------------------------------------
@@ -278,15 +278,6 @@ void require_model(std::string_view content, const std::string& subject) {
     fail(invalid, "{} is not an ONNX model, or is truncated: it has no graph", subject);
 }
 
-Model read_named(const Bytes& bytes, ExternalData external, const std::string& subject) {
-  require_model(bytes.view, subject);
-  try {
-    return Reader(bytes.owner, std::move(external)).read_model(bytes.view);
-  } catch (const wire::Malformed&) {
-    fail(ErrorKind::invalid_model, "{} is corrupt: it is not a well-formed ONNX model", subject);
-  }
-}
-
 std::pair<std::string, Datum> read_value(const Bytes& message, DeclaredType type) {
   const bool is_sequence = type.kind == DeclaredType::Kind::sequence;
   ExternalData none;
@@ -311,14 +302,23 @@ std::pair<std::string, Datum> read_value(const Bytes& message, DeclaredType type
 
 }  // namespace
 
+Model read_model(const Bytes& bytes, ExternalData& external, const std::string& subject) {
+  require_model(bytes.view, subject);
+  try {
+    return Reader(bytes.owner, external).read_model(bytes.view);
+  } catch (const wire::Malformed&) {
+    fail(ErrorKind::invalid_model, "{} is corrupt: it is not a well-formed ONNX model", subject);
+  }
+}
+
 Model read_model(const Bytes& bytes, const std::optional<std::string>& folder) {
-  return read_named(bytes, ExternalData(folder), "the data");
+  ExternalData external(folder);
+  return read_model(bytes, external, "the data");
 }
 
 Model read_model_file(const std::string& path) {
-  const std::string folder = path.substr(0, path.rfind('/') + 1);
-  return read_named(map_file(path, ErrorKind::invalid_model), ExternalData(folder, path),
-                    quote(path));
+  ExternalData external = ExternalData::beside(path);
+  return read_model(map_file(path, ErrorKind::invalid_model), external, quote(path));
 }
 
 std::pair<std::string, Datum> read_datum(const Bytes& bytes, const DeclaredType& type) {

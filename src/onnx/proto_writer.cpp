@@ -10,12 +10,19 @@ namespace {
 
 using wire::Writer;
 
-std::string write_graph(const Graph& graph);
+// The reader copies what is less than a page, wherever it lies.
+constexpr size_t least_external_bytes = 4096;
+
+std::string write_graph(const Graph& graph, const PlaceWeight& place_weight);
 
 std::string wrap(int number, std::string_view content) {
   Writer out;
   out.bytes(number, content);
   return out.finish();
+}
+
+std::string write_entry(std::string_view key, std::string_view value) {
+  return wrap(proto::entry::key, key) + wrap(proto::entry::value, value);
 }
 
 // Packs the low `bits` of each byte into one stream, lowest bits first.
@@ -36,21 +43,26 @@ std::string pack_bits(std::string_view elements, int bits) {
   return stream;
 }
 
-std::string write_tensor(const Tensor& tensor, std::string_view name = {}) {
+std::string write_tensor(const Tensor& tensor, std::string_view name,
+                         const PlaceWeight& place_weight) {
   const Tensor dense = tensor.reshaped(tensor.shape);
   Writer out;
   for (const int64_t extent : dense.shape) out.integer(proto::tensor::dims, extent);
   out.integer(proto::tensor::dtype, static_cast<int>(dense.dtype));
   out.bytes(proto::tensor::name, name);
-  const std::string_view raw(dense.as<char>(), dense.bytes());
   if (dense.dtype == DType::string) {
     for (const std::string_view text : std::span(dense.as<std::string_view>(), dense.size())) {
       out.bytes(proto::tensor::strings, text);
     }
-  } else if (bit_width(dense.dtype) < 8) {
-    out.bytes(proto::tensor::raw, pack_bits(raw, bit_width(dense.dtype)));
+    return out.finish();
+  }
+  Bytes raw = Bytes::spanned_by(dense);
+  if (bit_width(dense.dtype) < 8) raw = Bytes::of(pack_bits(raw.view, bit_width(dense.dtype)));
+  if (place_weight && raw.view.size() >= least_external_bytes) {
+    out.bytes(proto::tensor::external, write_entry("location", place_weight(raw)));
+    out.integer(proto::tensor::is_external, 1);
   } else {
-    out.bytes(proto::tensor::raw, raw);
+    out.bytes(proto::tensor::raw, raw.view);
   }
   return out.finish();
 }
@@ -90,7 +102,7 @@ std::string write_value_info(const ValueInfo& info) {
          (type.empty() ? "" : wrap(proto::value_info::type, type));
 }
 
-std::string write_attribute(const Attribute& attribute) {
+std::string write_attribute(const Attribute& attribute, const PlaceWeight& place_weight) {
   const auto& forms = proto::attribute_forms;
   const auto* form = std::ranges::find_if(forms, [&](const proto::AttributeForm& candidate) {
     return candidate.kind == attribute.kind && candidate.is_list == attribute.is_list;
@@ -103,32 +115,38 @@ std::string write_attribute(const Attribute& attribute) {
   for (const float value : attribute.reals) out.real(form->field, value);
   for (const int64_t value : attribute.integers) out.integer(form->field, value);
   for (const std::string& value : attribute.strings) out.bytes(form->field, value);
-  for (const Tensor& value : attribute.tensors) out.bytes(form->field, write_tensor(value));
-  for (const Graph& value : attribute.graphs) out.bytes(form->field, write_graph(value));
+  for (const Tensor& value : attribute.tensors) {
+    out.bytes(form->field, write_tensor(value, "", place_weight));
+  }
+  for (const Graph& value : attribute.graphs) {
+    out.bytes(form->field, write_graph(value, place_weight));
+  }
   for (const DeclaredType& value : attribute.types) out.bytes(form->field, write_type(value));
   return out.finish();
 }
 
-std::string write_node(const Node& node) {
+std::string write_node(const Node& node, const PlaceWeight& place_weight) {
   using namespace proto::node;
   Writer out;
   for (const std::string& value : node.inputs) out.bytes(input, value);
   for (const std::string& value : node.outputs) out.bytes(output, value);
   out.bytes(name, node.name);
   out.bytes(op_type, node.op_type);
-  for (const Attribute& value : node.attributes) out.bytes(attribute, write_attribute(value));
+  for (const Attribute& value : node.attributes) {
+    out.bytes(attribute, write_attribute(value, place_weight));
+  }
   if (!node.domain.empty()) out.bytes(domain, node.domain);
   if (!node.overload.empty()) out.bytes(overload, node.overload);
   return out.finish();
 }
 
-std::string write_graph(const Graph& graph) {
+std::string write_graph(const Graph& graph, const PlaceWeight& place_weight) {
   using namespace proto::graph;
   Writer out;
-  for (const Node& value : graph.nodes) out.bytes(node, write_node(value));
+  for (const Node& value : graph.nodes) out.bytes(node, write_node(value, place_weight));
   out.bytes(name, graph.name);
   for (const Initializer& weight : graph.initializers) {
-    out.bytes(initializer, write_tensor(weight.value, weight.name));
+    out.bytes(initializer, write_tensor(weight.value, weight.name, place_weight));
   }
   for (const ValueInfo& value : graph.inputs) out.bytes(input, write_value_info(value));
   for (const ValueInfo& value : graph.outputs) out.bytes(output, write_value_info(value));
@@ -142,17 +160,17 @@ std::string write_opset(const Opset& opset) {
   return out.finish();
 }
 
-std::string write_function(const Function& function) {
+std::string write_function(const Function& function, const PlaceWeight& place_weight) {
   using namespace proto::function;
   Writer out;
   out.bytes(name, function.name);
   for (const std::string& value : function.inputs) out.bytes(input, value);
   for (const std::string& value : function.outputs) out.bytes(output, value);
-  for (const Node& value : function.nodes) out.bytes(node, write_node(value));
+  for (const Node& value : function.nodes) out.bytes(node, write_node(value, place_weight));
   for (const Opset& value : function.opsets) out.bytes(opset, write_opset(value));
   out.bytes(domain, function.domain);
   for (const Attribute& value : function.defaults) {
-    out.bytes(default_attribute, write_attribute(value));
+    out.bytes(default_attribute, write_attribute(value, place_weight));
   }
   if (!function.overload.empty()) out.bytes(overload, function.overload);
   return out.finish();
@@ -160,17 +178,17 @@ std::string write_function(const Function& function) {
 
 }  // namespace
 
-std::string write_model(const Model& model) {
+std::string write_model(const Model& model, const PlaceWeight& place_weight) {
   using namespace proto::model;
   Writer out;
   out.integer(ir_version, model.ir_version);
   out.bytes(producer, model.producer);
-  out.bytes(graph, write_graph(model.graph));
+  out.bytes(graph, write_graph(model.graph, place_weight));
   for (const Opset& value : model.opsets) out.bytes(opset, write_opset(value));
-  for (const auto& [key, value] : model.metadata) {
-    out.bytes(metadata, wrap(proto::entry::key, key) + wrap(proto::entry::value, value));
+  for (const auto& [key, value] : model.metadata) out.bytes(metadata, write_entry(key, value));
+  for (const Function& value : model.functions) {
+    out.bytes(function, write_function(value, place_weight));
   }
-  for (const Function& value : model.functions) out.bytes(function, write_function(value));
   return out.finish();
 }
 

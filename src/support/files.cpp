@@ -7,9 +7,9 @@
 
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <cerrno>
 #include <cstdio>
+#include <random>
 #include <system_error>
 
 namespace ringlet {
@@ -32,8 +32,10 @@ class Descriptor {
 
 // As the deleter of an owner, this type is also what tells mapped memory from any other.
 struct Unmap {
-  size_t size;
-  void operator()(void* address) const { munmap(address, size); }
+  std::string path;
+  struct stat status;  // When it was mapped.
+
+  void operator()(void* address) const { munmap(address, status.st_size); }
 };
 
 [[noreturn]] void fail_to(std::string_view verb, const std::string& path, int code,
@@ -52,13 +54,16 @@ Bytes read_stream(const Descriptor& file, const std::string& path, ErrorKind kin
 }
 
 // On failure, errno says why.
-bool write_all(const std::string& path, int flags, std::string_view content) {
+bool write_all(const std::string& path, int flags, std::span<const Bytes> pieces) {
   const Descriptor file(open(path.c_str(), O_WRONLY | O_CLOEXEC | flags, 0666));
   if (file.number() < 0) return false;
-  while (!content.empty()) {
-    const ssize_t count = ::write(file.number(), content.data(), content.size());
-    if (count > 0) content.remove_prefix(count);
-    if (count < 0 && errno != EINTR) return false;
+  for (const Bytes& piece : pieces) {
+    for (std::string_view rest = piece.view; !rest.empty();) {
+      const ssize_t count = ::write(file.number(), rest.data(), rest.size());
+      if (count > 0) rest.remove_prefix(count);
+      if (count < 0 && errno != EINTR) return false;
+    }
+    release_pages(piece);
   }
   return true;
 }
@@ -68,6 +73,23 @@ bool write_all(const std::string& path, int flags, std::string_view content) {
 Bytes Bytes::of(std::string content) {
   const auto owner = std::make_shared<const std::string>(std::move(content));
   return {*owner, owner};
+}
+
+Bytes Bytes::copy_of(std::string_view content) {
+  const std::shared_ptr<std::byte> memory = allocate_bytes(std::ssize(content));
+  auto* const copy = reinterpret_cast<char*>(memory.get());
+  return {{copy, content.copy(copy, content.size())}, memory};
+}
+
+Bytes Bytes::spanned_by(const Tensor& tensor) {
+  const char* begin = tensor.as<char>();
+  if (tensor.size() == 0) return {{begin, 0}, tensor.owner};
+  const char* end = begin + size_of(tensor.dtype);
+  for (int axis = 0; axis < tensor.rank(); ++axis) {
+    const int64_t reach = (tensor.shape[axis] - 1) * tensor.strides[axis] * size_of(tensor.dtype);
+    (reach < 0 ? begin : end) += reach;
+  }
+  return {{begin, end}, tensor.owner};
 }
 
 Bytes map_file(const std::string& path, ErrorKind kind) {
@@ -80,32 +102,48 @@ Bytes map_file(const std::string& path, ErrorKind kind) {
   if (size == 0) return {};
   void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.number(), 0);
   if (address == MAP_FAILED) fail_to("map", path, errno, kind);
-  return {{static_cast<const char*>(address), size}, std::shared_ptr<void>(address, Unmap{size})};
+  return {{static_cast<const char*>(address), size},
+          std::shared_ptr<void>(address, Unmap{path, status})};
 }
 
-void release_pages(const Tensor& tensor) {
-  if (std::get_deleter<Unmap>(tensor.owner) == nullptr || tensor.size() == 0) return;
-  std::byte* begin = tensor.data;
-  std::byte* end = tensor.data + size_of(tensor.dtype);
-  for (int axis = 0; axis < tensor.rank(); ++axis) {
-    const int64_t reach = (tensor.shape[axis] - 1) * tensor.strides[axis] * size_of(tensor.dtype);
-    (reach < 0 ? begin : end) += reach;
+void release_pages(const Bytes& bytes) {
+  if (std::get_deleter<Unmap>(bytes.owner) == nullptr || bytes.view.empty()) return;
+  const size_t into_page = reinterpret_cast<uintptr_t>(bytes.view.data()) % sysconf(_SC_PAGESIZE);
+  madvise(const_cast<char*>(bytes.view.data()) - into_page, into_page + bytes.view.size(),
+          MADV_DONTNEED);
+}
+
+void release_pages(const Tensor& tensor) { release_pages(Bytes::spanned_by(tensor)); }
+
+void require_unchanged(const Bytes& bytes) {
+  const auto* mapping = std::get_deleter<Unmap>(bytes.owner);
+  struct stat now{};
+  if (mapping == nullptr || stat(mapping->path.c_str(), &now) != 0) return;
+  const struct stat& then = mapping->status;
+  if (now.st_dev != then.st_dev || now.st_ino != then.st_ino) return;
+  if (now.st_size == then.st_size && now.st_mtim.tv_sec == then.st_mtim.tv_sec &&
+      now.st_mtim.tv_nsec == then.st_mtim.tv_nsec) {
+    return;
   }
-  begin -= reinterpret_cast<uintptr_t>(begin) % sysconf(_SC_PAGESIZE);
-  madvise(begin, end - begin, MADV_DONTNEED);
+  fail(ErrorKind::invalid_model, "{} has been overwritten since it was loaded; load it again",
+       quote(mapping->path));
 }
 
 void write_file(const std::string& path, std::string_view content) {
+  write_file(path, std::array{Bytes{content, nullptr}});
+}
+
+void write_file(const std::string& path, std::span<const Bytes> pieces) {
   constexpr ErrorKind kind = ErrorKind::invalid_input;
   struct stat status{};
   if (stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode)) {
     // Renaming would replace the pipe or the device itself.
-    if (!write_all(path, 0, content)) fail_to("write", path, errno, kind);
+    if (!write_all(path, 0, pieces)) fail_to("write", path, errno, kind);
     return;
   }
-  static std::atomic<int> serial;
-  const std::string temporary = fmt::format("{}.{}-{}.partial", path, getpid(), serial++);
-  if (!write_all(temporary, O_CREAT | O_EXCL, content) ||
+  // Not the process's number, which containers that share a folder have in common.
+  const std::string temporary = fmt::format("{}.{:08x}.partial", path, std::random_device()());
+  if (!write_all(temporary, O_CREAT | O_EXCL, pieces) ||
       std::rename(temporary.c_str(), path.c_str()) != 0) {
     const int code = errno;
     unlink(temporary.c_str());
