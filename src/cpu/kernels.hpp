@@ -36,6 +36,7 @@ std::optional<Kernel> tuned_kernel(const ir::NonZero& op, const ir::Node& node);
 Kernel tuned_kernel(const ir::Nms& op, const ir::Node& node);
 std::optional<Kernel> tuned_kernel(const ir::Softmax& op, const ir::Node& node);
 std::optional<Kernel> tuned_kernel(const ir::LayerNorm& op, const ir::Node& node);
+std::optional<Kernel> tuned_kernel(const ir::Attention& op, const ir::Node& node);
 std::optional<Kernel> tuned_kernel(const ir::Resample& op, const ir::Node& node);
 
 template <class State>

@@ -20,6 +20,7 @@ std::vector<Pass> common_passes() {
       {"sink_transposes", sink_transposes},
       // After layout, which makes a norm over channels one over the last axis.
       {"recognise_norms", recognise_norms},
+      {"recognise_attention", recognise_attention},
   };
 }
 

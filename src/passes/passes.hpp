@@ -23,6 +23,7 @@ void quantise_products(ir::Function& function);
 void widen_floats(ir::Function& function);
 void sink_scales(ir::Function& function);
 void recognise_norms(ir::Function& function);
+void recognise_attention(ir::Function& function);
 void reorder_pools(ir::Function& function);
 void fold_into_convs(ir::Function& function);
 void fuse_maps(ir::Function& function);

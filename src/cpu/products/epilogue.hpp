@@ -17,6 +17,18 @@ struct Epilogue {
 
   // Only the operands that `can_add` marks become addends.
   static Epilogue divide(const ir::Formula& formula, const std::vector<bool>& can_add);
+
+  // `corner` has each of the formula's operands, at the same row and column.
+  Finish finish_at(const Strided* corner) const {
+    Finish aimed = finish;
+    for (int i = 0; i < Finish::addend_count; ++i) {
+      const Strided& addend = corner[addends[i]];
+      if (addends[i] != 0) {
+        aimed.addends[i] = {reinterpret_cast<const float*>(addend.data), addend.row};
+      }
+    }
+    return aimed;
+  }
 };
 
 }  // namespace ringlet::cpu

@@ -52,16 +52,6 @@ void Output::bind(const runtime::Call& call, std::byte* scratch) {
   members_.front().data = sums_bytes_ == 0 ? call.results[0].data : scratch;
 }
 
-Finish Output::finish_at(const Strided* corner) const {
-  Finish finish = epilogue_.finish;
-  for (int i = 0; i < Finish::addend_count; ++i) {
-    if (const int64_t member = epilogue_.addends[i]; member != 0) {
-      finish.addends[i] = {reinterpret_cast<const float*>(corner[member].data), corner[member].row};
-    }
-  }
-  return finish;
-}
-
 void Output::complete(const Strided* corner, int64_t rows, int64_t columns) const {
   if (!epilogue_.rest) return;
   const Strided& result = corner[members_.size() - 1];

@@ -42,7 +42,7 @@ class Output {
   static float* sums_at(const Strided* corner) {
     return reinterpret_cast<float*>(const_cast<std::byte*>(corner[0].data));
   }
-  Finish finish_at(const Strided* corner) const;
+  Finish finish_at(const Strided* corner) const { return epilogue_.finish_at(corner); }
   // Does what a Finish could not.
   void complete(const Strided* corner, int64_t rows, int64_t columns) const;
   bool needs_completion() const { return epilogue_.rest.has_value(); }

@@ -219,6 +219,12 @@ void softmax(const float* x, int64_t rows, int64_t length, bool is_log, float* o
   }
 }
 
+float peak_of(const float* x, int64_t length) { return fold<Peak>(x, length); }
+
+float exponentiate(float* x, int64_t length, float peak) {
+  return fold<Sum>(x, length, StoredExponential{peak, x});
+}
+
 void layer_norm(const float* x, int64_t rows, int64_t length, const Normalisation& how,
                 float* out) {
   const auto elements = static_cast<float>(length);
@@ -251,9 +257,14 @@ template <class How>
 constexpr Reducer reducer{along_rows<How>, across_rows<How>};
 
 const ReductionRoutines* find_routines() {
-  static constexpr ReductionRoutines routines{
-      reducer<Sum>, reducer<Extreme<false>>, reducer<Extreme<true>>, softmax, layer_norm,
-      blend_rows};
+  static constexpr ReductionRoutines routines{reducer<Sum>,
+                                              reducer<Extreme<false>>,
+                                              reducer<Extreme<true>>,
+                                              softmax,
+                                              layer_norm,
+                                              blend_rows,
+                                              peak_of,
+                                              exponentiate};
   return &routines;
 }
 

@@ -43,6 +43,10 @@ struct ReductionRoutines {
   // The sum of weights[t] times row positions[t] of `x`.
   void (*blend_rows)(const float* x, DimsView positions, const float* weights, int64_t width,
                      float* out);
+  // The two halves of a softmax. The peak may overlook a NaN. `exponentiate` replaces each element
+  // with exp(element - peak), and gives their sum.
+  float (*peak)(const float* x, int64_t length);
+  float (*exponentiate)(float* x, int64_t length, float peak);
 
   // Null if there is none.
   const Reducer* reducer(ir::Combine combine) const {
