@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "runtime/layout.hpp"
+
 namespace ringlet::runtime {
 namespace {
 
@@ -30,7 +32,8 @@ struct Flows {
   void add(const ir::Node& node) {
     const auto* slice = node.as<ir::Slice>();
     const auto is_one = [](const ir::Extent& step) { return step == 1; };
-    if (node.is<ir::Concat>() || (slice != nullptr && std::ranges::all_of(slice->steps, is_one))) {
+    const bool is_crop = slice != nullptr && std::ranges::all_of(slice->steps, is_one);
+    if (node.is<ir::Concat>() || is_crop || is_respelling(node)) {
       add(node.operand(0), node.result());
     } else if (node.is<ir::If>()) {
       for (const auto& branch : node.regions()) {

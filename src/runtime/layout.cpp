@@ -99,11 +99,21 @@ bool Layout::is_dense(const Shape& shape) const {
   return true;
 }
 
+bool is_respelling(const ir::Node& node) {
+  if (!node.is<ir::Reshape>() || node.operand(0)->rank() != node.result()->rank()) return false;
+  int differences = 0;
+  for (int axis = 0; axis < node.result()->rank(); ++axis) {
+    if (node.operand(0)->shape()[axis] != node.result()->shape()[axis]) ++differences;
+  }
+  return differences <= 1;
+}
+
 std::optional<Layout> layout_of_view(const ir::Node& view, const Layout& operand) {
   const Shape& from = view.operand(0)->shape();
   const Shape& to = view.result()->shape();
   if (const auto* op = view.as<ir::Slice>()) return slice(operand, *op);
   if (const auto* op = view.as<ir::Transpose>()) return transpose(operand, *op);
+  if (is_respelling(view) && !operand.is_dense(from)) return operand;
   return view.is<ir::Broadcast>() ? broadcast(operand, from, to) : reshape(operand, from, to);
 }
 

@@ -18,6 +18,9 @@ struct Layout {
   bool is_dense(const ir::Shape& shape) const;                                  // On every run.
 };
 
+// Whether this is a reshape that only spells one extent differently, and so moves no element.
+bool is_respelling(const ir::Node& node);
+
 // The layout of a view's result, given its operand's. A reshape may have none: it needs a copy.
 std::optional<Layout> layout_of_view(const ir::Node& view, const Layout& operand);
 

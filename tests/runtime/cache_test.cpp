@@ -65,8 +65,9 @@ TEST_CASE("a loop appends in place on an inner axis, even if it reads the old va
 }
 
 constexpr std::string_view two_appends = R"(
-  function<p>(%past: f32[2, p], %a: f32[2, 1], %b: f32[2, 1]) {
-    %first = concat(%past, %a) axis=1
+  function<p, one>(%past: f32[2, p], %a: f32[2, one], %b: f32[2, 1]) {
+    %joined = concat(%past, %a) axis=1
+    %first = reshape(%joined) : f32[2, p + 1]
     %second = concat(%past, %b) axis=1
     yield(%first, %second)
   })";
