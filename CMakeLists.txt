@@ -65,6 +65,9 @@ target_compile_options(ringlet_reference PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fvect
 target_compile_options(ringlet_reference PRIVATE -ffp-contract=off)
 target_compile_options(ringlet_cpu PRIVATE -ffp-contract=off)
 
+target_include_directories(ringlet_api PRIVATE include)
+target_compile_definitions(ringlet_api PRIVATE RINGLET_VERSION="${PROJECT_VERSION}")
+
 include(cmake/fingerprint.cmake)
 include(cmake/package.cmake)
 

@@ -1,5 +1,5 @@
-# What users get: libringlet, the command and the Python package. The build tree's ringlet/ is laid
-# out as the wheel's is, so the build folder serves as PYTHONPATH.
+# What users get: libringlet, its headers, the command and the Python package. The build tree's
+# ringlet/ is laid out as the wheel's is, so the build folder serves as PYTHONPATH.
 set(package "${PROJECT_BINARY_DIR}/ringlet")
 set(CMAKE_INSTALL_RPATH "$ORIGIN/lib;$ORIGIN/../lib")
 
@@ -35,7 +35,21 @@ set_target_properties(ringlet_cli PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY "${package}/bin")
 
 install(TARGETS ringlet_shared ringlet_cli LIBRARY DESTINATION lib RUNTIME DESTINATION bin)
-install(DIRECTORY "${RINGLET_DEPS}/licenses" DESTINATION share)
+install(DIRECTORY "${RINGLET_DEPS}/licenses" DESTINATION share PATTERN doctest EXCLUDE)
+
+# The headers and the CMake package, for C and C++.
+file(MAKE_DIRECTORY "${package}/include")
+foreach(headers "${PROJECT_SOURCE_DIR}/include/ringlet" "${RINGLET_DEPS}/include/dlpack")
+  cmake_path(GET headers FILENAME name)
+  file(CREATE_LINK "${headers}" "${package}/include/${name}" SYMBOLIC)
+  install(DIRECTORY "${headers}" DESTINATION include)
+endforeach()
+include(CMakePackageConfigHelpers)
+configure_file(cmake/ringletConfig.cmake "${package}/lib/cmake/ringlet/ringletConfig.cmake"
+  COPYONLY)
+write_basic_package_version_file("${package}/lib/cmake/ringlet/ringletConfigVersion.cmake"
+  COMPATIBILITY AnyNewerVersion)
+install(DIRECTORY "${package}/lib/cmake" DESTINATION lib)
 
 if(SKBUILD OR RINGLET_PYTHON)
   add_subdirectory(python)

@@ -1,5 +1,6 @@
 # The extension module, which reaches libringlet through its C interface alone.
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy
+  ${SKBUILD_SABI_COMPONENT})
 execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE RESULT_VARIABLE failed)
 if(failed)
@@ -10,7 +11,8 @@ find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core STABLE_ABI NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE core.cpp)
 target_link_libraries(_core PRIVATE ringlet_options ringlet_shared)
-target_compile_definitions(_core PRIVATE RINGLET_VERSION="${PROJECT_VERSION}")
+target_include_directories(_core PRIVATE ../include)
+target_include_directories(_core SYSTEM PRIVATE ${Python_NumPy_INCLUDE_DIRS})
 target_compile_options(_core PRIVATE $<$<CONFIG:Quick>:-O2>)
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${package}")
 add_dependencies(_core ringlet_cli) # `python -m ringlet` starts it.

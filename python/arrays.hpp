@@ -1,165 +1,197 @@
 // Lends Python's arrays to the library, and hands the library's results to NumPy, with no copies.
-// Whatever DLPack cannot describe goes through ringlet/_values.py.
+// Whatever is not already a NumPy array of the right type goes through ringlet/_values.py.
 #pragma once
 
-#include <nanobind/ndarray.h>
-
-#include <array>
-#include <new>
+#include <bit>
+#include <deque>
 #include <span>
 #include <vector>
 
 #include "texts.hpp"
 
+// NumPy's header must follow Python's.
+#define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
+#include <numpy/arrayobject.h>
+
 namespace ringlet::python {
 
-constexpr int32_t string_dtype = 8;
-
-constexpr nb::dlpack::dtype dlpack(nb::dlpack::dtype_code code, size_t bits) {
-  return {static_cast<uint8_t>(code), static_cast<uint8_t>(bits), 1};
+inline nb::object from_values(const char* name) {
+  return nb::module_::import_("ringlet._values").attr(name);
 }
 
-// Indexed by ONNX's numbers. NumPy has all of these but the last.
-constexpr auto dlpack_types = [] {
-  using enum nb::dlpack::dtype_code;
-  return std::to_array<nb::dlpack::dtype>({
-      {},
-      dlpack(Float, 32),
-      dlpack(UInt, 8),
-      dlpack(Int, 8),
-      dlpack(UInt, 16),
-      dlpack(Int, 16),
-      dlpack(Int, 32),
-      dlpack(Int, 64),
-      {},
-      dlpack(Bool, 8),
-      dlpack(Float, 16),
-      dlpack(Float, 64),
-      dlpack(UInt, 32),
-      dlpack(UInt, 64),
-      dlpack(Complex, 64),
-      dlpack(Complex, 128),
-      dlpack(Bfloat, 16),
-  });
-}();
+inline bool is_string(DLDataType dtype) { return dtype.code == kDLOpaqueHandle; }
 
-// The inputs of one run, and whatever keeps them alive while the GIL is released.
-class Inputs {
- public:
-  explicit Inputs(size_t count) : values_(count), firsts_(count) {
-    tensors_.reserve(count);
-    arrays_.reserve(count);
+// A borrowed reference that lasts for ever, or null if the type is undeclared.
+inline PyArray_Descr* numpy_dtype(DLDataType dtype) {
+  static std::vector<std::pair<uint32_t, PyObject*>> known;  // The GIL guards it.
+  const auto key = std::bit_cast<uint32_t>(dtype);
+  for (const auto& [other, object] : known) {
+    if (other == key) return reinterpret_cast<PyArray_Descr*>(object);
   }
+  const char* name = ringlet_dtype_name(dtype);
+  if (name == nullptr) return nullptr;
+  PyObject* object = from_values("numpy_dtype")(name).release().ptr();
+  known.emplace_back(key, object);
+  return reinterpret_cast<PyArray_Descr*>(object);
+}
 
-  // Declines unless `value` is an array in host memory whose elements are of type `dtype`.
-  bool try_array(size_t index, int32_t dtype, nb::handle value) {
-    Array array;
-    if (dtype >= std::ssize(dlpack_types) || dlpack_types[dtype].bits == 0 || value.is_none() ||
-        !nb::try_cast(value, array, /*convert=*/false) || array.dtype() != dlpack_types[dtype]) {
+// Describes Python's values to the library, and keeps them alive while the GIL is released.
+// What it returns lasts until clear().
+class Loans {
+ public:
+  // Declines unless `value` is an array of numbers that can be lent as it is.
+  bool try_array(const RingletPort& port, nb::handle value, RingletValue& lent) {
+    if (port.kind != RINGLET_TENSOR || is_string(port.dtype) || !PyArray_Check(value.ptr())) {
       return false;
     }
-    start(index, RINGLET_TENSOR, 1);
-    add_array(dtype, std::move(array));
+    auto* array = reinterpret_cast<PyArrayObject*>(value.ptr());
+    PyArray_Descr* const wanted = numpy_dtype(port.dtype);
+    PyArray_Descr* const given = PyArray_DESCR(array);
+    if (wanted == nullptr || !has_whole_strides(array) ||
+        (given != wanted &&
+         (given->type_num != wanted->type_num || !PyArray_ISNOTSWAPPED(array)))) {
+      return false;
+    }
+    lent = {RINGLET_TENSOR, 1};
+    lent.tensors = &tensors_.emplace_back(view_array(port.dtype, value, lent.flags));
     return true;
   }
 
-  // Takes what _values.prepare() gives.
-  void set_prepared(size_t index, nb::handle prepared) {
-    if (nb::isinstance<nb::list>(prepared)) {
-      start(index, RINGLET_SEQUENCE, nb::len(prepared));
-      for (const nb::handle item : prepared) add_prepared(item);
-    } else if (!prepared.is_none()) {
-      start(index, RINGLET_TENSOR, 1);
-      add_prepared(prepared);
+  // Takes what _values.prepare_input() or _values.prepare_output() gives.
+  RingletValue lend_prepared(nb::handle prepared) {
+    if (prepared.is_none()) return {};
+    if (!nb::isinstance<nb::list>(prepared)) {
+      RingletValue lent{RINGLET_TENSOR, 1};
+      lent.tensors = &tensors_.emplace_back(view_prepared(prepared, lent.flags));
+      return lent;
     }
+    std::vector<DLTensor>& items = sequences_.emplace_back();
+    uint64_t common_flags = ~uint64_t{0};
+    for (const nb::handle item : prepared) {
+      uint64_t flags = 0;
+      items.push_back(view_prepared(item, flags));
+      common_flags &= flags;
+    }
+    return {RINGLET_SEQUENCE, items.size(), items.data(), items.empty() ? 0 : common_flags};
   }
 
-  const RingletValue* finish() {
-    for (size_t i = 0; i < values_.size(); ++i) values_[i].tensors = tensors_.data() + firsts_[i];
-    return values_.data();
+  void clear() {
+    tensors_.clear();
+    sequences_.clear();
+    strides_.clear();
+    texts_.clear();
+    objects_.clear();
   }
 
  private:
-  using Array = nb::ndarray<nb::ro, nb::device::cpu>;
-
-  struct Strings {
-    nb::list encoded;
-    std::vector<int64_t> shape;
-    std::vector<RingletText> elements;
-  };
-
-  void start(size_t index, RingletKind kind, size_t count) {
-    values_[index] = {kind, count};
-    firsts_[index] = tensors_.size();
-  }
-
-  void add_array(int32_t dtype, Array array) {
-    tensors_.push_back({dtype, array.ndim(), array.shape_ptr(), array.stride_ptr(),
-                        const_cast<void*>(array.data())});
-    arrays_.push_back(std::move(array));
-  }
-
-  void add_prepared(nb::handle tensor) {
-    const auto dtype = nb::cast<int32_t>(tensor[0]);
-    if (dtype != string_dtype) {
-      add_array(dtype, nb::cast<Array>(tensor[2], /*convert=*/false));
-      return;
+  static bool has_whole_strides(PyArrayObject* array) {
+    if (PyArray_IS_C_CONTIGUOUS(array)) return true;
+    for (const npy_intp stride : std::span(PyArray_STRIDES(array), PyArray_NDIM(array))) {
+      if (stride % PyArray_ITEMSIZE(array) != 0) return false;
     }
-    Strings& strings = strings_.emplace_back(Strings{nb::cast<nb::list>(tensor[2])});
-    for (const nb::handle extent : tensor[1]) strings.shape.push_back(nb::cast<int64_t>(extent));
-    for (const nb::handle item : strings.encoded) {
-      strings.elements.push_back(to_text(nb::cast<nb::bytes>(item)));
-    }
-    tensors_.push_back(
-        {dtype, strings.shape.size(), strings.shape.data(), nullptr, strings.elements.data()});
+    return true;
   }
 
-  std::vector<RingletValue> values_;
-  std::vector<size_t> firsts_;  // Where each value's tensors start.
-  std::vector<RingletTensor> tensors_;
-  std::vector<Array> arrays_;
-  std::vector<Strings> strings_;
+  DLTensor view_array(DLDataType dtype, nb::handle value, uint64_t& flags) {
+    objects_.push_back(nb::borrow(value));
+    auto* array = reinterpret_cast<PyArrayObject*>(value.ptr());
+    flags = DLPACK_FLAG_BITMASK_IS_SUBBYTE_TYPE_PADDED |
+            (PyArray_ISWRITEABLE(array) ? 0 : DLPACK_FLAG_BITMASK_READ_ONLY);
+    DLTensor view{
+        PyArray_DATA(array), {kDLCPU, 0}, PyArray_NDIM(array), dtype, PyArray_DIMS(array)};
+    if (!PyArray_IS_C_CONTIGUOUS(array)) {
+      std::vector<int64_t>& strides = strides_.emplace_back();
+      for (const npy_intp stride : std::span(PyArray_STRIDES(array), view.ndim)) {
+        strides.push_back(stride / PyArray_ITEMSIZE(array));
+      }
+      view.strides = strides.data();
+    }
+    return view;
+  }
+
+  // The capsule is not consumed, so its own destructor calls the deleter.
+  DLTensor view_capsule(nb::handle capsule, uint64_t& flags) {
+    objects_.push_back(nb::borrow(capsule));
+    if (PyCapsule_IsValid(capsule.ptr(), "dltensor") != 0) {
+      return static_cast<DLManagedTensor*>(PyCapsule_GetPointer(capsule.ptr(), "dltensor"))
+          ->dl_tensor;
+    }
+    const auto* managed = static_cast<DLManagedTensorVersioned*>(
+        PyCapsule_GetPointer(capsule.ptr(), "dltensor_versioned"));
+    if (managed == nullptr) throw nb::python_error();
+    if (managed->version.major != DLPACK_MAJOR_VERSION) {
+      throw nb::buffer_error("__dlpack__ gave a later major version than was asked for");
+    }
+    flags = managed->flags;
+    return managed->dl_tensor;
+  }
+
+  DLTensor view_prepared(nb::handle tensor, uint64_t& flags) {
+    if (!nb::isinstance<nb::tuple>(tensor)) return view_capsule(tensor, flags);
+    const DLDataType dtype = ringlet_dtype(nb::cast<const char*>(tensor[0]));
+    const nb::object array = tensor[1];
+    DLTensor view = view_array(dtype, array, flags);
+    if (is_string(dtype)) {
+      const auto size = PyArray_SIZE(reinterpret_cast<PyArrayObject*>(array.ptr()));
+      std::vector<RingletText>& texts = texts_.emplace_back();
+      for (PyObject* item : std::span(static_cast<PyObject**>(view.data), size)) {
+        texts.push_back(to_text(nb::borrow<nb::bytes>(item)));
+      }
+      view.data = texts.data();
+    }
+    return view;
+  }
+
+  std::deque<DLTensor> tensors_;
+  std::deque<std::vector<DLTensor>> sequences_;
+  std::deque<std::vector<int64_t>> strides_;
+  std::deque<std::vector<RingletText>> texts_;
+  std::vector<nb::object> objects_;
 };
 
-inline nb::object share_with_numpy(const RingletTensor& tensor, nb::dlpack::dtype dtype) {
-  RingletMemory* memory = ringlet_memory_share(tensor.memory);
-  if (memory == nullptr) throw std::bad_alloc();
-  const nb::capsule owner(memory, [](void* share) noexcept {
-    ringlet_memory_free(static_cast<RingletMemory*>(share));
+// With null `data`, the array has memory of its own.
+inline nb::object new_array(const DLTensor& tensor, void* data) {
+  PyArray_Descr* dtype = numpy_dtype(tensor.dtype);
+  Py_INCREF(reinterpret_cast<PyObject*>(dtype));
+  return take(PyArray_NewFromDescr(&PyArray_Type, dtype, tensor.ndim, tensor.shape, nullptr, data,
+                                   data != nullptr ? NPY_ARRAY_CARRAY : 0, nullptr));
+}
+
+inline nb::object copy_strings(const DLTensor& tensor) {
+  nb::object strings = new_array(tensor, nullptr);
+  auto* array = reinterpret_cast<PyArrayObject*>(strings.ptr());
+  const auto* text = static_cast<const RingletText*>(tensor.data);
+  for (PyObject*& item :
+       std::span(static_cast<PyObject**>(PyArray_DATA(array)), PyArray_SIZE(array))) {
+    Py_XDECREF(std::exchange(item, to_str(*text++).release().ptr()));
+  }
+  return strings;
+}
+
+inline nb::object to_array(const RingletResult* result, size_t item, const DLTensor& tensor) {
+  if (is_string(tensor.dtype)) return copy_strings(tensor);
+  nb::object array = new_array(tensor, tensor.data);
+  if (tensor.data == nullptr) return array;
+  DLManagedTensorVersioned* managed = nullptr;
+  check(ringlet_result_export(result, item, &managed));
+  PyObject* owner = PyCapsule_New(managed, nullptr, [](PyObject* capsule) {
+    auto* kept = static_cast<DLManagedTensorVersioned*>(PyCapsule_GetPointer(capsule, nullptr));
+    kept->deleter(kept);
   });
-  const auto* shape = reinterpret_cast<const size_t*>(tensor.shape);
-  return nb::ndarray<nb::numpy>(tensor.data, tensor.rank, shape, owner, nullptr, dtype).cast();
+  if (owner == nullptr) managed->deleter(managed);
+  if (owner == nullptr ||
+      PyArray_SetBaseObject(reinterpret_cast<PyArrayObject*>(array.ptr()), owner) != 0) {
+    throw nb::python_error();
+  }
+  return array;
 }
 
-// `restore` is _values.restore().
-inline nb::object to_python(const RingletTensor& tensor, nb::handle restore) {
-  if (tensor.dtype != string_dtype && tensor.dtype < std::ssize(dlpack_types) - 1) {
-    return share_with_numpy(tensor, dlpack_types[tensor.dtype]);
-  }
-  nb::list shape;
-  size_t size = 1;
-  for (const int64_t extent : std::span(tensor.shape, tensor.rank)) {
-    shape.append(extent);
-    size *= extent;
-  }
-  if (tensor.dtype != string_dtype) {
-    const auto bits = dlpack(nb::dlpack::dtype_code::UInt, 8 * ringlet_dtype_size(tensor.dtype));
-    return restore(tensor.dtype, shape, share_with_numpy(tensor, bits));
-  }
-  nb::list strings;
-  for (const RingletText text : std::span(static_cast<const RingletText*>(tensor.data), size)) {
-    strings.append(to_str(text));
-  }
-  return restore(tensor.dtype, shape, strings);
-}
-
-inline nb::object to_python(const RingletValue& value, nb::handle restore) {
+inline nb::object to_python(const RingletResult* result) {
+  const RingletValue value = ringlet_result_value(result);
   if (value.kind == RINGLET_ABSENT) return nb::none();
-  if (value.kind == RINGLET_TENSOR) return to_python(*value.tensors, restore);
+  if (value.kind == RINGLET_TENSOR) return to_array(result, 0, *value.tensors);
   nb::list items;
-  for (const RingletTensor& tensor : std::span(value.tensors, value.count)) {
-    items.append(to_python(tensor, restore));
-  }
+  for (size_t i = 0; i < value.count; ++i) items.append(to_array(result, i, value.tensors[i]));
   return items;
 }
 

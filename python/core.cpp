@@ -1,9 +1,8 @@
-// ringlet._core: loads and runs a model. ringlet/_model.py gives it its public face.
+// ringlet._core: models and streams. ringlet/_model.py and _stream.py give them their public faces.
 #include <chrono>
-#include <memory>
 #include <optional>
 
-#include "arrays.hpp"
+#include "ports.hpp"
 
 namespace ringlet::python {
 namespace {
@@ -30,142 +29,278 @@ class SignalWatch {
   std::optional<Clock::time_point> due_;
 };
 
-template <class Action>
-void without_gil(const Action& action) {
-  check([&] {
-    const nb::gil_scoped_release released;
-    return action();
-  }());
+// All that one run needs. They are kept between runs, which then allocate little.
+struct Call {
+  explicit Call(const RingletModel* model) {
+    RingletCall* created = nullptr;
+    check(ringlet_call_create(model, &created));
+    handle.reset(created);
+    ringlet_call_set_interrupt(created, SignalWatch::poll, &watch);
+  }
+
+  void clear() {
+    ringlet_call_clear(handle.get());
+    loans.clear();
+    watch = {};
+  }
+
+  Owned<RingletCall, ringlet_call_free> handle;
+  Loans loans;
+  SignalWatch watch;
+};
+
+RingletModel* load(const nb::bytes& source, bool is_path, const nb::dict& settings) {
+  RingletOptions* options = nullptr;
+  check(ringlet_options_create(&options));
+  const Owned<RingletOptions, ringlet_options_free> owner(options);
+  for (const auto [key, value] : settings) {
+    check(ringlet_options_set(options, nb::cast<const char*>(key),
+                              nb::cast<nb::bytes>(value).c_str()));
+  }
+  const RingletText text = to_text(source);
+  RingletModel* model = nullptr;
+  without_gil([&] {
+    return is_path ? ringlet_model_load_file(text.data, options, &model)
+                   : ringlet_model_load_bytes(text.data, text.size, options, &model);
+  });
+  return model;
 }
 
-nb::object describe_shape(const RingletPort& port) {
-  if (port.rank < 0) return nb::none();
-  nb::list shape;
-  for (const auto& [extent, name] : std::span(port.shape, port.rank)) {
-    if (extent >= 0) {
-      shape.append(extent);
-    } else if (name.size > 0) {
-      shape.append(to_str(name));
-    } else {
-      shape.append(nb::none());
-    }
-  }
-  return nb::tuple(shape);
-}
-
-nb::list describe_ports(std::span<const RingletPort> ports) {
-  nb::list list;
-  for (const RingletPort& port : ports) {
-    list.append(nb::make_tuple(to_str(port.name), port.dtype, describe_shape(port),
-                               port.is_sequence, port.is_optional, port.has_default));
-  }
-  return list;
+bool append_piece(void* pieces, const void* data, size_t size) {
+  const nb::gil_scoped_acquire gil;
+  const nb::object piece = nb::steal(
+      PyBytes_FromStringAndSize(static_cast<const char*>(data), static_cast<Py_ssize_t>(size)));
+  return piece.is_valid() && PyList_Append(static_cast<PyObject*>(pieces), piece.ptr()) == 0;
 }
 
 class Model {
  public:
-  Model(const nb::bytes& source, bool is_path, const char* target, int32_t threads,
-        const char* precision, bool strict) {
-    const RingletText text = to_text(source);
-    const RingletOptions options{target, precision, threads, strict};
-    RingletModel* model = nullptr;
-    without_gil([&] {
-      return is_path ? ringlet_load_file(text.data, &options, &model)
-                     : ringlet_load_bytes(text, &options, &model);
-    });
-    model_.reset(model);
-    about_ = ringlet_model_describe(model);
-    for (size_t i = 0; i < about_->input_count; ++i) indices_[to_str(about_->inputs[i].name)] = i;
-    for (const RingletPort& port : std::span(about_->outputs, about_->output_count)) {
-      output_names_.push_back(to_str(port.name));
-    }
+  Model(const nb::bytes& source, bool is_path, const nb::dict& options)
+      : handle_(load(source, is_path, options)),
+        inputs_(handle(), Ports::inputs),
+        outputs_(handle(), Ports::outputs) {
+    for (size_t i = 0; i < outputs_.size(); ++i) every_output_.push_back(i);
   }
+  Model(const Model&) = delete;
+  Model& operator=(const Model&) = delete;
 
-  nb::list inputs() const { return describe_ports({about_->inputs, about_->input_count}); }
-  nb::list outputs() const { return describe_ports({about_->outputs, about_->output_count}); }
-  int32_t threads() const { return about_->threads; }
-  int64_t late_compilations() const { return ringlet_model_late_compilations(model_.get()); }
+  const RingletModel* handle() const { return handle_.get(); }
+  const Ports& inputs() const { return inputs_; }
+  const Ports& outputs() const { return outputs_; }
+  const std::vector<size_t>& every_output() const { return every_output_; }
 
   nb::dict metadata() const {
+    size_t count = 0;
+    const RingletProperty* properties = ringlet_model_metadata(handle(), &count);
     nb::dict pairs;
-    for (const auto& [key, value] : std::span(about_->metadata, about_->metadata_count)) {
+    for (const auto& [key, value] : std::span(properties, count))
       pairs[to_str(key)] = to_str(value);
-    }
     return pairs;
   }
 
   nb::list warnings() const {
+    size_t count = 0;
+    const RingletText* texts = ringlet_model_warnings(handle(), &count);
     nb::list list;
-    for (const RingletText text : std::span(about_->warnings, about_->warning_count)) {
+    for (const RingletText text : std::span(texts, count)) {
       list.append(to_str(text, "backslashreplace"));
     }
     return list;
   }
 
-  nb::dict run(const nb::dict& values, nb::handle prepare, nb::handle restore) const {
-    Inputs inputs(about_->input_count);
+  void save(const nb::bytes& path) const {
+    without_gil([&, name = path.c_str()] { return ringlet_model_save(handle(), name); });
+  }
+
+  nb::list write() const {
+    nb::list pieces;
+    without_gil([&] { return ringlet_model_write(handle(), append_piece, pieces.ptr()); });
+    return pieces;
+  }
+
+  // `stream` may be null, and so may `out`, which is otherwise a dict.
+  nb::dict run(RingletStream* stream, const nb::dict& values, std::span<const size_t> wanted,
+               nb::handle out = {}) {
+    const auto put_back = [this](Call* used) {
+      used->clear();
+      idle_calls_.emplace_back(used);
+    };
+    const std::unique_ptr<Call, decltype(put_back)> call(take_call().release(), put_back);
+    RingletCall* const handle = call->handle.get();
     for (const auto [name, value] : values) {
-      const size_t index = input_index(name);
-      const RingletPort& port = about_->inputs[index];
-      if (port.is_sequence || !inputs.try_array(index, port.dtype, value)) {
-        inputs.set_prepared(index, prepare(index, value));
-      }
+      const size_t index = inputs_.index_of(name);
+      check(ringlet_call_set_input(handle, index, inputs_.lend(index, value, call->loans)));
+    }
+    const std::vector<nb::object> bound = bind_outputs(*call, out);
+    if (wanted.size() < outputs_.size()) {
+      check(ringlet_call_select_outputs(handle, wanted.data(), wanted.size()));
     }
 
-    SignalWatch watch;
-    RingletOutputs* outputs = nullptr;
     without_gil([&] {
-      return ringlet_run(model_.get(), inputs.finish(), SignalWatch::poll, &watch, &outputs);
+      return stream != nullptr ? ringlet_stream_run(stream, handle) : ringlet_call_run(handle);
     });
-    const std::unique_ptr<RingletOutputs, void (*)(RingletOutputs*)> owner(outputs,
-                                                                           ringlet_outputs_free);
+
     nb::dict results;
-    const RingletValue* output = ringlet_outputs_values(outputs);
-    for (const nb::str& name : output_names_) results[name] = to_python(*output++, restore);
+    for (const size_t index : wanted) {
+      const RingletResult* result = ringlet_call_output(handle, index);
+      const bool is_bound = !bound.empty() && bound[index].is_valid() &&
+                            ringlet_result_value(result).kind == RINGLET_TENSOR;
+      results[outputs_.name(index)] = is_bound ? bound[index] : to_python(result);
+    }
     return results;
   }
 
- private:
-  size_t input_index(nb::handle name) const {
-    if (PyObject* index = PyDict_GetItem(indices_.ptr(), name.ptr())) {
-      return PyLong_AsSize_t(index);
-    }
-    // The library words the error.
-    const auto encoded = nb::cast<nb::bytes>(nb::str(name).attr("encode")("utf-8", "replace"));
-    size_t index = 0;
-    check(ringlet_model_find_input(model_.get(), to_text(encoded), &index));
-    return index;
+  nb::dict run_with(RingletStream* stream, const nb::dict& values, const nb::list& names,
+                    const nb::dict& out) {
+    std::vector<size_t> wanted;
+    for (const nb::handle name : names) wanted.push_back(outputs_.index_of(name));
+    return run(stream, values, wanted, out);
   }
 
-  std::unique_ptr<RingletModel, void (*)(RingletModel*)> model_{nullptr, ringlet_model_free};
-  const RingletDescription* about_ = nullptr;
-  nb::dict indices_;
-  std::vector<nb::str> output_names_;
+ private:
+  std::unique_ptr<Call> take_call() {
+    if (idle_calls_.empty()) return std::make_unique<Call>(handle());
+    std::unique_ptr<Call> call = std::move(idle_calls_.back());
+    idle_calls_.pop_back();
+    return call;
+  }
+
+  // Gives the caller's objects by output, or nothing if there is no `out`.
+  std::vector<nb::object> bind_outputs(Call& call, nb::handle out) const {
+    if (!out.is_valid()) return {};
+    std::vector<nb::object> bound(outputs_.size());
+    for (const auto [name, value] : nb::borrow<nb::dict>(out)) {
+      const size_t index = outputs_.index_of(name);
+      bound[index] = nb::borrow(value);
+      const RingletValue lent = outputs_.lend(index, value, call.loans);
+      check(ringlet_call_bind_output(call.handle.get(), index, lent));
+    }
+    return bound;
+  }
+
+  Owned<RingletModel, ringlet_model_free> handle_;
+  Ports inputs_;
+  Ports outputs_;
+  std::vector<size_t> every_output_;
+  std::vector<std::unique_ptr<Call>> idle_calls_;  // The GIL guards it.
 };
 
-nb::tuple dtype_names() {
-  nb::list names;
-  for (int32_t dtype = 0; ringlet_dtype_name(dtype).size > 0; ++dtype) {
-    names.append(to_str(ringlet_dtype_name(dtype)));
+class Stream {
+ public:
+  // `pairs` holds pairs of bytes.
+  static Stream create(nb::handle model, const nb::list& pairs, const nb::dict& initial) {
+    const Model& source = nb::cast<const Model&>(model);
+    std::vector<RingletFeedback> feedback;
+    for (const nb::handle pair : pairs) {
+      feedback.push_back(
+          {nb::cast<nb::bytes>(pair[0]).c_str(), nb::cast<nb::bytes>(pair[1]).c_str()});
+    }
+    Loans loans;
+    std::vector<RingletValue> values(source.inputs().size());
+    for (const auto [name, value] : initial) {
+      const size_t index = source.inputs().index_of(name);
+      values[index] = source.inputs().lend(index, value, loans);
+    }
+    RingletStream* stream = nullptr;
+    check(ringlet_stream_create(source.handle(), feedback.data(), feedback.size(), values.data(),
+                                &stream));
+    return {model, stream};
   }
-  return nb::tuple(names);
-}
+
+  Stream fork() const {
+    RingletStream* stream = nullptr;
+    without_gil([&] { return ringlet_stream_fork(handle_.get(), &stream); });
+    return {owner_, stream};
+  }
+
+  nb::list links() const {
+    nb::list pairs;
+    for (const auto [output, input] : link_span()) {
+      pairs.append(nb::make_tuple(model_->outputs().name(output), model_->inputs().name(input)));
+    }
+    return pairs;
+  }
+
+  nb::dict run(const nb::dict& values) { return model_->run(handle_.get(), values, kept_outputs_); }
+
+  nb::dict run_with(const nb::dict& values, const nb::list& names, const nb::dict& out) {
+    return model_->run_with(handle_.get(), values, names, out);
+  }
+
+  nb::object state(nb::handle name) const {
+    const size_t index = model_->inputs().index_of(name);
+    RingletResult* result = nullptr;
+    without_gil([&] { return ringlet_stream_state(handle_.get(), index, &result); });
+    return to_python(Owned<RingletResult, ringlet_result_free>(result).get());
+  }
+
+  void set_state(nb::handle name, nb::handle value) {
+    Loans loans;
+    const size_t index = model_->inputs().index_of(name);
+    check(
+        ringlet_stream_set_state(handle_.get(), index, model_->inputs().lend(index, value, loans)));
+  }
+
+  void reset() { check(ringlet_stream_reset(handle_.get())); }
+
+ private:
+  Stream(nb::handle model, RingletStream* stream)
+      : handle_(stream),
+        owner_(nb::borrow(model)),
+        model_(nb::cast<Model*>(model)),
+        kept_outputs_(model_->every_output()) {
+    for (const RingletLink link : link_span()) std::erase(kept_outputs_, link.output);
+  }
+
+  std::span<const RingletLink> link_span() const {
+    size_t count = 0;
+    const RingletLink* links = ringlet_stream_links(handle_.get(), &count);
+    return {links, count};
+  }
+
+  Owned<RingletStream, ringlet_stream_free> handle_;
+  nb::object owner_;  // Of `model_`.
+  Model* model_;
+  std::vector<size_t> kept_outputs_;
+};
 
 }  // namespace
 }  // namespace ringlet::python
 
 NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the macro chooses.
   using namespace ringlet::python;
+  if (PyArray_ImportNumPyAPI() != 0) throw nb::python_error();
   nb::set_leak_warnings(false);  // An application may well keep a model until it exits.
-  module.attr("version") = RINGLET_VERSION;
-  module.attr("dtype_names") = dtype_names();
+  module.attr("version") = ringlet_version();
+  module.def("is_dtype", [](const char* name) { return ringlet_dtype(name).bits != 0; });
   nb::class_<Model>(module, "Model")
-      .def(nb::init<const nb::bytes&, bool, const char*, int32_t, const char*, bool>())
-      .def("inputs", &Model::inputs)
-      .def("outputs", &Model::outputs)
+      .def(nb::init<const nb::bytes&, bool, const nb::dict&>())
+      .def("inputs", [](const Model& model) { return model.inputs().describe(); })
+      .def("outputs", [](const Model& model) { return model.outputs().describe(); })
       .def("metadata", &Model::metadata)
       .def("warnings", &Model::warnings)
-      .def("threads", &Model::threads)
-      .def("late_compilations", &Model::late_compilations)
-      .def("run", &Model::run);
+      .def("threads", [](const Model& model) { return ringlet_model_threads(model.handle()); })
+      .def("late_compilations",
+           [](const Model& model) { return ringlet_model_late_compilations(model.handle()); })
+      .def("was_precompiled",
+           [](const Model& model) { return ringlet_model_was_precompiled(model.handle()); })
+      .def("save", &Model::save)
+      .def("write", &Model::write)
+      .def("run",
+           [](Model& model, const nb::dict& values) {
+             return model.run(nullptr, values, model.every_output());
+           })
+      .def("run_with",
+           [](Model& model, const nb::dict& values, const nb::list& names, const nb::dict& out) {
+             return model.run_with(nullptr, values, names, out);
+           })
+      .def("stream", &Stream::create);
+  nb::class_<Stream>(module, "Stream")
+      .def("fork", &Stream::fork)
+      .def("links", &Stream::links)
+      .def("run", &Stream::run)
+      .def("run_with", &Stream::run_with)
+      .def("state", &Stream::state)
+      .def("set_state", &Stream::set_state, nb::arg(), nb::arg().none())
+      .def("reset", &Stream::reset);
 }

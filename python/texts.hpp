@@ -1,9 +1,12 @@
-// Turns the library's texts into Python strings, and its failures into Python exceptions.
+// Turns the library's texts into Python strings, its failures into exceptions, and its handles into
+// owners.
 #pragma once
 
 #include <nanobind/nanobind.h>
+#include <ringlet/ringlet.h>
 
-#include "api/c_api.h"
+#include <cstring>
+#include <memory>
 
 namespace ringlet::python {
 
@@ -31,13 +34,35 @@ inline const char* error_class(RingletStatus status) {
 
 inline void check(RingletStatus status) {
   if (status == RINGLET_OK) return;
-  // A run is cancelled only by a signal handler, whose exception is already set.
+  // Only our own callbacks cancel, and they have already set an exception.
   if (status != RINGLET_CANCELLED) {
-    const nb::str message = to_str(ringlet_last_error(), "backslashreplace");
+    const char* text = ringlet_last_error();
+    const nb::str message = to_str({text, std::strlen(text)}, "backslashreplace");
     const nb::object type = nb::module_::import_("ringlet._errors").attr(error_class(status));
     PyErr_SetObject(type.ptr(), message.ptr());
   }
   throw nb::python_error();
 }
+
+template <class Action>
+void without_gil(const Action& action) {
+  check([&] {
+    const nb::gil_scoped_release released;
+    return action();
+  }());
+}
+
+// Takes a new reference from a function of Python's that gives null on failure.
+inline nb::object take(PyObject* object) {
+  if (object == nullptr) throw nb::python_error();
+  return nb::steal(object);
+}
+
+template <class T, void (*Free)(T*)>
+struct Freer {
+  void operator()(T* handle) const { Free(handle); }
+};
+template <class T, void (*Free)(T*)>
+using Owned = std::unique_ptr<T, Freer<T, Free>>;
 
 }  // namespace ringlet::python

@@ -22,6 +22,8 @@ foreach(layer support ir reference onnx passes runtime cpu gpu api)
   endif()
 endforeach()
 
+target_include_directories(api_tests PRIVATE ../include)
+
 if(RINGLET_PYTHON)
   find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
   add_test(NAME python COMMAND Python::Interpreter -m pytest -q

@@ -7,6 +7,8 @@
 from ringlet._core import version as _version
 from ringlet._errors import Error, InvalidInput, InvalidModel, ModelWarning, RunError, Unsupported
 from ringlet._model import Model, load
+from ringlet._package import get_cmake_dir, get_include
+from ringlet._stream import Stream
 from ringlet._values import Port
 
 __version__: str = _version
@@ -18,6 +20,9 @@ __all__ = [
     "ModelWarning",
     "Port",
     "RunError",
+    "Stream",
     "Unsupported",
+    "get_cmake_dir",
+    "get_include",
     "load",
 ]

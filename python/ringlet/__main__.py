@@ -5,9 +5,16 @@ import signal
 import sys
 from typing import NoReturn
 
+from ringlet._package import get_cmake_dir, get_include
+
+_FOLDERS = {"--cmake-dir": get_cmake_dir, "--include-dir": get_include}
+
 
 def main() -> NoReturn:
-    """Replace this process with the program."""
+    """Replace this process with the program, unless asked where a part of the package is."""
+    if len(sys.argv) == 2 and sys.argv[1] in _FOLDERS:
+        print(_FOLDERS[sys.argv[1]]())
+        sys.exit()
     program = os.path.join(os.path.dirname(__file__), "bin", "ringlet")
     # Python ignores SIGPIPE, and the program would inherit that.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)

@@ -1,15 +1,16 @@
-"""Loading and running a model."""
+"""Loading, running and saving a model."""
 
 import operator
 import os
 import warnings
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Iterable, Mapping
 from typing import Any, Protocol, runtime_checkable
 
 from ringlet import _core
+from ringlet._arguments import as_dict, as_names, encode_path, encode_text
 from ringlet._errors import InvalidInput, ModelWarning
-from ringlet._values import Port, numpy_dtype, prepare, restore
+from ringlet._stream import Stream
+from ringlet._values import Port
 
 
 @runtime_checkable
@@ -20,7 +21,10 @@ class Message(Protocol):
 
 
 class Model:
-    """A compiled model, from `ringlet.load`. Any number of threads may run it at once."""
+    """A compiled model, from `ringlet.load`. Any number of threads may run it at once.
+
+    It survives `fork`, and its pickle stands alone.
+    """
 
     __module__ = "ringlet"
 
@@ -29,14 +33,10 @@ class Model:
     metadata: dict[str, str]
     """The model's own key-value pairs."""
 
-    def __init__(self, core: _core.Model) -> None:
-        self.inputs, self.outputs = (
-            tuple(Port(port[0], numpy_dtype(port[1]), *port[2:]) for port in ports)
-            for ports in (core.inputs(), core.outputs())
-        )
-        self.metadata = core.metadata()
+    def __init__(self, core: _core.Model, options: dict[str, bytes]) -> None:
+        self.inputs, self.outputs, self.metadata = core.inputs(), core.outputs(), core.metadata()
         self._core = core
-        self._prepare = partial(prepare, self.inputs)
+        self._options = options
 
     @property
     def threads(self) -> int:
@@ -44,38 +44,77 @@ class Model:
         return self._core.threads()
 
     @property
+    def was_precompiled(self) -> bool:
+        """Whether compiling was spared, by a .ringlet file or by the cache."""
+        return self._core.was_precompiled()
+
+    @property
     def late_compilations(self) -> int:
         """How often a part had to be compiled during a run, as when a rank depends on data."""
         return self._core.late_compilations()
 
-    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    def run(
+        self,
+        inputs: Mapping[str, Any],
+        outputs: Iterable[str] | None = None,
+        out: Mapping[str, Any] | None = None,
+    ) -> dict[str, Any]:
         """Run the model, and return its outputs by name, in its own order.
 
         A tensor is an array, a sequence is a list of arrays, and an absent optional is None.
         Numbers, strings and nested lists convert to an input's declared type; arrays never do.
+
+        `outputs` names those to return, in that order. `out` gives arrays to write outputs into,
+        each of exactly its output's type and shape.
         """
         if type(inputs) is not dict:
-            inputs = _as_dict(inputs)
-        return self._core.run(inputs, self._prepare, restore)
+            inputs = as_dict(inputs, "the inputs")
+        if outputs is None and out is None:
+            return self._core.run(inputs)
+        names = [port.name for port in self.outputs] if outputs is None else as_names(outputs)
+        return self._core.run_with(inputs, names, {} if out is None else as_dict(out, "out"))
+
+    def stream(
+        self, output_to_input: Mapping[str, str], initial: Mapping[str, Any] | None = None
+    ) -> Stream:
+        """Make a stream, which feeds some outputs back as the next run's inputs.
+
+        A `*` in an output's name matches any text, and stands for that text in the input's name.
+        `initial` has the first values of the fed-back inputs, and is copied.
+        """
+        patterns = as_dict(output_to_input, "output_to_input")
+        pairs = [
+            (encode_text(output, "an output's name"), encode_text(fed, "an input's name"))
+            for output, fed in patterns.items()
+        ]
+        values = {} if initial is None else as_dict(initial, "initial")
+        return Stream(self, patterns, self._core.stream(pairs, values))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a .ringlet file, which stands alone, and which `ringlet.load` reads quickly."""
+        self._core.save(encode_path(path, "a path"))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"file": b"".join(self._core.write()), "options": self._options}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Model.__init__(self, _core.Model(state["file"], False, state["options"]), state["options"])
+
+    def __copy__(self) -> "Model":
+        return Model(self._core, self._options)
+
+    def __deepcopy__(self, memo: object) -> "Model":
+        return self.__copy__()  # What is compiled never changes.
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, ports)) for ports in (self.inputs, self.outputs))
         return f"<ringlet.Model ({inputs}) -> ({outputs})>"
 
 
-def _as_dict(inputs: object) -> dict[str, Any]:
-    if not isinstance(inputs, Mapping):
-        raise InvalidInput(f"run() takes a dict of name to value, not {type(inputs).__name__}")
-    return dict(inputs)
-
-
 def _encode(source: object) -> tuple[bytes, bool]:
     """Return bytes, and whether they are a path."""
     if isinstance(source, str | os.PathLike):
-        path = os.fsencode(source)
-        if b"\0" in path:
-            raise InvalidInput("a path cannot contain a null character")
-        return path, True
+        return encode_path(source, "a path"), True
     if isinstance(source, bytes | bytearray | memoryview):
         return bytes(source), False
     if isinstance(source, Message):
@@ -89,14 +128,25 @@ def load(
     threads: int = 0,
     precision: str = "f32",
     strict: bool = False,
+    *,
+    cache: str | os.PathLike[str] | None = None,
 ) -> Model:
-    """Compile an ONNX model, once for every input size.
+    """Compile an ONNX model, once for every input size, or load a .ringlet file.
 
     `source` is a path, the bytes of a file, or an `onnx.ModelProto`; external data needs a path.
     `threads=0` takes every available core. A model that needs repairs gives a `ModelWarning`
-    for each kind, or with `strict` raises `InvalidModel`.
+    for each kind, or with `strict` raises `InvalidModel`. `cache` is a folder that keeps compiled
+    models between processes.
     """
-    core = _core.Model(*_encode(source), target, operator.index(threads), precision, bool(strict))
+    options = {
+        "target": encode_text(target, "target"),
+        "threads": b"%d" % operator.index(threads),
+        "precision": encode_text(precision, "precision"),
+        "strict": b"%d" % bool(strict),
+    }
+    # A pickle keeps the options, but may go where this folder means nothing.
+    local = {} if cache is None else {"cache": encode_path(cache, "cache")}
+    core = _core.Model(*_encode(source), options | local)
     for message in core.warnings():
         warnings.warn(message, ModelWarning, stacklevel=2)
-    return Model(core)
+    return Model(core, options)

@@ -1,6 +1,5 @@
 """Converts the values that the extension module cannot take or give as they are."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeAlias
@@ -8,15 +7,16 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ringlet._core import dtype_names
+from ringlet._core import is_dtype
 from ringlet._errors import InvalidInput
 
 Array: TypeAlias = NDArray[Any]
-# An element type's number, a shape, and the elements: an array that DLPack can describe, or
-# encoded strings in row-major order.
-Tensor: TypeAlias = tuple[int, tuple[int, ...], Array | list[bytes]]
+# An element type's name and an array, in which strings are bytes and lie in row-major order.
+Described: TypeAlias = tuple[str, Array]
+Capsule: TypeAlias = Any
+Tensor: TypeAlias = Described | Capsule
 
-_STRING = dtype_names.index("string")
+_CONVERSION_ERRORS = (TypeError, ValueError, OverflowError, BufferError, RuntimeError)
 
 
 @dataclass(frozen=True)
@@ -39,12 +39,8 @@ class Port:
         return f"{self.name}: {kind}{_name_of(self.dtype)}[{', '.join(map(str, extents))}]"
 
 
-@cache
-def numpy_dtype(number: int) -> np.dtype[Any] | None:
-    """Return the element type that ONNX gives this number."""
-    name = dtype_names[number]
-    if name == "undefined":
-        return None
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    """Return the element type that the library calls by this name."""
     if name == "string":
         return np.dtype(object)
     if name not in np.sctypeDict:
@@ -62,11 +58,11 @@ def _name_of(dtype: np.dtype[Any] | None) -> str:
 
 
 @cache
-def _number_of(dtype: np.dtype[Any]) -> int:
+def _known_name_of(dtype: np.dtype[Any]) -> str:
     name = _name_of(dtype)
-    if name not in dtype_names:
+    if not is_dtype(name):
         raise TypeError(f"its elements are {name}")
-    return dtype_names.index(name)
+    return name
 
 
 @cache
@@ -100,7 +96,7 @@ def _as_array(value: Any, dtype: np.dtype[Any] | None) -> Array:
         if dtype is None or dtype.kind == "O":
             return np.asarray(value, dtype)
         return _convert_numbers(value, dtype)
-    array = np.from_dlpack(value) if hasattr(value, "__dlpack__") else np.asarray(value)
+    array = np.asarray(value)
     if array.dtype.kind == "O" and array.ndim == 0:
         raise TypeError(f"it is a {type(value).__name__}")
     return array
@@ -114,24 +110,35 @@ def _encode(element: object) -> bytes:
     raise TypeError(f"it holds Python objects of type {type(element).__name__}")
 
 
+def _speaks_dlpack(value: object) -> bool:
+    return not isinstance(value, np.ndarray | np.generic) and hasattr(value, "__dlpack__")
+
+
+def _capsule(value: Any, copy: bool | None) -> Capsule:
+    try:
+        return value.__dlpack__(max_version=(1, 3), copy=copy)
+    except TypeError:  # The producer predates DLPack 1.
+        return value.__dlpack__()
+
+
+def _is_describable(array: Array) -> bool:
+    return array.dtype.isnative and not any(stride % array.itemsize for stride in array.strides)
+
+
 def _prepare_tensor(value: object, dtype: np.dtype[Any] | None) -> Tensor:
+    if _speaks_dlpack(value):
+        return _capsule(value, copy=None)
     array = _as_array(value, dtype)
-    number = _number_of(array.dtype)
-    if number == _STRING:
-        return number, array.shape, [_encode(element) for element in array.flat]
-    if not array.dtype.isnative or any(stride % array.itemsize for stride in array.strides):
+    name = _known_name_of(array.dtype)
+    if name == "string":
+        return name, np.array([_encode(item) for item in array.flat], object).reshape(array.shape)
+    if not _is_describable(array):
         array = array.astype(array.dtype.newbyteorder("="), order="C")
-    # Only the layout is read from the array, and DLPack lacks some element types.
-    return (
-        number,
-        array.shape,
-        array if array.dtype.kind == "c" else array.view(f"u{array.itemsize}"),
-    )
+    return name, array
 
 
-def prepare(ports: Sequence[Port], index: int, value: object) -> Tensor | list[Tensor] | None:
+def prepare_input(port: Port, value: object) -> Tensor | list[Tensor] | None:
     """Convert a value by the declared type of the input that it is for."""
-    port = ports[index]
     try:
         if value is None:
             return None
@@ -140,13 +147,23 @@ def prepare(ports: Sequence[Port], index: int, value: object) -> Tensor | list[T
         if not isinstance(value, list | tuple):
             raise TypeError(f"it is a {type(value).__name__} and not a list")
         return [_prepare_tensor(item, port.dtype) for item in value]
-    except (TypeError, ValueError, OverflowError, BufferError, RuntimeError) as error:
+    except _CONVERSION_ERRORS as error:
         wanted = "a sequence of " * port.is_sequence + _name_of(port.dtype)
         raise InvalidInput(f"input {port.name!r} takes {wanted}, but {error}") from None
 
 
-def restore(number: int, shape: list[int], elements: Array | list[str]) -> Array:
-    """Give an output its element type, if it is strings or one that DLPack or NumPy lacks."""
-    if isinstance(elements, list):
-        return np.array(elements, object).reshape(shape)
-    return elements.view(np.dtype(numpy_dtype(number)))
+def prepare_output(port: Port, value: Any) -> Tensor:
+    """Describe the memory that an output is to be written into, which must not be a copy."""
+    try:
+        if _speaks_dlpack(value):
+            return _capsule(value, copy=False)
+        array = value if isinstance(value, np.ndarray) else np.asarray(memoryview(value))
+        name = _known_name_of(array.dtype)
+        if name == "string":
+            raise TypeError("its elements are not numbers")
+        if not _is_describable(array):
+            raise TypeError("it is byte-swapped, or its strides are not whole elements")
+    except _CONVERSION_ERRORS as error:
+        given = type(value).__name__
+        raise InvalidInput(f"output {port.name!r} cannot go into this {given}: {error}") from None
+    return name, array

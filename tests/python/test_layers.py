@@ -30,7 +30,9 @@ def test_folder_includes_only_those_above_it(layer):
 
 
 def test_python_module_uses_only_the_c_interface():
-    assert {header for _, header in includes(ROOT / "python") if "/" in header} == {"api/c_api.h"}
+    found = includes(ROOT / "python", r'#include [<"](\w+/[^>"]+)')
+    ours = {header for _, header in found if header.split("/")[0] not in ("nanobind", "numpy")}
+    assert ours == {"ringlet/ringlet.h"}
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,254 @@
+/* Ringlet's C interface. A program compiled against it works with every later libringlet.
+ *
+ * - Later releases only add: functions, option keys, statuses, kinds, and members at the end of
+ *   RingletPort. No other struct here will change.
+ * - A function that can fail returns a status, and ringlet_last_error() then says why. If it was
+ *   to make a handle, that is null.
+ * - Each handle has a function that frees it, and accepts null. They may be freed in any order.
+ */
+#ifndef RINGLET_RINGLET_H
+#define RINGLET_RINGLET_H
+
+/* NOLINTBEGIN(modernize-deprecated-headers): this is C. */
+#include <dlpack/dlpack.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+/* NOLINTEND(modernize-deprecated-headers) */
+
+#if DLPACK_MAJOR_VERSION != 1
+#error "Ringlet needs DLPack 1, but another dlpack.h comes before its own on the include path"
+#endif
+
+/* Goes up by one with each release that adds to this file. */
+#define RINGLET_API_VERSION 1
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+/* Those of the library that is loaded: a release such as "0.1.0", and its RINGLET_API_VERSION. */
+const char* ringlet_version(void);
+int32_t ringlet_api_version(void);
+
+/* Errors --------------------------------------------------------------------------------------- */
+
+typedef int32_t RingletStatus;
+enum {
+  RINGLET_OK = 0,
+  RINGLET_INVALID_MODEL = 1, /* The file cannot be read, or the model breaks ONNX's rules. */
+  RINGLET_UNSUPPORTED = 2,   /* The request is valid, but Ringlet cannot meet it. */
+  RINGLET_INVALID_INPUT = 3, /* A value, an option or another argument does not fit. */
+  RINGLET_RUN_ERROR = 4,     /* The model failed on these inputs. It can be run again. */
+  RINGLET_CANCELLED = 5,
+  RINGLET_INTERNAL = 6 /* A fault in Ringlet. */
+};
+
+/* The message of this thread's latest failure. It lasts until the next one. */
+const char* ringlet_last_error(void);
+
+/* Values --------------------------------------------------------------------------------------- */
+
+/* Bytes that may include zeros. Those that describe a model are followed by a zero as well. */
+typedef struct {
+  const char* data;
+  size_t size;
+} RingletText;
+
+/* Converts between element types and NumPy's names for them, such as "float32", "bfloat16" and
+ * "int4". A "string" is a kDLOpaqueHandle that is a RingletText. For a type that Ringlet lacks,
+ * the name is null, or the type has no bits. */
+const char* ringlet_dtype_name(DLDataType dtype);
+DLDataType ringlet_dtype(const char* name);
+
+typedef int32_t RingletKind;
+enum { RINGLET_ABSENT = 0, RINGLET_TENSOR = 1, RINGLET_SEQUENCE = 2 };
+
+/* What a model takes or gives. It owns nothing, and all zeros is an absent optional.
+ *
+ * A tensor may have any strides, or null for row-major, and any alignment. An element of under 8
+ * bits takes the low bits of a whole byte, so `flags` must then say IS_SUBBYTE_TYPE_PADDED. */
+typedef struct {
+  RingletKind kind;
+  size_t count;
+  const DLTensor* tensors;
+  uint64_t flags; /* DLPACK_FLAG_BITMASK_..., for all of the tensors. */
+} RingletValue;
+
+static inline RingletValue ringlet_tensor(const DLTensor* tensor) {
+  const RingletValue value = {RINGLET_TENSOR, 1, tensor, 0};
+  return value;
+}
+
+static inline RingletValue ringlet_sequence(const DLTensor* tensors, size_t count) {
+  const RingletValue value = {RINGLET_SEQUENCE, count, tensors, 0};
+  return value;
+}
+
+/* A value that Ringlet made. Unless the caller bound it, it is row-major and shares its memory
+ * with nothing. */
+typedef struct RingletResult RingletResult;
+
+/* The view lasts as long as the result. */
+RingletValue ringlet_result_value(const RingletResult* result);
+/* Keeps one of the result's tensors alive, with no copy, until its deleter is called. */
+RingletStatus ringlet_result_export(const RingletResult* result, size_t item,
+                                    DLManagedTensorVersioned** tensor);
+/* Only for a result from ringlet_stream_state(). */
+void ringlet_result_free(RingletResult* result);
+
+/* Options -------------------------------------------------------------------------------------- */
+
+typedef struct RingletOptions RingletOptions;
+
+RingletStatus ringlet_options_create(RingletOptions** options);
+/* The keys are "target", "threads", "precision", "strict" and "cache". */
+RingletStatus ringlet_options_set(RingletOptions* options, const char* key, const char* value);
+void ringlet_options_free(RingletOptions* options);
+
+/* Models --------------------------------------------------------------------------------------- */
+
+/* Compiled once, for every input size. Any number of threads may use it at once. What its
+ * functions point to lasts as long as the handle. */
+typedef struct RingletModel RingletModel;
+
+/* Each takes an ONNX model or a .ringlet file. `options` may be null. The bytes are copied. */
+RingletStatus ringlet_model_load_file(const char* path, const RingletOptions* options,
+                                      RingletModel** model);
+RingletStatus ringlet_model_load_bytes(const void* data, size_t size, const RingletOptions* options,
+                                       RingletModel** model);
+void ringlet_model_free(RingletModel* model);
+
+/* Each gives a .ringlet file, which stands alone. `write` is called on this thread with each piece
+ * in turn, and may return false to cancel. */
+typedef bool (*RingletWrite)(void* context, const void* data, size_t size);
+RingletStatus ringlet_model_save(const RingletModel* model, const char* path);
+RingletStatus ringlet_model_write(const RingletModel* model, RingletWrite write, void* context);
+
+typedef struct {
+  int64_t extent;   /* Negative if it is not fixed. */
+  RingletText name; /* May be empty. */
+} RingletDimension;
+
+/* An input or an output, as the model declares it. Never copy one or step from one to the next. */
+typedef struct {
+  RingletText name;
+  RingletKind kind; /* RINGLET_ABSENT if none is declared. */
+  DLDataType dtype; /* Has no bits if none is declared. */
+  int32_t rank;     /* Negative if no shape is declared. */
+  const RingletDimension* shape;
+  bool is_optional;
+  bool has_default; /* An initializer stands in if the input is left out. */
+} RingletPort;
+
+size_t ringlet_model_input_count(const RingletModel* model);
+size_t ringlet_model_output_count(const RingletModel* model);
+/* Null past the last. */
+const RingletPort* ringlet_model_input(const RingletModel* model, size_t index);
+const RingletPort* ringlet_model_output(const RingletModel* model, size_t index);
+RingletStatus ringlet_model_find_input(const RingletModel* model, const char* name, size_t* index);
+RingletStatus ringlet_model_find_output(const RingletModel* model, const char* name, size_t* index);
+
+typedef struct {
+  RingletText key;
+  RingletText value;
+} RingletProperty;
+
+/* The model's own key-value pairs. */
+const RingletProperty* ringlet_model_metadata(const RingletModel* model, size_t* count);
+/* One for each kind of repair that the model needed, and one if the cache could not be used. */
+const RingletText* ringlet_model_warnings(const RingletModel* model, size_t* count);
+/* How many threads a run may use. */
+int32_t ringlet_model_threads(const RingletModel* model);
+/* Whether compiling was spared, by a .ringlet file or by the cache. */
+bool ringlet_model_was_precompiled(const RingletModel* model);
+/* How often a part had to be compiled during a run, as when a rank depends on data. */
+int64_t ringlet_model_late_compilations(const RingletModel* model);
+
+/* Calls ---------------------------------------------------------------------------------------- */
+
+/* The arguments and results of a run. What is set stays set, so a call can be run again and
+ * again. It is for one thread at a time, so give each thread its own. */
+typedef struct RingletCall RingletCall;
+
+RingletStatus ringlet_call_create(const RingletModel* model, RingletCall** call);
+void ringlet_call_free(RingletCall* call);
+
+/* The description is copied. The elements are read where they lie by each run, and never written.
+ * Every input starts absent. */
+RingletStatus ringlet_call_set_input(RingletCall* call, size_t input, RingletValue value);
+
+/* Has runs write an output into the caller's tensor of numbers, whose type and shape must be
+ * exactly the output's. It may overlap an input, which is read first, but not another output. After
+ * a run that fails its elements are unspecified. An absent value removes the binding. */
+RingletStatus ringlet_call_bind_output(RingletCall* call, size_t output, RingletValue value);
+
+/* Keeps only these outputs and the bound ones, and gives the rest as absent. Null keeps all. */
+RingletStatus ringlet_call_select_outputs(RingletCall* call, const size_t* outputs, size_t count);
+
+/* Forgets the inputs, the bindings, the selection and the results. */
+void ringlet_call_clear(RingletCall* call);
+
+RingletStatus ringlet_call_run(RingletCall* call);
+
+/* Null past the last. A result lasts until the call is cleared or freed, or its next run has
+ * succeeded, so it may be an input of that run. */
+const RingletResult* ringlet_call_output(const RingletCall* call, size_t output);
+
+/* Any thread, or a signal handler, may cancel. The current run ends at its next loop iteration,
+ * and later runs do not start, until the call is resumed. */
+void ringlet_call_cancel(RingletCall* call);
+void ringlet_call_resume(RingletCall* call);
+
+/* Unless it is null, `interrupted` is called on the running thread every few hundred loop
+ * iterations, and true cancels that run. */
+typedef bool (*RingletInterrupted)(void* context);
+void ringlet_call_set_interrupt(RingletCall* call, RingletInterrupted interrupted, void* context);
+
+/* Streams -------------------------------------------------------------------------------------- */
+
+/* Runs a model again and again, with some outputs fed back as the next run's inputs. While it is
+ * running, any other use of it fails. */
+typedef struct RingletStream RingletStream;
+
+/* A `*` in `output` matches any text, and stands for that text in `input`. */
+typedef struct {
+  const char* output;
+  const char* input;
+} RingletFeedback;
+
+/* `initial` is null, or has a value for each of the model's inputs, absent unless it is fed back.
+ * Those values are copied. */
+RingletStatus ringlet_stream_create(const RingletModel* model, const RingletFeedback* feedback,
+                                    size_t count, const RingletValue* initial,
+                                    RingletStream** stream);
+/* The fork goes on from the same state, independently. */
+RingletStatus ringlet_stream_fork(const RingletStream* stream, RingletStream** fork);
+void ringlet_stream_free(RingletStream* stream);
+
+typedef struct {
+  size_t output;
+  size_t input;
+} RingletLink;
+
+/* What the patterns matched. It lasts as long as the stream. */
+const RingletLink* ringlet_stream_links(const RingletStream* stream, size_t* count);
+
+/* As ringlet_call_run(), but a fed-back input may be left out, and a fed-back output is absent.
+ * One that has no elements leaves its input unchanged. A run that fails leaves them all so. */
+RingletStatus ringlet_stream_run(RingletStream* stream, RingletCall* call);
+
+/* Each copies what a fed-back input will be in the next run. */
+RingletStatus ringlet_stream_state(const RingletStream* stream, size_t input,
+                                   RingletResult** state);
+RingletStatus ringlet_stream_set_state(RingletStream* stream, size_t input, RingletValue state);
+/* Goes back to the initial values. */
+RingletStatus ringlet_stream_reset(RingletStream* stream);
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,65 @@
+// The C interface's handles for models and calls.
+#pragma once
+
+#include <deque>
+
+#include "api/c/values.hpp"
+#include "api/stream.hpp"
+
+// A model, and its description as plain structs.
+struct RingletModel {
+  explicit RingletModel(ringlet::Model loaded);
+
+  ringlet::Model model;
+  std::deque<std::vector<RingletDimension>> shapes;
+  std::vector<RingletPort> inputs;
+  std::vector<RingletPort> outputs;
+  std::vector<RingletProperty> metadata;
+  std::vector<RingletText> warnings;
+};
+
+struct RingletCall {
+ public:
+  explicit RingletCall(ringlet::Model model);
+
+  void set_input(size_t input, const RingletValue& value);
+  void bind_output(size_t output, const RingletValue& value);
+  void select_outputs(const size_t* outputs, size_t count);
+  void clear();
+  // `stream` may be null.
+  void run(ringlet::Stream* stream);
+  const RingletResult* output(size_t index) const;
+
+  void set_cancelled(bool is_cancelled) { is_cancelled_ = is_cancelled; }
+  void set_interrupt(RingletInterrupted interrupted, void* context);
+
+ private:
+  struct Binding {
+    size_t output;
+    ringlet::Tensor tensor;
+    bool is_direct = false;  // The runtime may write it while the inputs are still being read.
+  };
+
+  void check_stream(const ringlet::Stream& stream) const;
+  void plan_bindings();
+  void check_fit(const Binding& binding, ringlet::DType dtype, ringlet::DimsView shape) const;
+  std::byte* place(size_t output, ringlet::DType dtype, ringlet::DimsView shape) const;
+  void fill(const Binding& binding, ringlet::Datum& result) const;
+
+  ringlet::Model model_;
+  std::vector<ringlet::Datum> inputs_;
+  std::vector<ringlet::Datum> spare_inputs_;  // So that setting an input allocates nothing.
+  std::vector<Binding> bindings_;
+  std::vector<bool> is_selected_;  // Empty if all are.
+  std::vector<RingletResult> results_;
+  std::atomic<bool> is_cancelled_ = false;
+  ringlet::RunControl control_;
+};
+
+namespace ringlet::c {
+
+// These throw if there is no such port.
+Subject input_subject(const Model& model, size_t input);
+Subject output_subject(const Model& model, size_t output);
+
+}  // namespace ringlet::c

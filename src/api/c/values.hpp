@@ -1,0 +1,48 @@
+// Converts between DLPack's tensors and ours.
+#pragma once
+
+#include <ringlet/ringlet.h>
+
+#include "support/error.hpp"
+#include "support/tensor.hpp"
+
+namespace ringlet::c {
+
+inline RingletText text_of(std::string_view text) { return {text.data(), text.size()}; }
+
+DLDataType to_dlpack(DType dtype);
+
+// Whose value is being checked, for messages.
+struct Subject {
+  std::string_view role;  // "input" or "output"
+  std::string_view name;
+
+  [[noreturn]] void refuse(std::string_view reason,
+                           ErrorKind kind = ErrorKind::invalid_input) const;
+};
+
+// Checks a caller's value and points `datum` at its elements, reusing the datum's vectors.
+// Strings are still RingletTexts afterwards.
+void borrow(const RingletValue& value, const Subject& subject, Datum& datum);
+
+bool has_strings(const Datum& datum);
+// Replaces the RingletTexts of a borrowed value with copies.
+void copy_strings(Datum& datum, const Subject& subject);
+
+// The addresses between which a borrowed tensor's elements lie.
+struct Reach {
+  uintptr_t begin = 0, end = 0;
+
+  explicit Reach(const Tensor& tensor);
+  bool overlaps(const Reach& other) const { return begin < other.end && other.begin < end; }
+};
+
+}  // namespace ringlet::c
+
+struct RingletResult {
+  void assign(ringlet::Datum value);
+
+  ringlet::Datum datum;  // Its strings are RingletTexts.
+  std::vector<DLTensor> views;
+  uint64_t flags = 0;
+};
