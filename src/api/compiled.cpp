@@ -1,9 +1,9 @@
 #include "api/compiled.hpp"
 
-#include <algorithm>
 #include <map>
 #include <set>
 
+#include "api/constants.hpp"
 #include "ir/encoding.hpp"
 
 namespace ringlet {
@@ -74,44 +74,16 @@ Description read_description(BinaryReader& in) {
 
 // Constants ---------------------------------------------------------------------------------------
 
-const char* end_of(const Bytes& bytes) { return bytes.view.data() + bytes.view.size(); }
-
 bool needs_section(const Tensor& tensor) {
   return tensor.dtype != DType::string &&
          Bytes::spanned_by(tensor).view.size() >= least_section_bytes;
 }
 
-// The memory of the large constants, in the order that they are met, with overlaps joined.
-std::vector<Bytes> constant_blocks(const ir::Function& function) {
-  std::multimap<const char*, std::pair<size_t, Bytes>> by_address;
-  walk(function, [&](const ir::Node& node) {
-    for (const ir::Field& field : fields_of(node.op)) {
-      Tensor* const* tensor = std::get_if<Tensor*>(&field.value);
-      if (tensor == nullptr || !needs_section(**tensor)) continue;
-      const Bytes block = Bytes::spanned_by(**tensor);
-      by_address.emplace(block.view.data(), std::pair(by_address.size(), block));
-    }
-  });
-  std::vector<Bytes> blocks(by_address.size());
-  Bytes* last = nullptr;
-  for (const auto& [start, entry] : by_address) {
-    const auto& [position, block] = entry;
-    if (last != nullptr && start < end_of(*last)) {
-      last->view = {last->view.data(), std::max(end_of(*last), end_of(block))};
-    } else {
-      last = &(blocks[position] = block);
-    }
-  }
-  std::erase_if(blocks, [](const Bytes& block) { return block.view.empty(); });
-  return blocks;
-}
-
 class ConstantWriter {
  public:
-  ConstantWriter(std::vector<Section>& sections, const ir::Function& function)
-      : sections_(sections) {
+  ConstantWriter(std::vector<Section>& sections, ir::Function& function) : sections_(sections) {
     for (size_t number = 0; number < sections.size(); ++number) note(number);
-    for (Bytes& block : constant_blocks(function)) {
+    for (Bytes& block : constant_blocks(function, needs_section)) {
       if (section_holding(block)) continue;
       sections.push_back({tag::constant, std::move(block)});
       note(sections.size() - 1);

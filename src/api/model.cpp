@@ -6,6 +6,7 @@
 
 #include "api/cache.hpp"
 #include "api/compiler.hpp"
+#include "api/constants.hpp"
 #include "api/inputs.hpp"
 #include "api/source.hpp"
 #include "ir/text.hpp"
@@ -103,6 +104,7 @@ void Model::State::load(Source given, const Options& options) {
   source = std::move(given);
   Compiled compiled = find_or_compile(options);
   description = std::move(compiled.description);
+  if (!options.saveable) own_constants(*compiled.function);
   executable = compiler.make_executable(std::move(compiled.function));
   source->release_pages();
   if (!options.saveable && std::ranges::none_of(description.inputs, &Port::has_default)) {

@@ -20,7 +20,8 @@ struct Options {
   std::string precision = "f32";
   bool strict = false;  // Refuse a model that needs a repair, instead of warning.
   std::string cache;    // A folder that keeps compiled models between processes, if not empty.
-  // False lets go of a source that is in memory, and the model then cannot be saved.
+  // False lets go of a source that is in memory, and the model then cannot be saved. Unless an
+  // input has a default, weights that have no owner need then last only until the model is made.
   bool saveable = true;
   std::shared_ptr<ThreadPool> lent_threads;  // A host's own, which then stand in for `threads`.
 };
