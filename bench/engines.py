@@ -76,7 +76,13 @@ def import_openvino() -> Engine:
 
 ENGINES = {
     "ringlet": import_ringlet,
+    "saved": import_ringlet,  # Is given a .ringlet file.
     "onnxruntime": import_onnxruntime,
     "openvino": import_openvino,
 }
-TITLES = {"ringlet": "Ringlet", "onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
+TITLES = {
+    "ringlet": "Ringlet",
+    "saved": "Saved .ringlet",
+    "onnxruntime": "ONNX Runtime",
+    "openvino": "OpenVINO",
+}

@@ -3,9 +3,10 @@
 import json
 import os
 import subprocess
-import sys
 from dataclasses import dataclass
 from pathlib import Path
+
+from worker import run_command
 
 
 @dataclass
@@ -48,12 +49,9 @@ def measure_limits(threads: int, scratch: Path) -> Limits:
 
 def count_work(folder: Path, threads: int) -> Work:
     """Profile the model on its first data set."""
-    words = [sys.executable, "-m", "ringlet", "profile", str(folder / "model.onnx"), "--json"]
-    words += ["--data", str(folder / "test_data_set_0"), "--runs", "1", "--threads", str(threads)]
-    done = subprocess.run(words, capture_output=True, text=True)
-    if done.returncode != 0:
-        raise RuntimeError(f"cannot profile {folder}: {done.stderr}")
-    profile = json.loads(done.stdout)
+    inputs = "--data", folder / "test_data_set_0"
+    flags = "--runs", 1, "--threads", threads, "--json"
+    profile = json.loads(run_command("profile", folder / "model.onnx", *inputs, *flags))
     looped = [step for step in profile["steps"] if step["multiply_adds"] and step["calls"] > 1]
     looped_bytes = sum(step["bytes"] for step in looped)
     return Work(profile["multiply_adds"], profile["weight_bytes"], looped_bytes)

@@ -2,6 +2,7 @@
 
 import tiny_loop
 from engines import TITLES
+from floors import Limits
 from results import Result, Results, Row, geometric_mean, ratio, regressions
 
 FIGURES = {
@@ -84,6 +85,32 @@ def figure_table(
     return markdown_table(rows if len(models) > 1 else rows[:-1])
 
 
+def limits_table(limits: Limits) -> str:
+    shown = limits.bandwidths[::2]
+    sizes = [
+        f"{size / 2**20:g} MiB" if size >= 2**20 else f"{size / 2**10:g} KiB" for size, _ in shown
+    ]
+    table = markdown_table(
+        [["Working set", *sizes], ["Read, GB/s", *(number(rate / 1e9) for _, rate in shown)]]
+    )
+    return f"The float32 peak is {number(2 * limits.multiply_adds / 1e9)} GFLOP/s.\n\n{table}"
+
+
+def floor_table(results: Results, limits: Limits) -> str:
+    """Each model's floor, and that as a share of each engine's run time."""
+    engines = list(next(iter(results.models.values())))
+    titles = [TITLES[engine] for engine in engines]
+    rows = [["Share of the floor", "GFLOP", "Weights, MB", "Bound by", "Floor, ms", *titles]]
+    for name, work in results.work.items():
+        bound, seconds = max(work.floors(limits).items(), key=lambda floor: floor[1])
+        floor = Result(run_ms=1e3 * seconds)
+        shares = [ratio(floor, results.models[name][engine], "run_ms") for engine in engines]
+        sizes = number(2 * work.multiply_adds / 1e9), number(work.weight_bytes / 1e6)
+        cells = ["" if share is None else f"{share:.0%}" for share in shares]
+        rows.append([plain(name), *sizes, bound, number(1e3 * seconds), *cells])
+    return markdown_table(rows)
+
+
 def agreement(results: Results) -> str:
     """How many models each engine gets right, and what happens on the others."""
     lines = []
@@ -106,6 +133,8 @@ def markdown(results: Results, baseline: Results | None = None) -> str:
     loop = models.pop(tiny_loop.NAME, None)
     if models:
         parts += [figure_table(title, key, models, baseline) for key, title in FIGURES.items()]
+    if results.limits and results.work:
+        parts += [limits_table(results.limits), floor_table(results, results.limits)]
     if loop:
         title, scale = "One iteration, ns", 1e6 / tiny_loop.ITERATIONS
         parts.append(figure_table(title, "run_ms", {tiny_loop.NAME: loop}, baseline, scale))

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from floors import Limits, Work
+
 # A figure has regressed when it grew by more than this share of itself plus this amount. The
 # share covers drift on a shared machine, and the amount covers the jitter of very small models.
 ALLOWANCES = {"run_ms": (0.10, 0.0), "load_ms": (0.25, 5.0), "memory_mb": (0.10, 2.0)}
@@ -31,6 +33,8 @@ class Results:
     threads: int
     versions: dict[str, str] = field(default_factory=dict)
     models: dict[str, Row] = field(default_factory=dict)
+    limits: Limits | None = None
+    work: dict[str, Work] = field(default_factory=dict)  # By model.
 
     def save(self, path: Path) -> None:
         """Write by renaming, so that an interruption leaves the previous file whole."""
@@ -45,7 +49,9 @@ class Results:
             name: {engine: Result(**result) for engine, result in row.items()}
             for name, row in stored["models"].items()
         }
-        return cls(stored["machine"], stored["threads"], stored["versions"], models)
+        limits = Limits(**stored["limits"]) if stored.get("limits") else None
+        work = {name: Work(**counts) for name, counts in stored.get("work", {}).items()}
+        return cls(stored["machine"], stored["threads"], stored["versions"], models, limits, work)
 
 
 def ratio(over: Result | None, under: Result | None, figure: str) -> float | None:

@@ -27,8 +27,9 @@ from data_sets import (
     read_tolerance,
 )
 from engines import ENGINES
+from floors import count_work, measure_limits
 from results import Result, Results, Row, regressions
-from worker import EngineError, Worker
+from worker import EngineError, Worker, run_command
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Plan:
     seconds: float  # Of timed runs, over all the turns.
     data_sets: int | None  # How many to check; None is all.
     timeout: float
+    floors: bool
 
 
 @dataclass
@@ -100,14 +102,30 @@ def check(worker: Worker, data_sets: list[DataSet], tolerance: Tolerance) -> str
     return None
 
 
-def measure(folder: Path, engines: list[str], plan: Plan, versions: dict[str, str]) -> Row:
+def model_for(engine: str, folder: Path, scratch: Path) -> str:
+    """Return the path that the engine is to load."""
+    if engine != "saved":
+        return str(folder / "model.onnx")
+    run_command("compile", folder / "model.onnx", "-o", scratch / "model.ringlet")
+    with (scratch / "model.ringlet").open("rb") as file:
+        os.fsync(file)  # Or the system would write it back during the timed runs.
+    return str(scratch / "model.ringlet")
+
+
+def measure(
+    folder: Path, engines: list[str], plan: Plan, versions: dict[str, str], scratch: Path
+) -> Row:
     """Score one model, and note in `versions` the version of each engine that started."""
     data_sets, tolerance = (
         read_data_sets(folder, plan.data_sets),
         read_tolerance(folder),
     )
-    job = str(folder / "model.onnx"), plan.threads, data_sets[0].inputs
     entrants = [Entrant(engine) for engine in engines]
+    jobs = {}
+    for entrant in entrants:
+        with entrant.recording_errors():
+            path = model_for(entrant.engine, folder, scratch)
+            jobs[entrant.engine] = path, plan.threads, data_sets[0].inputs
     warm_page_cache(folder)
     for load in range(plan.loads):
         with ExitStack() as stack:
@@ -117,7 +135,7 @@ def measure(folder: Path, engines: list[str], plan: Plan, versions: dict[str, st
                 workers[entrant.engine] = worker
                 with entrant.recording_errors():
                     versions[entrant.engine] = worker.ask("start", entrant.engine)
-                    entrant.first_results.append(worker.ask("load", *job))
+                    entrant.first_results.append(worker.ask("load", *jobs[entrant.engine]))
             take_turns(entrants, workers, plan)
             for entrant in surviving(entrants):
                 with entrant.recording_errors():
@@ -175,7 +193,7 @@ def make_parser() -> argparse.ArgumentParser:
         "--engines",
         nargs="+",
         choices=ENGINES,
-        help="default: all; with --quick, not OpenVINO",
+        help="default: all; with --quick, ringlet and onnxruntime",
     )
     add("--threads", type=int, default=2, help="default: 2")
     add(
@@ -192,6 +210,11 @@ def make_parser() -> argparse.ArgumentParser:
         "--loads",
         type=int,
         help="fresh processes, an engine and model; default: 2, or 1",
+    )
+    add(
+        "--floors",
+        action=argparse.BooleanOptionalAction,
+        help="show each model's share of its floor; default: yes, but not with --quick",
     )
     add("--rounds", type=int, default=3, help="turns in each process; default: 3")
     add(
@@ -213,6 +236,7 @@ def make_plan(options: argparse.Namespace) -> Plan:
         seconds=options.seconds or (0.4 if options.quick else 1.5),
         data_sets=1 if options.quick else None,
         timeout=options.timeout,
+        floors=not options.quick if options.floors is None else options.floors,
     )
 
 
@@ -259,6 +283,8 @@ def main(arguments: list[str]) -> int:
 
     results = Results(describe_machine(), plan.threads)
     with tempfile.TemporaryDirectory() as scratch:
+        if plan.floors and folders and "ringlet" in engines:
+            results.limits = measure_limits(plan.threads, Path(scratch))
         if options.loop:
             folders.append(tiny_loop.write(Path(scratch)))
         for number, folder in enumerate(folders, 1):
@@ -266,7 +292,10 @@ def main(arguments: list[str]) -> int:
                 f"[{number}/{len(folders)}] {report.plain(folder.name)}",
                 file=sys.stderr,
             )
-            results.models[folder.name] = measure(folder, engines, plan, results.versions)
+            row = measure(folder, engines, plan, results.versions, Path(scratch))
+            results.models[folder.name] = row
+            if results.limits and row["ringlet"].status == "ok" and folder.name != tiny_loop.NAME:
+                results.work[folder.name] = count_work(folder, plan.threads)
             if options.json:
                 results.save(options.json)
     print(report.markdown(results, baseline))

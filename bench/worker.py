@@ -28,6 +28,15 @@ class EngineError(Exception):
         self.status, self.detail = status, detail
 
 
+def run_command(*words: object) -> str:
+    """Return what `ringlet WORDS` prints."""
+    command = [sys.executable, "-m", "ringlet", *map(str, words)]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode != 0:
+        raise EngineError("refuses", " ".join(done.stderr.split()))
+    return done.stdout
+
+
 def memory(field: str) -> int:
     """Return a size from /proc/self/status, in bytes."""
     status = Path("/proc/self/status").read_text()

@@ -5,12 +5,17 @@ from contextlib import closing
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import report
+import scaling
 import scoreboard
 import tiny_loop
+from casekit import parse
 from data_sets import DataSet, Tolerance, difference, disagreement
+from floors import Limits, Work, count_work
+from harness import save
 from results import Result, Results, geometric_mean, ratio, regressions
 from worker import EngineError, Worker
 
@@ -99,6 +104,46 @@ def test_the_table_shows_ratios_failures_and_regressions():
     assert "\x1b" not in text
     assert scoreboard.has_failed(new, old)
     assert not scoreboard.has_failed(new, None)
+
+
+def test_the_floor_is_the_slower_of_arithmetic_and_reading(tmp_path):
+    limits = Limits(1e9, [[1e3, 5e9], [1e6, 8e9], [1e8, 1e9]])
+    assert [limits.bandwidth(size) for size in (0, 2000, 99_000_000, 10**9)] == [8e9, 8e9, 8e9, 1e9]
+    work = {
+        "dense": Work(5_000_000, 1000, 0),
+        "wide": Work(1000, 200_000_000, 0),
+        "looping": Work(1000, 1_000_000, 16_000_000),
+    }
+    row = {"ringlet": measured(250), "onnxruntime": measured(1, status="wrong")}
+    results = Results("a machine", 2, {}, dict.fromkeys(work, row), limits, work)
+    results.save(tmp_path / "results.json")
+    assert Results.read(tmp_path / "results.json") == results
+    table = report.floor_table(results, limits)
+    assert cells(table, "dense")[2:] == ["arithmetic", "5.00", "2%", ""]
+    assert cells(table, "wide")[2:] == ["bandwidth", "200", "80%", ""]
+    assert cells(table, "looping")[2:] == ["bandwidth", "2.00", "1%", ""]
+
+
+def test_work_comes_from_the_profile(tmp_path):
+    text = "main (float[3, 64] x) => (float[3, 64] y) { y = MatMul(x, w) }"
+    save(tmp_path, parse(text, w=np.random.default_rng(0).random((64, 64), np.float32)))
+    (tmp_path / "test_data_set_0").mkdir()
+    x = onnx.numpy_helper.from_array(np.ones((3, 64), np.float32), "x")
+    onnx.save_tensor(x, tmp_path / "test_data_set_0/input_0.pb")
+    assert count_work(tmp_path, 1) == Work(3 * 64 * 64, 4 * 64 * 64, 0)
+
+
+@pytest.mark.parametrize("name", scaling.LOOPS)
+def test_the_scaling_benchmark_s_loops_keep_every_iteration(name):
+    result = scaling.load(scaling.LOOPS[name]).run({"count": 5, "row": scaling.ONES})["all"]
+    assert set(result.flat) - {1} == {2, 3, 4, 5, 6}
+
+
+def test_a_saved_model_is_scored(tmp_path):
+    plan = scoreboard.Plan(1, 1, 1, 0.001, None, 60, floors=False)
+    row = scoreboard.measure(tiny_loop.write(tmp_path), ["saved"], plan, {}, tmp_path)
+    assert row["saved"].status == "ok"
+    assert (tmp_path / "model.ringlet").exists()
 
 
 def test_a_worker_is_stopped_between_turns_and_survives_a_refusal(tmp_path):
