@@ -33,6 +33,14 @@ class Printed:
         return json.loads(self.out)
 
 
+class OnlyDLPack:
+    """Hides all of an array but the DLPack protocol."""
+
+    def __init__(self, array):
+        self.__dlpack__ = array.__dlpack__
+        self.__dlpack_device__ = array.__dlpack_device__
+
+
 def command(*words: object, status: int = 0) -> Printed:
     """Run `ringlet WORDS`, which must exit with `status`."""
     done = subprocess.run([PROGRAM, *map(str, words)], capture_output=True, text=True, timeout=120)

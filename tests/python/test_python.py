@@ -13,7 +13,7 @@ from onnx import helper
 
 import ringlet
 from casekit import f32, i64, parse
-from harness import NARROW_TYPES, NUMPY_TYPES, assert_same, identity, save, tensor_type
+from harness import NARROW_TYPES, NUMPY_TYPES, OnlyDLPack, assert_same, identity, save, tensor_type
 
 NEGATE = "main (float[rows,?] x) => (float[rows,?] y) { y = Neg (x) }"
 COUNT = """
@@ -110,12 +110,6 @@ def test_every_element_type(dtype):
     assert_same(through(tensor_type(dtype, [2]), [1, 0]), np.array([1, 0]).astype(dtype))
 
 
-class OnlyDLPack:
-    def __init__(self, array):
-        self.__dlpack__ = array.__dlpack__
-        self.__dlpack_device__ = array.__dlpack_device__
-
-
 LAYOUTS = {
     "transposed": GRID.T,
     "reversed": GRID[::-1, ::-2],
@@ -134,7 +128,11 @@ def test_every_layout(layout):
     assert_same(ringlet.load(parse(NEGATE)).run({"x": x})["y"], -f32(x))
 
 
-@pytest.mark.parametrize("wrap", [OnlyDLPack, memoryview])
+def older_dlpack(array):
+    return types.SimpleNamespace(__dlpack__=lambda: array.__dlpack__())
+
+
+@pytest.mark.parametrize("wrap", [OnlyDLPack, older_dlpack, memoryview])
 def test_other_array_protocols(wrap):
     model = ringlet.load(parse(NEGATE))
     assert_same(model.run({"x": wrap(GRID)})["y"], -GRID)
