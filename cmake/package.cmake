@@ -14,9 +14,15 @@ set_source_files_properties(src/cli/arguments.cpp PROPERTIES
 target_compile_options(ringlet_commands PRIVATE $<$<CONFIG:Release>:-O1>)
 set_source_files_properties(src/cli/arguments.cpp src/cli/json.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
+file(GLOB sources CONFIGURE_DEPENDS src/provider/*.cpp)
+add_library(ringlet_provider OBJECT ${sources})
+target_link_libraries(ringlet_provider PRIVATE ringlet_options)
+target_compile_definitions(ringlet_provider PRIVATE RINGLET_VERSION="${PROJECT_VERSION}")
+ringlet_unify(ringlet_provider)
+
 # The linker keeps the first copy of each inline function, so the most optimised code goes first.
 add_library(ringlet_shared SHARED)
-foreach(part runtime support cpu reference api ir passes onnx commands)
+foreach(part runtime support cpu reference api ir passes onnx provider commands)
   target_sources(ringlet_shared PRIVATE $<TARGET_OBJECTS:ringlet_${part}>)
 endforeach()
 target_link_libraries(ringlet_shared PRIVATE Threads::Threads)

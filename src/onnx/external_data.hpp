@@ -26,11 +26,10 @@ class ExternalData {
   void provide(const std::string& location, Bytes content) {
     files_[location] = std::move(content);
   }
-  std::vector<Bytes> files() const;  // Those that have been read or provided.
+  std::vector<Bytes> files() const;               // Those that have been read or provided.
+  Bytes open(const std::string& location) const;  // The whole file, mapped afresh.
 
  private:
-  Bytes open(const std::string& location) const;
-
   std::optional<std::string> folder_;
   std::string model_path_;
   std::unordered_map<std::string, Bytes> files_;

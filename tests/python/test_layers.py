@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-LAYERS = ["support", "ir", "reference", "onnx", "passes", "runtime", "cpu", "gpu", "api", "cli"]
+LAYERS = ["support", "ir", "reference", "onnx", "passes", "runtime", "cpu", "gpu", "api"]
+LAYERS += ["provider", "cli"]
 
 
 def includes(folder, pattern=r'#\s*include\s+"([^"]+)"'):

@@ -1,0 +1,76 @@
+"""Registers libringlet with ONNX Runtime as a plugin, and reads back where it placed nodes.
+
+It imports nothing of Ringlet's, as `ringlet exec` loads it into a Python that may lack the rest.
+"""
+
+import ctypes
+import functools
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+_registering = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where the nodes of a session run. Those in bodies count too."""
+
+    claimed: int
+    """How many run on Ringlet."""
+    total: int
+    regions: int
+    """How many fused nodes the claimed ones became."""
+    declined: dict[str, int]
+    """How many were left to other providers, by reason."""
+    summary: str
+    """The line that the provider logs."""
+
+
+def get_library_path() -> str:
+    """Return the path of the plugin library."""
+    return str(Path(__file__).parent / "lib" / "libringlet.so")
+
+
+def get_ep_name() -> str:
+    """Return the name that selects the provider."""
+    return "RingletExecutionProvider"
+
+
+def get_ep_names() -> list[str]:
+    """Return the name of every provider in the library."""
+    return [get_ep_name()]
+
+
+def register() -> None:
+    """Make the provider known to `onnxruntime`, unless it already is."""
+    import onnxruntime
+
+    # The library makes this check too, but the older hosts could not even load it.
+    if tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 27):
+        raise RuntimeError(
+            f"{get_ep_name()} needs ONNX Runtime 1.27 or later, "
+            f"but this is {onnxruntime.__version__}"
+        )
+    with _registering:
+        if all(device.ep_name != get_ep_name() for device in onnxruntime.get_ep_devices()):
+            onnxruntime.register_execution_provider_library(get_ep_name(), get_library_path())
+
+
+@functools.cache
+def _placement_reader() -> Callable[[], bytes]:
+    function = ctypes.CDLL(get_library_path()).RingletLastPlacement
+    function.restype = ctypes.c_char_p
+    return function
+
+
+def last_placement() -> Placement | None:
+    """Return the placement of the last session that this thread made with the provider."""
+    text = _placement_reader()().decode(errors="replace")
+    if not text:
+        return None
+    counts, summary, *lines = text.split("\n")
+    claimed, total, regions = map(int, counts.split())
+    declined = {reason: int(count) for count, reason in (line.split(" ", 1) for line in lines)}
+    return Placement(claimed, total, regions, declined, summary)

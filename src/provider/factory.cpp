@@ -1,0 +1,82 @@
+// The library's entry points as a plugin of ONNX Runtime, and the factory that they hand out.
+#include <span>
+
+#include "provider/provider.hpp"
+
+namespace ringlet::provider {
+namespace {
+
+// Every target takes and gives host memory, so the provider is listed once, under the processor.
+OrtStatus* list_devices(OrtEpFactory* factory, const OrtHardwareDevice* const* devices,
+                        size_t device_count, OrtEpDevice** listed, size_t room,
+                        size_t* listed_count) noexcept {
+  *listed_count = 0;
+  for (const OrtHardwareDevice* device : std::span(devices, device_count)) {
+    if (room == 0 || ort().HardwareDevice_Type(device) != OrtHardwareDeviceType_CPU) continue;
+    OrtStatus* status = ort().GetEpApi()->CreateEpDevice(factory, device, nullptr, nullptr, listed);
+    if (status == nullptr) *listed_count = 1;
+    return status;
+  }
+  return nullptr;
+}
+
+OrtStatus* create_provider(OrtEpFactory* /*factory*/, const OrtHardwareDevice* const* /*devices*/,
+                           const OrtKeyValuePairs* const* /*metadata*/, size_t /*device_count*/,
+                           const OrtSessionOptions* session, const OrtLogger* logger,
+                           OrtEp** provider) noexcept {
+  return guarded([&] { *provider = new Provider(*session, *logger); });
+}
+
+OrtEpFactory make_factory() {
+  OrtEpFactory factory{ORT_API_VERSION};
+  factory.GetName = [](const OrtEpFactory*) noexcept { return provider_name; };
+  factory.GetVendor = [](const OrtEpFactory*) noexcept { return "Ringlet"; };
+  factory.GetVendorId = [](const OrtEpFactory*) noexcept { return uint32_t{0}; };
+  factory.GetVersion = [](const OrtEpFactory*) noexcept { return RINGLET_VERSION; };
+  factory.GetSupportedDevices = list_devices;
+  factory.CreateEp = create_provider;
+  factory.ReleaseEp = [](OrtEpFactory*, OrtEp* provider) noexcept {
+    delete static_cast<Provider*>(provider);
+  };
+  // The host calls these four without asking whether they exist.
+  factory.CreateAllocator = [](OrtEpFactory*, const OrtMemoryInfo*, const OrtKeyValuePairs*,
+                               OrtAllocator** allocator) noexcept -> OrtStatus* {
+    *allocator = nullptr;
+    return nullptr;
+  };
+  factory.ReleaseAllocator = [](OrtEpFactory*, OrtAllocator*) noexcept {};
+  factory.CreateDataTransfer = [](OrtEpFactory*,
+                                  OrtDataTransferImpl** transfer) noexcept -> OrtStatus* {
+    *transfer = nullptr;
+    return nullptr;
+  };
+  factory.IsStreamAware = [](const OrtEpFactory*) noexcept { return false; };
+  return factory;
+}
+
+}  // namespace
+}  // namespace ringlet::provider
+
+#pragma GCC visibility push(default)
+extern "C" {
+
+OrtStatus* CreateEpFactories(const char* /*registered_name*/, const OrtApiBase* host,
+                             const OrtLogger* /*logger*/, OrtEpFactory** factories, size_t room,
+                             size_t* count) {
+  using namespace ringlet::provider;
+  *count = 0;
+  if (OrtStatus* refusal = meet_host(*host)) return refusal;
+  return guarded([&] {
+    if (room > 0) factories[(*count)++] = new OrtEpFactory(make_factory());
+  });
+}
+
+OrtStatus* ReleaseEpFactory(OrtEpFactory* factory) {
+  delete factory;
+  return nullptr;
+}
+
+// For ringlet.provider alone. The text lasts until this thread loads another session.
+const char* RingletLastPlacement() { return ringlet::provider::last_placement().c_str(); }
+}
+#pragma GCC visibility pop

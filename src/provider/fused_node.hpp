@@ -1,0 +1,26 @@
+// What the host calls to run a claim.
+#pragma once
+
+#include "provider/claims.hpp"
+
+namespace ringlet::provider {
+
+// Any number of threads may run it at once.
+class FusedNode : public OrtNodeComputeInfo {
+ public:
+  // `node` is the host's, which lists the claim's inputs and outputs in an order of its own.
+  FusedNode(Claim claim, const OrtNode& node);
+
+ private:
+  struct Output {
+    std::optional<size_t> slot;  // None if the host has no use for it.
+    DType dtype = DType::undefined;
+  };
+  class Call;
+
+  std::unique_ptr<Region> region_;
+  std::vector<size_t> input_slots_;
+  std::vector<Output> outputs_;
+};
+
+}  // namespace ringlet::provider

@@ -1,0 +1,99 @@
+#include "provider/provider.hpp"
+
+#include "provider/context.hpp"
+#include "provider/fused_node.hpp"
+
+namespace ringlet::provider {
+namespace {
+
+thread_local std::string latest_listing;
+
+Provider& provider_of(OrtEp* base) { return *static_cast<Provider*>(base); }
+
+}  // namespace
+
+const std::string& last_placement() { return latest_listing; }
+
+Provider::Provider(const OrtSessionOptions& session, const OrtLogger& logger)
+    : OrtEp{ORT_API_VERSION}, logger_(logger) {
+  latest_listing.clear();
+  settings_ = read_settings(session);
+  threads_ = std::make_shared<SessionThreads>(settings_);
+  settings_.options.lent_threads = threads_;
+
+  GetName = [](const OrtEp*) noexcept { return provider_name; };
+  GetCapability = [](OrtEp* self, const OrtGraph* graph, OrtEpGraphSupportInfo* support) noexcept {
+    return guarded([&] { provider_of(self).offer(*graph, *support); });
+  };
+  Compile = [](OrtEp* self, const OrtGraph** graphs, const OrtNode** fused, size_t count,
+               OrtNodeComputeInfo** computers, OrtNode** contexts) noexcept {
+    return guarded([&] {
+      for (size_t i = 0; i < count; ++i) {
+        provider_of(self).compile(*graphs[i], *fused[i], computers[i], contexts + i);
+      }
+    });
+  };
+  ReleaseNodeComputeInfos = [](OrtEp*, OrtNodeComputeInfo** computers, size_t count) noexcept {
+    for (size_t i = 0; i < count; ++i) delete static_cast<FusedNode*>(computers[i]);
+  };
+  OnRunStart = [](OrtEp* self, const OrtRunOptions*) noexcept {
+    return guarded([&] { provider_of(self).log_placement(); });
+  };
+}
+
+void Provider::offer(const OrtGraph& graph, OrtEpGraphSupportInfo& support) {
+  claims_.clear();
+  claims_by_output_.clear();
+  GraphReader reader(graph);
+  if (!is_open_to_claims(graph, reader, screen_, settings_)) return;
+  Outline outline(graph);
+  claims_ = make_claims(outline, reader, screen_, settings_);
+  for (size_t index = 0; index < claims_.size(); ++index) {
+    const Claim& claim = claims_[index];
+    for (const std::string& output : claim.outputs) claims_by_output_[output] = index;
+    const OrtNodeFusionOptions fusion{ORT_API_VERSION, claim.holds_its_constants};
+    check(ort().GetEpApi()->EpGraphSupportInfo_AddNodesToFuse(&support, claim.nodes.data(),
+                                                              claim.nodes.size(), &fusion));
+  }
+  placement_.note_reasons(outline);
+  if (!outline.is_main()) return;
+
+  placement_.settle(graph, claims_);
+  threads_->set_shared_with_host(!placement_.is_whole());
+  latest_listing = placement_.listing();
+  owes_log_ = true;
+  if (!placement_.is_provisional()) log_placement();
+}
+
+Claim Provider::take_claim(const OrtNode& fused) {
+  const Values outputs = outputs_of(fused);
+  const auto found =
+      claims_by_output_.find(outputs.empty() ? "" : std::string(name_of(outputs[0])));
+  if (found == claims_by_output_.end()) {
+    fail(ErrorKind::internal, "ONNX Runtime asks for {}, which was not claimed", title_of(fused));
+  }
+  return std::move(claims_[found->second]);
+}
+
+void Provider::compile(const OrtGraph& graph, const OrtNode& fused, OrtNodeComputeInfo*& computer,
+                       OrtNode** context) {
+  Claim claim = take_claim(fused);
+  // No other provider could run it, and only from here does an error reach the caller.
+  if (!claim.region) claim.region = std::make_unique<Region>(load_context(graph, settings_));
+  if (settings_.writes_context) {
+    *context = save_context(graph, fused, claim, saved_contexts_++, settings_);
+  }
+  placement_.note_compiled(claim);
+  computer = new FusedNode(std::move(claim), fused);
+}
+
+// The host does not say when it has asked its last question, so the first run may have to log.
+void Provider::log_placement() {
+  if (!owes_log_.load(std::memory_order_relaxed) || !owes_log_.exchange(false)) return;
+  const OrtLoggingLevel level =
+      placement_.is_whole() ? ORT_LOGGING_LEVEL_INFO : ORT_LOGGING_LEVEL_WARNING;
+  check(ort().Logger_LogMessage(&logger_, level, placement_.summary().c_str(), "provider.cpp",
+                                __LINE__, provider_name));
+}
+
+}  // namespace ringlet::provider

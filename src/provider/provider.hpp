@@ -1,0 +1,38 @@
+// The provider of one session: it answers the host's questions while the session loads.
+#pragma once
+
+#include <atomic>
+
+#include "provider/placement.hpp"
+#include "provider/threads.hpp"
+
+namespace ringlet::provider {
+
+class Provider : public OrtEp {
+ public:
+  Provider(const OrtSessionOptions& session, const OrtLogger& logger);
+
+ private:
+  void offer(const OrtGraph& graph, OrtEpGraphSupportInfo& support);
+  Claim take_claim(const OrtNode& fused);
+  void compile(const OrtGraph& graph, const OrtNode& fused, OrtNodeComputeInfo*& computer,
+               OrtNode** context);
+  void log_placement();
+
+  const OrtLogger& logger_;
+  Settings settings_;
+  std::shared_ptr<SessionThreads> threads_;
+  Screen screen_;
+  Placement placement_;
+  std::atomic<bool> owes_log_ = false;
+  int64_t saved_contexts_ = 0;
+
+  // The last answer's, which the host compiles before it asks again, or else never.
+  std::vector<Claim> claims_;
+  std::unordered_map<std::string, size_t> claims_by_output_;
+};
+
+// Placement::listing() of the last session that this thread loaded, or empty.
+const std::string& last_placement();
+
+}  // namespace ringlet::provider
