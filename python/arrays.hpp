@@ -57,6 +57,15 @@ class Loans {
     return true;
   }
 
+  // Spares the commonest scalars, such as a sample rate or a flag, the way through Python.
+  bool try_scalar(const RingletPort& port, nb::handle value, RingletValue& lent) {
+    const bool is_exact = (PyBool_Check(value.ptr()) && port.dtype.code == kDLBool) ||
+                          (PyLong_CheckExact(value.ptr()) && port.dtype.code == kDLInt) ||
+                          PyArray_IsScalar(value.ptr(), Generic);
+    // NumPy chooses the element type, so nothing is cast.
+    return is_exact && try_array(port, take(PyArray_FROM_O(value.ptr())), lent);
+  }
+
   // Takes what _values.prepare_input() or _values.prepare_output() gives.
   RingletValue lend_prepared(nb::handle prepared) {
     if (prepared.is_none()) return {};

@@ -2,6 +2,7 @@
 #include <chrono>
 #include <optional>
 
+#include "gil.hpp"
 #include "ports.hpp"
 
 namespace ringlet::python {
@@ -22,8 +23,7 @@ class SignalWatch {
     if (!due_) due_ = now + period;
     if (now < *due_) return false;
     due_ = now + period;
-    const nb::gil_scoped_acquire gil;
-    return PyErr_CheckSignals() != 0;
+    return with_gil([] { return PyErr_CheckSignals() != 0; });
   }
 
   std::optional<Clock::time_point> due_;
@@ -67,10 +67,11 @@ RingletModel* load(const nb::bytes& source, bool is_path, const nb::dict& settin
 }
 
 bool append_piece(void* pieces, const void* data, size_t size) {
-  const nb::gil_scoped_acquire gil;
-  const nb::object piece = nb::steal(
-      PyBytes_FromStringAndSize(static_cast<const char*>(data), static_cast<Py_ssize_t>(size)));
-  return piece.is_valid() && PyList_Append(static_cast<PyObject*>(pieces), piece.ptr()) == 0;
+  return with_gil([&] {
+    const nb::object piece = nb::steal(
+        PyBytes_FromStringAndSize(static_cast<const char*>(data), static_cast<Py_ssize_t>(size)));
+    return piece.is_valid() && PyList_Append(static_cast<PyObject*>(pieces), piece.ptr()) == 0;
+  });
 }
 
 class Model {

@@ -12,9 +12,12 @@ class Ports {
     const RingletPort* (*port)(const RingletModel*, size_t);
     RingletStatus (*find)(const RingletModel*, const char*, size_t*);
     const char* prepare;  // In _values.py.
+    bool takes_scalars;
   };
-  static constexpr Side inputs{ringlet_model_input, ringlet_model_find_input, "prepare_input"};
-  static constexpr Side outputs{ringlet_model_output, ringlet_model_find_output, "prepare_output"};
+  static constexpr Side inputs{ringlet_model_input, ringlet_model_find_input, "prepare_input",
+                               true};
+  static constexpr Side outputs{ringlet_model_output, ringlet_model_find_output, "prepare_output",
+                                false};
 
   Ports(const RingletModel* model, const Side& side)
       : model_(model), side_(side), prepare_(from_values(side.prepare)) {
@@ -50,6 +53,7 @@ class Ports {
   RingletValue lend(size_t index, nb::handle value, Loans& loans) const {
     RingletValue lent{};
     if (loans.try_array(*ports_[index], value, lent)) return lent;
+    if (side_.takes_scalars && loans.try_scalar(*ports_[index], value, lent)) return lent;
     return loans.lend_prepared(prepare_(described_[index], value));
   }
 

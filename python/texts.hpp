@@ -44,14 +44,6 @@ inline void check(RingletStatus status) {
   throw nb::python_error();
 }
 
-template <class Action>
-void without_gil(const Action& action) {
-  check([&] {
-    const nb::gil_scoped_release released;
-    return action();
-  }());
-}
-
 // Takes a new reference from a function of Python's that gives null on failure.
 inline nb::object take(PyObject* object) {
   if (object == nullptr) throw nb::python_error();

@@ -100,6 +100,7 @@ def read_only():
         (np.lib.stride_tricks.as_strided(np.zeros_like(X), strides=(4, 4)), "overlap"),
         (np.zeros_like(X).tolist(), "list"),
         (None, "NoneType"),
+        (np.float32(0), "read-only"),
     ],
 )
 def test_unfit_memory_is_refused(model, out, words):

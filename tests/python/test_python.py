@@ -171,6 +171,15 @@ def test_nothing_is_cast_silently(dtype, value):
         through(tensor_type(dtype, ["n"]), value)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "value"),
+    [("int64", 2**63), ("int64", 2**70), ("int32", 2**31), ("int64", np.int32(1))],
+)
+def test_no_scalar_is_cast_silently(dtype, value):
+    with pytest.raises(ringlet.InvalidInput, match=dtype):
+        through(tensor_type(dtype, []), value)
+
+
 def test_large_integers_stay_exact():
     assert through(tensor_type("u8", [2]), [1, 2**64 - 1]).tolist() == [1, 2**64 - 1]
 
@@ -253,6 +262,28 @@ except KeyboardInterrupt:
 def test_ctrl_c_stops_an_endless_loop(tmp_path, target):
     words = [sys.executable, "-c", INTERRUPT, save(tmp_path, COUNT), target]
     assert subprocess.check_output(words, text=True, timeout=60) == "[-1.0, -2.0]\n"
+
+
+# The last object that Python frees lingers, so that the threads ask for the GIL during its exit.
+DAEMONS = """
+import sys, threading, time
+import ringlet
+model = ringlet.load(sys.argv[1])
+def work(n):
+    while True:
+        model.run({"n": n, "x": [1, 2]})
+for n in (1000, 2**62):
+    threading.Thread(target=work, args=(n,), daemon=True).start()
+class Lingers:
+    def __del__(self, sleep=time.sleep):
+        sleep(0.3)
+sys.modules["lingers"] = Lingers()
+time.sleep(0.1)
+"""
+
+
+def test_python_exits_cleanly_while_daemon_threads_run(tmp_path):
+    assert subprocess.call([sys.executable, "-c", DAEMONS, save(tmp_path, COUNT)], timeout=60) == 0
 
 
 def test_module_starts_the_command():

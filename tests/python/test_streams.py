@@ -14,8 +14,8 @@ from harness import TARGETS, assert_same
 
 # As in a merged decoder, the cache of the source is computed once and is afterwards given as empty.
 DECODER = """
-main (float[1,2,new,4] x, bool is_first, int64 pick, float[1,2,old,4] past_key, float[1,2,old,4] past_value,
-      float[1,n] past_source)
+main (float[1,2,new,4] x, bool is_first, int64 pick,
+      float[1,2,old,4] past_key, float[1,2,old,4] past_value, float[1,n] past_source)
   => (float[1,2,new,4] y, float[1,2,all,4] present_key, float[1,2,all,4] present_value,
       float[1,m] present_source, float picked)
   <int64[2] row = {1, -1}, float[1,0] nothing = {}, float[2] choices = {5, 6}> {
