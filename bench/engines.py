@@ -50,6 +50,29 @@ def import_onnxruntime() -> Engine:
     return Engine(onnxruntime.__version__, load)
 
 
+def import_provider() -> Engine:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    import ringlet.provider
+
+    ringlet.provider.register()
+
+    def load(path: str, threads: int) -> Run:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        options.log_severity_level = 4
+        options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+        names = ringlet.provider.get_ep_names()
+        session = onnxruntime.InferenceSession(path, options, names, enable_fallback=False)
+        placement = ringlet.provider.last_placement()
+        if placement is None or placement.regions != 1 or placement.declined:
+            raise RuntimeError(f"the model is not one fused node: {placement}")
+        return lambda feed: session.run(None, feed)
+
+    return Engine(ringlet.__version__, load)
+
+
 def import_openvino() -> Engine:
     # OpenVINO sends nothing when its telemetry package cannot be imported.
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
@@ -77,12 +100,14 @@ def import_openvino() -> Engine:
 ENGINES = {
     "ringlet": import_ringlet,
     "saved": import_ringlet,  # Is given a .ringlet file.
+    "provider": import_provider,
     "onnxruntime": import_onnxruntime,
     "openvino": import_openvino,
 }
 TITLES = {
     "ringlet": "Ringlet",
     "saved": "Saved .ringlet",
+    "provider": "Provider",
     "onnxruntime": "ONNX Runtime",
     "openvino": "OpenVINO",
 }

@@ -33,6 +33,7 @@ class FusedNode::Call {
   }
 
   void run() {
+    node_.notice_.offer_to_session(context_);
     const Loan loan(context_);
     RunControl control;
     control.place_output = [this](size_t index, DType dtype, DimsView shape) {
@@ -79,8 +80,8 @@ class FusedNode::Call {
   std::vector<std::span<const std::byte>> borrowed_;
 };
 
-FusedNode::FusedNode(Claim claim, const OrtNode& node)
-    : OrtNodeComputeInfo{ORT_API_VERSION}, region_(std::move(claim.region)) {
+FusedNode::FusedNode(Claim claim, const OrtNode& node, Notice& notice)
+    : OrtNodeComputeInfo{ORT_API_VERSION}, region_(std::move(claim.region)), notice_(notice) {
   const Model& model = region_->model();
   if (model.inputs().size() != claim.inputs.size() ||
       model.outputs().size() != claim.outputs.size()) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "provider/claims.hpp"
+#include "provider/notice.hpp"
 
 namespace ringlet::provider {
 
@@ -9,7 +10,7 @@ namespace ringlet::provider {
 class FusedNode : public OrtNodeComputeInfo {
  public:
   // `node` is the host's, which lists the claim's inputs and outputs in an order of its own.
-  FusedNode(Claim claim, const OrtNode& node);
+  FusedNode(Claim claim, const OrtNode& node, Notice& notice);
 
  private:
   struct Output {
@@ -19,6 +20,7 @@ class FusedNode : public OrtNodeComputeInfo {
   class Call;
 
   std::unique_ptr<Region> region_;
+  Notice& notice_;
   std::vector<size_t> input_slots_;
   std::vector<Output> outputs_;
 };

@@ -20,6 +20,7 @@ Provider::Provider(const OrtSessionOptions& session, const OrtLogger& logger)
   settings_ = read_settings(session);
   threads_ = std::make_shared<SessionThreads>(settings_);
   settings_.options.lent_threads = threads_;
+  latest_listing = placement_.listing();  // The host asks nothing about a graph with no nodes.
 
   GetName = [](const OrtEp*) noexcept { return provider_name; };
   GetCapability = [](OrtEp* self, const OrtGraph* graph, OrtEpGraphSupportInfo* support) noexcept {
@@ -36,8 +37,10 @@ Provider::Provider(const OrtSessionOptions& session, const OrtLogger& logger)
   ReleaseNodeComputeInfos = [](OrtEp*, OrtNodeComputeInfo** computers, size_t count) noexcept {
     for (size_t i = 0; i < count; ++i) delete static_cast<FusedNode*>(computers[i]);
   };
+  // The host does not say when it has asked its last question, so a run may have to log.
   OnRunStart = [](OrtEp* self, const OrtRunOptions*) noexcept {
-    return guarded([&] { provider_of(self).log_placement(); });
+    Provider& provider = provider_of(self);
+    return guarded([&] { provider.notice_.offer_to(provider.logger_); });
   };
 }
 
@@ -61,8 +64,9 @@ void Provider::offer(const OrtGraph& graph, OrtEpGraphSupportInfo& support) {
   placement_.settle(graph, claims_);
   threads_->set_shared_with_host(!placement_.is_whole());
   latest_listing = placement_.listing();
-  owes_log_ = true;
-  if (!placement_.is_provisional()) log_placement();
+  notice_.post(placement_.is_whole() ? ORT_LOGGING_LEVEL_INFO : ORT_LOGGING_LEVEL_WARNING,
+               placement_.summary());
+  if (!placement_.is_provisional()) notice_.offer_to(logger_);
 }
 
 Claim Provider::take_claim(const OrtNode& fused) {
@@ -83,17 +87,14 @@ void Provider::compile(const OrtGraph& graph, const OrtNode& fused, OrtNodeCompu
   if (settings_.writes_context) {
     *context = save_context(graph, fused, claim, saved_contexts_++, settings_);
   }
+  for (const std::string& warning : claim.region->model().warnings()) {
+    // The others are repairs, which the host's own providers make in silence.
+    if (warning.starts_with("the model is not cached")) {
+      log_line(logger_, ORT_LOGGING_LEVEL_WARNING, warning);
+    }
+  }
   placement_.note_compiled(claim);
-  computer = new FusedNode(std::move(claim), fused);
-}
-
-// The host does not say when it has asked its last question, so the first run may have to log.
-void Provider::log_placement() {
-  if (!owes_log_.load(std::memory_order_relaxed) || !owes_log_.exchange(false)) return;
-  const OrtLoggingLevel level =
-      placement_.is_whole() ? ORT_LOGGING_LEVEL_INFO : ORT_LOGGING_LEVEL_WARNING;
-  check(ort().Logger_LogMessage(&logger_, level, placement_.summary().c_str(), "provider.cpp",
-                                __LINE__, provider_name));
+  computer = new FusedNode(std::move(claim), fused, notice_);
 }
 
 }  // namespace ringlet::provider

@@ -1,8 +1,7 @@
 // The provider of one session: it answers the host's questions while the session loads.
 #pragma once
 
-#include <atomic>
-
+#include "provider/notice.hpp"
 #include "provider/placement.hpp"
 #include "provider/threads.hpp"
 
@@ -17,14 +16,13 @@ class Provider : public OrtEp {
   Claim take_claim(const OrtNode& fused);
   void compile(const OrtGraph& graph, const OrtNode& fused, OrtNodeComputeInfo*& computer,
                OrtNode** context);
-  void log_placement();
 
   const OrtLogger& logger_;
   Settings settings_;
   std::shared_ptr<SessionThreads> threads_;
   Screen screen_;
   Placement placement_;
-  std::atomic<bool> owes_log_ = false;
+  Notice notice_;
   int64_t saved_contexts_ = 0;
 
   // The last answer's, which the host compiles before it asks again, or else never.

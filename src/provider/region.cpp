@@ -30,7 +30,7 @@ Region::Region(onnx::Model source, std::vector<size_t> unchecked, const Options&
     : unchecked_(std::move(unchecked)),
       source_(unchecked_.empty() ? std::nullopt : keep_source(source)),
       options_(options),
-      model_((own_weights(source.graph), std::move(source)), options) {}
+      model_(std::move(source), options) {}
 
 bool Region::takes(const Model& model, std::span<const Datum> inputs) const {
   return std::ranges::all_of(

@@ -146,6 +146,15 @@ def test_a_saved_model_is_scored(tmp_path):
     assert (tmp_path / "model.ringlet").exists()
 
 
+def test_the_provider_is_scored_only_on_a_model_that_it_runs_whole(tmp_path):
+    plan = scoreboard.Plan(1, 1, 1, 0.001, None, 60, floors=False)
+    folder = tiny_loop.write(tmp_path)
+    assert scoreboard.measure(folder, ["provider"], plan, {}, tmp_path)["provider"].status == "ok"
+    save(folder, "main (float[2] x) => (seq(float[2]) y) { y = SequenceConstruct (x) }")
+    row = scoreboard.measure(folder, ["provider"], plan, {}, tmp_path)
+    assert row["provider"].status == "refuses"
+
+
 def test_a_worker_is_stopped_between_turns_and_survives_a_refusal(tmp_path):
     with closing(Worker(timeout=60)) as worker:
         worker.ask("start", "onnxruntime")
