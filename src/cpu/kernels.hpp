@@ -28,6 +28,7 @@ Kernel tuned_kernel(const ir::Pad& op, const ir::Node& node);
 Kernel tuned_kernel(const ir::Gather& op, const ir::Node& node);
 std::optional<Kernel> tuned_kernel(const ir::Scatter& op, const ir::Node& node);
 std::optional<Kernel> tuned_kernel(const ir::Reduce& op, const ir::Node& node);
+std::optional<Kernel> tuned_kernel(const ir::MapReduce& op, const ir::Node& node);
 std::optional<Kernel> tuned_kernel(const ir::Cumulative& op, const ir::Node& node);
 std::optional<Kernel> tuned_kernel(const ir::ArgReduce& op, const ir::Node& node);
 std::optional<Kernel> tuned_kernel(const ir::TopK& op, const ir::Node& node);

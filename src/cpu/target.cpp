@@ -31,9 +31,10 @@ Kernel kernel_for(const ir::Node& node) {
   return tuned ? std::move(*tuned) : fallback_kernel(node);
 }
 
+bool has_tuned_kernel(const ir::Node& node) { return find_tuned_kernel(node).has_value(); }
+
 void expand_unclaimed_composites(ir::Function& function) {
-  ir::expand_composites(function,
-                        [](const ir::Node& node) { return find_tuned_kernel(node).has_value(); });
+  ir::expand_composites(function, has_tuned_kernel);
 }
 
 std::vector<passes::Pass> pass_list(ThreadPool& threads) {
@@ -42,6 +43,9 @@ std::vector<passes::Pass> pass_list(ThreadPool& threads) {
                   [&](ir::Function& function) { pack_quantised_weights(function, threads); }});
   list.push_back({"expand_composites", expand_unclaimed_composites});
   for (passes::Pass& pass : passes::fusion_passes()) list.push_back(std::move(pass));
+  list.push_back({"fuse_reductions", [](ir::Function& function) {
+                    passes::fuse_reductions(function, has_tuned_kernel);
+                  }});
   list.push_back({"widen_narrow_groups", integer::widen_narrow_groups});
   list.push_back({"pack_integer_weights",
                   [&](ir::Function& function) { integer::pack_weights(function, threads); }});

@@ -6,10 +6,10 @@
 //   }                                    }
 //
 // The loop may not run at all. So a node stays if it may fail, or if it may rely on a check in the
-// body: one that came before it, and mentions one of its symbols.
+// body: one that came before it, and mentions one of its symbols. hoist_behind_test moves those.
 #include <algorithm>
-#include <unordered_set>
 
+#include "passes/loops.hpp"
 #include "passes/passes.hpp"
 #include "passes/rewriting.hpp"
 
@@ -18,20 +18,6 @@ namespace ringlet::passes {
 using namespace ir;
 
 namespace {
-
-using Symbols = std::unordered_set<Extent, ExtentHash>;
-
-bool mentions(const Node& node, const Symbols& symbols) {
-  const auto is_listed = [&](const Extent& symbol) { return symbols.contains(symbol); };
-  bool found = false;
-  for_each_symbol(node, [&](const Extent& symbol) { found = found || is_listed(symbol); });
-  for (const Value* operand : node.operands()) {
-    for (const Extent& extent : operand->shape()) {
-      found = found || std::ranges::any_of(symbols_in(extent), is_listed);
-    }
-  }
-  return found;
-}
 
 bool can_hoist(const Node& node, const Symbols& pinned) {
   if (!is_plain_computation(node) || node.traits().has(Traits::may_fail)) return false;

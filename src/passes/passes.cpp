@@ -16,6 +16,9 @@ std::vector<Pass> common_passes() {
       {"simplify_formulas", simplify_formulas},
       {"merge_duplicates", merge_duplicates},
       {"remove_dead_code", remove_dead_code},
+      // Before the passes that match shapes, which these let through sequences.
+      {"unpack_sequences", unpack_sequences},
+      {"stack_appends", stack_appends},
       {"sink_scales", sink_scales},
       {"sink_transposes", sink_transposes},
       // After layout, which makes a norm over channels one over the last axis.
@@ -31,6 +34,11 @@ std::vector<Pass> fusion_passes() {
       {"fold_into_convs", fold_into_convs},
       // Before fusion, which would tie invariant work to work that varies.
       {"hoist_invariants", hoist_invariants},
+      {"find_counters", find_counters},
+      {"sink_rows", sink_rows},
+      {"batch_steps", batch_steps},
+      // Last of the passes on loops, since nothing sees through the `if` that it adds.
+      {"hoist_behind_test", hoist_behind_test},
       {"merge_duplicates", merge_duplicates},
       // Each product takes its own bias before fusion can tie that to another product's work.
       {"fuse_epilogues", fuse_epilogues},

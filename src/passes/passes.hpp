@@ -18,6 +18,12 @@ void fold_constants(ir::Function& function);
 void merge_duplicates(ir::Function& function);
 void remove_dead_code(ir::Function& function);
 void hoist_invariants(ir::Function& function);
+void hoist_behind_test(ir::Function& function);
+void unpack_sequences(ir::Function& function);
+void stack_appends(ir::Function& function);
+void find_counters(ir::Function& function);
+void sink_rows(ir::Function& function);
+void batch_steps(ir::Function& function);
 void sink_transposes(ir::Function& function);
 void quantise_products(ir::Function& function);
 void widen_floats(ir::Function& function);
@@ -29,5 +35,8 @@ void fold_into_convs(ir::Function& function);
 void fuse_maps(ir::Function& function);
 void fuse_maps_across_views(ir::Function& function);  // In fuse_maps.cpp.
 void fuse_epilogues(ir::Function& function);
+// For a target to run after fusion_passes(). It makes only the map_reduce nodes that are claimed.
+void fuse_reductions(ir::Function& function,
+                     const std::function<bool(const ir::Node&)>& is_claimed);
 
 }  // namespace ringlet::passes

@@ -9,6 +9,7 @@
 
 #include <algorithm>
 
+#include "ir/expr.hpp"
 #include "passes/passes.hpp"
 #include "passes/rewriting.hpp"
 #include "passes/substitution.hpp"
@@ -42,6 +43,7 @@ class Simplifier {
     if (node.is<Loop>()) return simplify_loop(node);
     if (node.is<ToHost>()) return read_known_contents(node);
     if (node.is<Length>()) return read_known_length(node);
+    if (node.is<Gather>() && slice_at_known_index(node)) return;
     if (node.is<Const>() || node.result_count() != 1 || !node.binds.empty()) return;
     Builder builder = builder_before(node);
     if (Value* simpler = ir::simplify(builder, node)) replace_node(node, simpler);
@@ -66,6 +68,28 @@ class Simplifier {
     if (node.operand(0)->made_by<SequenceMake>() == nullptr) return;
     substitution_.add(node.binds[0], std::ssize(node.operand(0)->producer()->operands()));
     erase_node(node);
+  }
+
+  // One index that is an extent picks a view.
+  bool slice_at_known_index(Node& node) {
+    const auto* indices = node.operand(1)->made_by<FromScalars>();
+    if (node.operands().size() != 2 || indices == nullptr || indices->values.size() != 1) {
+      return false;
+    }
+    Builder builder = builder_before(node);
+    const Expr x(builder, node.operand(0));
+    const int64_t axis = node.as<Gather>()->axis;
+    const Extent& index = indices->values[0];
+    const Extent position = select(less(index, 0), index + x.extent(axis), index);
+    const Extent fits = both(less_equal(0, position), less(position, x.extent(axis)));
+    if (fits == 0) return false;
+    if (facts_.decide(fits) != true) {
+      builder.require(fits, "index ", index, " is out of range for an axis of extent ",
+                      x.extent(axis));
+    }
+    const Expr picked = slice(x, axis, position, 1);
+    replace_node(node, builder.add(Reshape{node.result()->shape()}, {picked.value()}));
+    return true;
   }
 
   void simplify_if(Node& node) {

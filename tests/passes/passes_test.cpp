@@ -108,6 +108,12 @@ void run_verified(ir::Function& function, const std::vector<Pass>& passes) {
 std::vector<Pass> all_passes() {
   std::vector<Pass> passes = common_passes();
   std::ranges::copy(fusion_passes(), std::back_inserter(passes));
+  passes.push_back({"fuse_reductions", [](ir::Function& function) {
+                      // As a target might, this one declines to multiply the terms together.
+                      fuse_reductions(function, [](const ir::Node& node) {
+                        return node.as<ir::MapReduce>()->reduce.combine != ir::Combine::mul;
+                      });
+                    }});
   return passes;
 }
 

@@ -25,7 +25,7 @@ from program_control import grow
 from program_peer import onnx_runtime_outputs
 from program_scope import Program, Scope, Size, Value, declare
 
-# The rows of `x`, the length of `series` and of `loose`, and `trips`. The last returns to the first.
+# For each run: the lengths of `x`, `series` and `loose`, and `trips`. The last repeats the first.
 FEEDS = (4, 5, 4, 3), (1, 1, 1, 0), (0, 0, 1, 2), (6, 70, 1, 1), (4, 5, 4, 3)
 
 
@@ -41,7 +41,7 @@ def random_program(seed):
     inputs.append(helper.make_tensor_value_info("picks", TensorProto.INT64, [5]))
 
     grow(scope, scope.rng.randint(2, 4))
-    outputs = scope.own_unread()[-8:] + [scope.pick(), *scope.sequences[-1:]]
+    outputs = [*scope.own_unread()[-8:], scope.pick(), *scope.sequences[-1:]]
     graph = scope.graph(inputs, outputs)
     graph.initializer.extend(program.initializers)
     model = helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 21)])

@@ -42,7 +42,8 @@ COUNT = """
 main (int64 n, int64 count) => (int64 next) <bool yes = {1}, int64 one = {1}> {
   next = Loop (n, yes, count) <body = step (int64 i, bool go, int64 v) => (bool more, int64 w) {
     more = Identity (go)
-    w = Add (v, one)
+    larger = Add (v, one)
+    w = Abs (larger)
   }>
 }"""
 
