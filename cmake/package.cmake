@@ -41,7 +41,8 @@ set_target_properties(ringlet_cli PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY "${package}/bin")
 
 install(TARGETS ringlet_shared ringlet_cli LIBRARY DESTINATION lib RUNTIME DESTINATION bin)
-install(DIRECTORY "${RINGLET_DEPS}/licenses" DESTINATION share PATTERN doctest EXCLUDE)
+install(DIRECTORY "${RINGLET_DEPS}/licenses" DESTINATION share
+  PATTERN doctest EXCLUDE PATTERN build-ci EXCLUDE) # None of their code is in the library.
 
 # The headers and the CMake package, for C and C++.
 file(MAKE_DIRECTORY "${package}/include")

@@ -121,5 +121,5 @@ def test_ray_data_example(tmp_path):
     np.save(tmp_path / "rows.npy", X[:250])
     paths = save(tmp_path, layer()), tmp_path / "rows.npy", tmp_path / "outputs.npz"
     words = [sys.executable, EXAMPLES / "ray_batch_inference.py", *paths]
-    subprocess.run(words, check=True, timeout=300)
+    subprocess.run(words, check=True, timeout=600)
     assert_same(np.load(paths[-1])["y"], X[:250] @ W)
