@@ -1,5 +1,7 @@
 """Finds the speech in a recording with Silero VAD, a recurrent model full of nested Ifs.
 
+A stream carries the model's state from each step to the next.
+
 The model, and the recording that is used unless you name one, come from its makers' source package
 on PyPI (MIT licence). It is downloaded once, and neither it nor PyTorch is installed.
 """
@@ -65,15 +67,15 @@ def listen(model: ringlet.Model, audio: Samples, rate: int) -> tuple[list[float]
     """Return for each step the probability of speech, and the seconds that the model took."""
     step, overlap = round(STEP * rate), round(OVERLAP * rate)
     padded = np.pad(audio, (overlap, 0))
-    state, sample_rate = np.zeros((2, 1, 128), np.float32), np.array(rate, np.int64)
+    stream = model.stream({"stateN": "state"}, initial={"state": np.zeros((2, 1, 128), np.float32)})
+    sample_rate = np.array(rate, np.int64)
     probabilities, times = [], []
     for start in range(0, len(audio) - step + 1, step):
         window = padded[None, start : start + overlap + step]
         began = time.perf_counter()
-        outputs = model.run({"input": window, "state": state, "sr": sample_rate})
+        outputs = stream.run({"input": window, "sr": sample_rate})
         times.append(time.perf_counter() - began)
         probabilities.append(outputs["output"].item())
-        state = outputs["stateN"]
     return probabilities, times
 
 
@@ -90,8 +92,10 @@ def draw(probabilities: list[float]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("recording", nargs="?", type=Path, default=RECORDING, help="a WAV file")
-    recording = parser.parse_args().recording
-    if not MODEL.exists():
+    parser.add_argument("--model", type=Path, default=MODEL, help="your own copy of the model")
+    arguments = parser.parse_args()
+    recording = arguments.recording
+    if any(path in MEMBERS and not path.exists() for path in (recording, arguments.model)):
         download()
     try:
         audio, rate = read_audio(recording)
@@ -99,7 +103,7 @@ def main() -> None:
         sys.exit(f"error: cannot read {recording}: {str(error) or 'it ends too soon'}")
 
     began = time.perf_counter()
-    model = ringlet.load(MODEL)
+    model = ringlet.load(arguments.model)
     loading = time.perf_counter() - began
     probabilities, times = listen(model, audio, rate)
 

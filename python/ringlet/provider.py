@@ -4,8 +4,11 @@
 >>> session = onnxruntime.InferenceSession(
 ...     "model.onnx", providers=["RingletExecutionProvider", "CPUExecutionProvider"]
 ... )
+
+For code that names its own providers, `install()` puts Ringlet first in every session.
 """
 
+from ._exec import install
 from ._registration import (
     Placement,
     get_ep_name,
@@ -20,6 +23,7 @@ __all__ = [
     "get_ep_name",
     "get_ep_names",
     "get_library_path",
+    "install",
     "last_placement",
     "register",
 ]

@@ -2,6 +2,8 @@
 #include "cli/arguments.hpp"
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
+#include <span>
 
 namespace ringlet::cli {
 namespace {
@@ -58,6 +60,7 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   CLI::App* inspecting = add("inspect", inspect, "Show inputs, outputs, operators and bodies");
   CLI::App* compiling =
       add("compile", compile, "Compile a model, and save it or print one of its stages");
+  CLI::App* executing = add("exec", exec, "Run an ONNX Runtime application on Ringlet, unchanged");
   CLI::App* listing = add("ops", ops, "List the supported operators and opsets");
 
   for (CLI::App* command : {running, timing, profiling, inspecting, compiling}) {
@@ -89,14 +92,27 @@ void add_commands(CLI::App& app, Arguments& arguments) {
       ->type_name("FILE");
   compiling->add_option("--emit", arguments.stage, "The stage to print")
       ->check(one_of({"ir", "optimized", "steps", "dot"}));
+  executing->add_option("COMMAND", arguments.words, "A Python program, or one that starts some")
+      ->required()
+      ->type_name("");
+  executing->positionals_at_end();  // The command's flags are its own, even with no "--".
+  executing->add_flag("--compare", arguments.compare, "Also run each call on the CPU provider");
+  executing->add_option("--report", arguments.report, "Write the report here, not to standard error")
+      ->type_name("FILE");
 
   for (CLI::App* command : {running, timing, profiling, verifying}) {
     add_input_flags(*command, arguments.input_flags);
   }
   for (CLI::App* command :
-       {running, timing, profiling, verifying, inspecting, compiling, listing}) {
+       {running, timing, profiling, verifying, inspecting, compiling, executing, listing}) {
     add_common_flags(*command, arguments);
   }
+}
+
+// CLI11 takes "[a,b]" for two words, so exec's command is read again as it was typed.
+std::vector<std::string> command_as_typed(const CLI::App& exec, std::span<const char* const> words) {
+  const auto command = words.last(std::ranges::count(exec.parse_order(), exec.get_option("COMMAND")));
+  return {command.begin(), command.end()};
 }
 
 }  // namespace
@@ -116,6 +132,7 @@ std::optional<Arguments> parse_arguments(int count, const char* const* words) {
     throw UsageError(error.what());
   }
   if (arguments.command == nullptr) throw UsageError("no command was given\n\n" + app.help());
+  arguments.words = command_as_typed(*app.get_subcommand("exec"), std::span(words, count));
   return arguments;
 }
 

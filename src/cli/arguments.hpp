@@ -45,6 +45,9 @@ struct Arguments {
   double seconds = 2;              // bench, profile
   size_t top = 15;                 // profile
   std::string trace;               // profile
+  std::vector<std::string> words;  // exec
+  bool compare = false;            // exec
+  std::string report;              // exec
   std::vector<std::string> paths;  // verify
   std::optional<double> rtol;      // verify
   std::optional<double> atol;      // verify
@@ -62,6 +65,7 @@ Status profile(const Arguments& arguments);
 Status verify(const Arguments& arguments);
 Status inspect(const Arguments& arguments);
 Status compile(const Arguments& arguments);
+Status exec(const Arguments& arguments);
 Status ops(const Arguments& arguments);
 
 }  // namespace ringlet::cli

@@ -38,10 +38,15 @@ int64_t multiply_adds_of(std::string_view primitive, const Call& call) {
   return 0;
 }
 
-// The runtime's own steps move references, except for these.
+// The runtime's own steps move references, except for these. A cache counts only what it gains.
 int64_t bytes_copied_by(const Step& step, Frame& frame) {
   if (const auto* append = std::get_if<step::AppendRow>(&step.action)) {
     return frame[append->row_bytes];
+  }
+  if (const auto* append = std::get_if<step::Append>(&step.action)) {
+    int64_t added = 0;
+    for (const Register part : std::span(append->row_bytes).subspan(1)) added += frame[part];
+    return added * frame[append->rows];
   }
   if (std::holds_alternative<step::SequenceJoin>(step.action)) {
     return frame.peek(step.writes[0]).tensor().bytes();

@@ -1,0 +1,23 @@
+// The parts of `ringlet exec`.
+#pragma once
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "cli/arguments.hpp"
+
+namespace ringlet::cli {
+
+using Variables = std::vector<std::pair<std::string, std::string>>;
+
+// Runs a command with these in its environment, passing signals on to it, and gives the status from
+// waitpid(). Those signals stay blocked, so that none cuts the report short.
+int run_command(const std::vector<std::string>& words, const Variables& variables);
+// Ends this process in the way that the status says the command ended.
+[[noreturn]] void end_like(int status);
+
+// What the command's processes left in the folder, as text or as JSON.
+std::string report_on_command(const std::string& folder, const Arguments& arguments);
+
+}  // namespace ringlet::cli
