@@ -36,7 +36,7 @@ def read_audio(path: Path) -> Floats:
     if length == 0:
         raise wave.Error("it has no samples")
     resampled = np.fft.irfft(np.fft.rfft(samples / 32768), length) * (length / len(samples))
-    return resampled.astype(np.float32)
+    return np.asarray(resampled, np.float32)
 
 
 def mel_filters(count: int) -> NDArray[np.float64]:
@@ -77,11 +77,11 @@ class Vocabulary:
 
 
 def start_stream(decoder: ringlet.Model) -> ringlet.Stream:
-    caches = {
-        port.name: np.zeros((1, port.shape[1], 0, port.shape[3]), np.float32)
-        for port in decoder.inputs
-        if port.name.startswith("past_key_values.") and port.shape is not None
-    }
+    caches = {}
+    for port in decoder.inputs:
+        if port.name.startswith("past_key_values.") and port.shape is not None:
+            heads, width = (extent for extent in port.shape if isinstance(extent, int))
+            caches[port.name] = np.zeros((1, heads, 0, width), np.float32)
     return decoder.stream({"present.*": "past_key_values.*"}, initial=caches)
 
 

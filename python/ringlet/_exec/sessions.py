@@ -99,7 +99,7 @@ class Providers(list[str]):
 def _with_ringlet(providers: Any, provider_options: Any, ours: Mapping[str, object]) -> list[Any]:
     """The application's providers, in whichever form, as pairs after Ringlet."""
     if providers is None:
-        pairs = []
+        pairs: list[Any] = []
     elif provider_options is None:
         pairs = [(each, {}) if isinstance(each, str) else each for each in providers]
     else:
