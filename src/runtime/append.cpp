@@ -42,7 +42,7 @@ void execute(const step::Append& action, const Step& step, Frame& frame) {
     const bool will_grow = action.is_in_loop || frame.control().feedback != nullptr;
     pitch = will_grow ? with_room(row_bytes, size) : row_bytes;
     frame.reserve(write, rows * pitch);
-    frame.copy_rows({cache, 0, pitch}, {old, 0, old_pitch}, rows, filled);
+    frame.move_rows({cache, 0, pitch}, std::move(old), old_pitch, rows, filled);
     frame.finish_writing();
   }
 

@@ -1,18 +1,11 @@
 #include "runtime/frame.hpp"
 
 #include <algorithm>
-#include <cstring>
 #include <new>
 
 #include "runtime/observer.hpp"
 
 namespace ringlet::runtime {
-namespace {
-
-// About ten microseconds of copying, against one or two for handing work to other threads.
-constexpr int64_t least_shared_copy = 1 << 18;
-
-}  // namespace
 
 Element::Element(Address start, DType element_type, size_t rank)
     : address(std::move(start)), dtype(element_type), rank_(rank) {
@@ -146,26 +139,6 @@ void Frame::store(const Access& write, Element element) {
          write.shape.size(), element.dtype, to_string(shape));
   }
   cell(write) = {std::move(element.address), nullptr};
-}
-
-void Frame::copy_rows(const Rows& to, const Rows& from, int64_t count, int64_t row_bytes) const {
-  if (count == 0 || row_bytes == 0) return;
-  std::byte* const target = to.address.data() + to.offset;
-  const std::byte* const source = from.address.data() + from.offset;
-  const bool is_large = count * row_bytes >= least_shared_copy;
-  const int64_t parts = is_large ? threads_.size() : 1;
-  const bool splits_rows = count < parts;
-  threads_.run(parts, [&](int64_t part, int /*worker*/) {
-    const auto share = [&](bool is_split, int64_t total) {
-      return is_split ? std::pair(total * part / parts, total * (part + 1) / parts)
-                      : std::pair(int64_t{0}, total);
-    };
-    const auto [first, last] = share(is_large && !splits_rows, count);
-    const auto [left, right] = share(splits_rows, row_bytes);
-    for (int64_t row = first; row < last; ++row) {
-      std::memcpy(target + row * to.pitch + left, source + row * from.pitch + left, right - left);
-    }
-  });
 }
 
 }  // namespace ringlet::runtime

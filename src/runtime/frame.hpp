@@ -126,6 +126,9 @@ class Frame {
   }
   // Every copy between buffers that is not a kernel's goes through here.
   void copy_rows(const Rows& to, const Rows& from, int64_t count, int64_t row_bytes) const;
+  // The same, out of a buffer that has been outgrown. A large one is freed as it is read, so that
+  // growing never needs room for two copies.
+  void move_rows(const Rows& to, Address from, int64_t pitch, int64_t count, int64_t row_bytes);
   void keep_alive(std::shared_ptr<const void> owner) { owners_.push_back(std::move(owner)); }
   std::string_view keep(std::string_view text) { return strings_.emplace_back(text); }
   std::byte* scratch(int64_t bytes);

@@ -52,7 +52,7 @@ void execute(const step::AppendRow& action, const Step& step, Frame& frame) {
   Address& stack = frame.cell(step.reads[1]).tensor;
   if (filled + row_bytes > stack.buffer->capacity) {
     Address larger{frame.pool().acquire(std::max(2 * filled, filled + row_bytes)), 0};
-    frame.copy_rows({larger}, {stack}, 1, filled);
+    frame.move_rows({larger}, std::move(stack), filled, 1, filled);
     stack = std::move(larger);
   }
   const Access& row = step.reads[0];

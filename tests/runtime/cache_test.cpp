@@ -64,6 +64,27 @@ TEST_CASE("a loop appends in place on an inner axis, even if it reads the old va
   CHECK(watcher.moves < 20);
 }
 
+TEST_CASE("a cache of several megabytes is whole after its moves, in long rows or in short") {
+  const Program program = program_of(R"(
+    function<r, w>(%part: f32[r, w]) {
+      %all = loop<trips in 0.., last>(%part) count=7 : f32[r, last]
+          do<i in 0.., length>(%cache: f32[r, length]) {
+        %longer = concat(%cache, %part) axis=1
+        yield(%longer)
+      }
+      yield(%all)
+    })");
+  for (const Dims& shape : {Dims{1, 500'001}, Dims{2, 300'001}, Dims{5'001, 101}}) {
+    const Datum part = counting(shape, 1);
+    const Tensor repeated =
+        part.tensor().reshaped({shape[0], 1, shape[1]}).broadcast_to({shape[0], 8, shape[1]});
+    const Tensor expected = repeated.clone();
+    const Tensor all = program.run(std::vector{part})[0].tensor();
+    REQUIRE(all.bytes() == expected.bytes());
+    CHECK(std::memcmp(all.data, expected.data, all.bytes()) == 0);
+  }
+}
+
 constexpr std::string_view two_appends = R"(
   function<p, one>(%past: f32[2, p], %a: f32[2, one], %b: f32[2, 1]) {
     %joined = concat(%past, %a) axis=1
