@@ -88,9 +88,11 @@ class Claimer {
                                   ask(ort().ValueInfo_IsOptionalGraphInput, &value));
   }
 
+  // Whether no run that the host would finish needs the region compiled for another shape.
   bool has_checked_shape(const OrtValueInfo& value, const onnx::DeclaredType& type) const {
-    return !type.shape || (is_session_input(value) && !type.shape->empty() && !type.is_optional &&
-                           type.kind == onnx::DeclaredType::Kind::tensor);
+    if (!type.shape) return true;
+    if (type.is_optional || type.kind != onnx::DeclaredType::Kind::tensor) return false;
+    return type.shape->empty() ? outline_.is_only_control(value) : is_session_input(value);
   }
 
   Claim compile(const Group& group) {

@@ -53,6 +53,17 @@ bool Outline::is_constant(const OrtValueInfo& value) const {
   return !edge.writer && !edge.is_argument && ask(ort().ValueInfo_IsConstantInitializer, &value);
 }
 
+bool Outline::is_only_control(const OrtValueInfo& value) const {
+  return std::ranges::all_of(edges_.at(&value).readers, [&](size_t reader) {
+    const std::string_view kind = operator_of(node(reader));
+    if (kind != "If" && kind != "Loop") return false;
+    Values controls = inputs_of(node(reader));
+    controls.resize(2);
+    return std::ranges::count(controls, &value) ==
+           std::ranges::count(entries_[reader].reads, &value);
+  });
+}
+
 bool Outline::keeps(const Group& group, std::optional<size_t> position) const {
   return rank_in(group, position) && !is_declined(*position);
 }

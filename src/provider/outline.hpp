@@ -35,6 +35,8 @@ class Outline {
 
   // Whether this graph or one around it holds the value as a constant.
   bool is_constant(const OrtValueInfo& value) const;
+  // Whether it serves only as a condition or a trip count, whose rank has no effect.
+  bool is_only_control(const OrtValueInfo& value) const;
 
  private:
   struct Entry {

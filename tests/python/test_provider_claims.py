@@ -183,6 +183,18 @@ def test_scalar_input_takes_any_shape_as_it_does_on_the_cpu_provider():
     assert compare(text, *feeds).claimed == 1
 
 
+def test_scalar_controls_may_be_given_as_lists():
+    feed = NESTED_FEEDS[0] | {"trips": i64([2]), "c": flag([True])}
+    assert compare(nested(None), feed).declined == {}
+    text = """main (int64 n) => (int64[] y) {
+      y = Loop (n, , zero) <body = turn (int64 i, bool go, int64[] s) => (bool again, int64[] t) {
+        again = Identity (go)
+        t = Add (s, one)
+      }>
+    }"""
+    assert compare(model_of(text, zero=i64(0), one=i64(1)), {"n": i64([3])}).declined == {}
+
+
 def test_input_with_no_declared_rank():
     model = model_of("main (float[] x) => (float[] y) { y = MatMul (x, w) }", w=draw(3, 2))
     assert compare(model, {"x": draw(3)}, {"x": draw(2, 4, 3)}, {"x": draw(0, 3)}).claimed == 1
