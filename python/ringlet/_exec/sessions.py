@@ -17,9 +17,10 @@ import onnxruntime
 from .. import _registration as provider
 from .calls import CALLS, Session, note_bindings
 from .ledger import Ledger
-from .watch import Watch, watched, watched_async
+from .watch import SPIN_SECONDS, Watch, watched, watched_async
 
 RINGLET, CPU = provider.get_ep_name(), "CPUExecutionProvider"
+SPIN_KEY = "session.intra_op.spin_duration_us"
 
 
 @dataclass(frozen=True)
@@ -171,6 +172,8 @@ def _watch(session: Session, options: Any, seconds: float, settings: Settings) -
         f"{reason} ({count} {'node' if count == 1 else 'nodes'})"
         for reason, count in placement.declined.items()
     )
+    if placement.total == 0:
+        reasons = "ONNX Runtime reduced it to constants"
     account = settings.ledger.account(name, placement.total, placement.claimed, reasons)
     account.record.sessions += 1
     account.record.load_seconds += seconds
@@ -198,9 +201,8 @@ def _try_ringlet(
         return obstacle
     if options.optimized_model_filepath:  # Only a session that compiles nothing can write it.
         create(providers, provider_options)
-    # Otherwise each session's idle threads would take cores from the other's calls.
-    if settings.compares and _config_entry(options, "session.force_spinning_stop") is None:
-        options.add_session_config_entry("session.force_spinning_stop", "1")
+    if settings.compares and _config_entry(options, SPIN_KEY) is None:
+        options.add_session_config_entry(SPIN_KEY, str(round(SPIN_SECONDS * 1e6)))
     session._sess_options = options
     began = perf_counter()
     with _changed(options, optimized_model_filepath=""):

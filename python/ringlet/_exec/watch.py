@@ -1,14 +1,24 @@
 """Stands by a session that is on Ringlet: counts its calls, compares them, and rescues them."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, wraps
-from time import perf_counter
+from time import perf_counter, sleep
 from typing import Any
+
+import onnxruntime
 
 from .calls import Call, Run, Session
 from .difference import Outputs, difference
 from .ledger import Account
+
+# In a comparison, ONNX Runtime's idle threads spin for as long as Ringlet's do. Its own 40 ms would
+# take cores from Ringlet's call, and with none at all Silero takes it twice as long.
+SPIN_SECONDS = 0.002
+SETTLING_SECONDS = 1.25 * SPIN_SECONDS
+# Waking threads and refilling caches take about 0.2 ms, which a longer call hardly shows.
+LONGEST_WARMED_CALL = 0.01
 
 
 @dataclass(frozen=True)
@@ -17,6 +27,30 @@ class Rehearsal:
 
     outputs: Outputs
     seconds: float
+
+
+def _run_copy(call: Call, session: Session) -> Rehearsal:
+    copy, run = call.copy(session)
+    began = perf_counter()
+    result = run()
+    seconds = perf_counter() - began
+    return Rehearsal(copy.outputs(session, result), seconds)
+
+
+def _warm_up(call: Call, session: Session) -> None:
+    """Repeat a call until this session's threads are awake, and the other's are asleep."""
+    _, run = call.copy(session)
+    until = perf_counter() + SETTLING_SECONDS
+    run()
+    while perf_counter() < until:
+        run()
+
+
+def _unwatched(session: Session) -> Session:
+    """The same session, without its watch or what a subclass adds."""
+    bare = object.__new__(onnxruntime.InferenceSession)
+    vars(bare).update(vars(session), _ringlet_watch=None)
+    return bare
 
 
 class Watch:
@@ -33,6 +67,7 @@ class Watch:
         self._make_twin = make_twin
         self._warn = warn
         self._knows_if_random = False
+        self._settled_at = 0.0  # When Ringlet's threads fall asleep after a long call.
 
     @cached_property
     def twin(self) -> Session:
@@ -55,27 +90,31 @@ class Watch:
         record.calls += 1
         record.seconds += seconds
 
-    def rehearse(self, call: Call) -> Rehearsal | None:
+    def rehearse(self, call: Call, session: Session) -> Rehearsal | None:
         """Make a call on the twin. That comes first, as the real one may overwrite its inputs."""
+        sleep(max(0.0, self._settled_at - perf_counter()))
         try:
-            rehearsal = self._run_copy(call)
+            rehearsal = _run_copy(call, self.twin)
             if not self._knows_if_random:
                 self._knows_if_random = True
-                if difference(self._run_copy(call).outputs, rehearsal.outputs):
+                if difference(_run_copy(call, self.twin).outputs, rehearsal.outputs):
                     self.account.record.is_random = True
+            # Extra runs would move a seeded model along its sequence.
+            if rehearsal.seconds > LONGEST_WARMED_CALL or self.account.record.is_random:
+                sleep(SETTLING_SECONDS)
+                return rehearsal
+            _warm_up(call, self.twin)
+            rehearsal = _run_copy(call, self.twin)
         except Exception as error:
             self.cannot_compare(error)
             return None
+        with suppress(Exception):  # The real call will deal with that.
+            _warm_up(call, _unwatched(session))
         return rehearsal
 
-    def _run_copy(self, call: Call) -> Rehearsal:
-        copy, run = call.copy(self.twin)
-        began = perf_counter()
-        result = run()
-        seconds = perf_counter() - began
-        return Rehearsal(copy.outputs(self.twin, result), seconds)
-
     def compare(self, call: Call, result: Any, seconds: float, rehearsal: Rehearsal) -> None:
+        if rehearsal.seconds > LONGEST_WARMED_CALL:
+            self._settled_at = perf_counter() + SETTLING_SECONDS
         try:
             found = difference(call.outputs(self.twin, result), rehearsal.outputs)
         except Exception as error:  # Such as for a type that NumPy lacks.
@@ -121,7 +160,9 @@ def watched(method: Callable[..., Any], describe: Callable[..., Call]) -> Callab
             return method(self, *arguments, **keywords)
         if watch.has_given_up:
             return watch.rescue(describe(*arguments, **keywords), "")
-        rehearsal = watch.rehearse(describe(*arguments, **keywords)) if watch.compares else None
+        rehearsal = None
+        if watch.compares:
+            rehearsal = watch.rehearse(describe(*arguments, **keywords), self)
         began = perf_counter()
         try:
             result = method(self, *arguments, **keywords)
@@ -154,7 +195,7 @@ def watched_async(method: Callable[..., None]) -> Callable[..., None]:
         if watch is None:
             return method(self, output_names, input_feed, callback, user_data, run_options)
         call = Run(output_names, input_feed, run_options)
-        rehearsal = watch.rehearse(call) if watch.compares else None
+        rehearsal = watch.rehearse(call, self) if watch.compares else None
 
         def finish(result: Any, data: Any, failure: str) -> None:
             seconds = perf_counter() - began
