@@ -58,8 +58,10 @@ std::vector<Bytes> Source::files() const {
 onnx::Model Source::read(ThreadPool& threads) {
   if (model_) return *model_;
   for (const Bytes& file : files()) require_unchanged(file);
-  if (container_) return read_durable_part(*container_, threads);
-  return onnx::read_model(proto_, external_, subject_);
+  onnx::Model model = container_ ? read_durable_part(*container_, threads)
+                                 : onnx::read_model(proto_, external_, subject_);
+  release_pages();
+  return model;
 }
 
 void Source::release_pages() const {

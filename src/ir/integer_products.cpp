@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "support/files.hpp"
+
 namespace ringlet::ir {
 namespace {
 
@@ -35,12 +37,27 @@ struct SummedAxis {
 };
 
 template <class Code>
-void add_codes(std::span<const SummedAxis> axes, const Code* codes, uint32_t* __restrict totals) {
-  const auto [extent, code_stride, total_stride] = axes.front();
-  if (axes.size() == 1) {
-    for (int64_t i = 0; i < extent; ++i) totals[i * total_stride] += codes[i * code_stride];
-    return;
+void add_row(SummedAxis axis, const Code* __restrict codes, uint32_t* __restrict totals) {
+  constexpr int64_t chunk = 64;  // A fixed count lets the compiler vectorise.
+  int64_t done = 0;
+  for (; axis.code_stride == 1 && axis.total_stride == 1 && done + chunk <= axis.extent;
+       done += chunk) {
+    for (int64_t i = 0; i < chunk; ++i) totals[done + i] += codes[done + i];
   }
+  for (; axis.code_stride == 1 && axis.total_stride == 0 && done + chunk <= axis.extent;
+       done += chunk) {
+    uint32_t total = 0;
+    for (int64_t i = 0; i < chunk; ++i) total += codes[done + i];
+    *totals += total;
+  }
+  for (; done < axis.extent; ++done)
+    totals[done * axis.total_stride] += codes[done * axis.code_stride];
+}
+
+template <class Code>
+void add_codes(std::span<const SummedAxis> axes, const Code* codes, uint32_t* totals) {
+  if (axes.size() == 1) return add_row(axes.front(), codes, totals);
+  const auto [extent, code_stride, total_stride] = axes.front();
   for (int64_t i = 0; i < extent; ++i) {
     add_codes(axes.subspan(1), codes + i * code_stride, totals + i * total_stride);
   }
@@ -62,6 +79,7 @@ Tensor constant_totals(const Tensor& codes, const Dims& summed) {
             [](const SummedAxis& a, const SummedAxis& b) { return a.code_stride > b.code_stride; });
   if (codes.dtype == DType::u8) add_codes(axes, codes.as<uint8_t>(), totals.as<uint32_t>());
   if (codes.dtype == DType::i8) add_codes(axes, codes.as<int8_t>(), totals.as<uint32_t>());
+  release_pages(codes);
   return totals;
 }
 

@@ -110,14 +110,36 @@ uint64_t stored_size(DType dtype, DimsView shape, int bits) {
   return bits >= 8 ? bytes : bytes / 8 * bits + (bytes % 8 * bits + 7) / 8;
 }
 
+// Unpacks whole chunks of bytes, and gives the number of bytes that they took.
+template <int Bits>
+int64_t unpack_chunks(const char* __restrict stream, int64_t count, uint8_t* __restrict elements) {
+  constexpr int64_t chunk = 64;  // A fixed count lets the compiler vectorise.
+  constexpr int per_byte = 8 / Bits;
+  const int64_t bytes = count / per_byte / chunk * chunk;
+  for (int64_t done = 0; done < bytes; done += chunk, elements += chunk * per_byte) {
+    for (int64_t i = 0; i < chunk; ++i) {
+      const auto byte = static_cast<uint8_t>(stream[done + i]);
+#pragma GCC unroll 4
+      for (int part = 0; part < per_byte; ++part) {
+        elements[i * per_byte + part] = byte >> (part * Bits) & ((1 << Bits) - 1);
+      }
+    }
+  }
+  return bytes;
+}
+
 // Elements of fewer than 8 bits form one stream, lowest bits first, `pitch` bits apart.
-Tensor unpack_bits(DType dtype, const Dims& shape, std::string_view stream, int pitch) {
+Tensor unpack_bits(DType dtype, const Dims& shape, const Bytes& stream, int pitch) {
   Tensor tensor = Tensor::empty(dtype, shape);
+  const std::span elements(tensor.as<uint8_t>(), tensor.size());
+  const char* next = stream.view.data();
+  if (pitch == 4) next += unpack_chunks<4>(next, tensor.size(), elements.data());
+  if (pitch == 2) next += unpack_chunks<2>(next, tensor.size(), elements.data());
+
   const unsigned mask = (1U << bit_width(dtype)) - 1;
-  const char* next = stream.data();
   unsigned window = 0;
   int held = 0;
-  for (uint8_t& element : std::span(tensor.as<uint8_t>(), tensor.size())) {
+  for (uint8_t& element : elements.subspan((next - stream.view.data()) * 8 / pitch)) {
     if (held < pitch) {
       window |= static_cast<uint8_t>(*next++) << held;
       held += 8;
@@ -126,6 +148,7 @@ Tensor unpack_bits(DType dtype, const Dims& shape, std::string_view stream, int 
     window >>= pitch;
     held -= pitch;
   }
+  if (stream.view.size() >= least_mapped_bytes) release_pages(stream);
   return tensor;
 }
 
@@ -135,7 +158,7 @@ Tensor from_stored(DType dtype, const Dims& shape, const Bytes& stored, int bits
     fail(invalid, "it has {} bytes of data, but {} {} needs {}", stored.view.size(), dtype,
          to_string(shape), size);
   }
-  if (bit_width(dtype) < 8) return unpack_bits(dtype, shape, stored.view, bits);
+  if (bit_width(dtype) < 8) return unpack_bits(dtype, shape, stored, bits);
   auto* data = reinterpret_cast<std::byte*>(const_cast<char*>(stored.view.data()));
   Tensor view{dtype, shape, dense_strides(shape), data, stored.owner};
   if (size >= least_mapped_bytes && dtype != DType::boolean) return view;

@@ -12,6 +12,7 @@
 #include "passes/rewriting.hpp"
 #include "passes/substitution.hpp"
 #include "reference/reference.hpp"
+#include "support/files.hpp"
 
 namespace ringlet::passes {
 
@@ -82,7 +83,9 @@ std::vector<Tensor> try_compute(const Node& node) {
   std::vector<Tensor> operands;
   for (const Value* operand : node.operands()) operands.push_back(*constant_of(operand));
   try {
-    return reference::compute(node.op, operands);
+    std::vector<Tensor> results = reference::compute(node.op, operands);
+    for (const Tensor& operand : operands) release_pages(operand);
+    return results;
   } catch (const Error&) {
     return {};
   }

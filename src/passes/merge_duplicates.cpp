@@ -10,11 +10,13 @@
 // Constants move to the outermost region first, so that sibling bodies share them too.
 #include <algorithm>
 #include <bit>
+#include <memory_resource>
 #include <unordered_set>
 
 #include "passes/passes.hpp"
 #include "passes/rewriting.hpp"
 #include "passes/substitution.hpp"
+#include "support/files.hpp"
 
 namespace ringlet::passes {
 
@@ -66,7 +68,10 @@ size_t hash_attribute(const Tensor* tensor) {
   const size_t hash = hash_attribute(&tensor->shape);
   if (is_small(*tensor)) return mix(hash, hash_bytes(bytes_of(tensor->dense())));
   if (!tensor->is_dense()) return mix(hash, std::bit_cast<size_t>(tensor->data));
-  return mix(hash, hash_bytes(bytes_of(*tensor).substr(0, sampled_bytes)));
+  const Bytes sample{bytes_of(*tensor).substr(0, sampled_bytes), tensor->owner};
+  const size_t sample_hash = hash_bytes(sample.view);
+  release_pages(sample);
+  return mix(hash, sample_hash);
 }
 
 template <class T>
@@ -85,7 +90,10 @@ bool same_attribute(const Tensor* a, const Tensor* b) {
   if (a->dtype != b->dtype || a->shape != b->shape) return false;
   if (a->data == b->data && a->strides == b->strides) return true;
   if (is_small(*a)) return bytes_of(a->dense()) == bytes_of(b->dense());
-  return a->is_dense() && b->is_dense() && bytes_of(*a) == bytes_of(*b);
+  const bool is_same = a->is_dense() && b->is_dense() && bytes_of(*a) == bytes_of(*b);
+  release_pages(*a);
+  release_pages(*b);
+  return is_same;
 }
 
 bool same_attributes(const Op& a, const Op& b) {
@@ -170,7 +178,8 @@ class Merger {
     duplicate.erase();
   }
 
-  std::unordered_set<Computation, StoredHash> available_;
+  std::pmr::monotonic_buffer_resource arena_;  // Keeps the entries close together.
+  std::pmr::unordered_set<Computation, StoredHash> available_{&arena_};
   Substitution substitution_;
 };
 

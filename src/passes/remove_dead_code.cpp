@@ -13,6 +13,7 @@
 
 #include "passes/passes.hpp"
 #include "passes/rewriting.hpp"
+#include "support/pointer_set.hpp"
 
 namespace ringlet::passes {
 
@@ -76,17 +77,17 @@ class Liveness {
   }
 
   void mark(Node& node) {
-    if (live_.insert(&node).second) pending_nodes_.push_back(&node);
+    if (live_.insert(&node)) pending_nodes_.push_back(&node);
   }
 
   void mark(Value* value) {
-    if (live_.insert(value).second) pending_values_.push_back(value);
+    if (live_.insert(value)) pending_values_.push_back(value);
   }
 
   void mark(const Extent& extent) {
     for (const Monomial& monomial : extent.monomials()) {
       for (const auto& term : monomial.factors) {
-        if (live_.insert(term.get()).second) pending_terms_.push_back(term.get());
+        if (live_.insert(term.get())) pending_terms_.push_back(term.get());
       }
     }
   }
@@ -132,7 +133,7 @@ class Liveness {
 
   std::unordered_map<const Term*, Binder> binders_;
   std::unordered_map<const Value*, size_t> positions_;  // Among results or arguments.
-  std::unordered_set<const void*> live_;                // Nodes, values and terms.
+  PointerSet live_;                                     // Nodes, values and terms.
   std::vector<const Term*> pending_terms_;
   std::vector<Node*> pending_nodes_;
   Values pending_values_;

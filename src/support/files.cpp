@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cerrno>
 #include <cstdio>
 #include <random>
@@ -30,12 +31,25 @@ class Descriptor {
   int number_;
 };
 
+// Reading one byte of a file may map this much around it, so pages are released by the block.
+constexpr size_t mapped_block = 2 << 20;
+constexpr size_t no_block = -1;
+
 // As the deleter of an owner, this type is also what tells mapped memory from any other.
-struct Unmap {
+struct Mapping {
   std::string path;
   struct stat status;  // When it was mapped.
+  char* start;
+  size_t lingering = no_block;  // A block whose release is put off. Threads exchange it atomically.
 
-  void operator()(void* address) const { munmap(address, status.st_size); }
+  size_t size() const { return status.st_size; }
+  void operator()(void* address) const { munmap(address, size()); }
+
+  void release(size_t first_block, size_t end_block) const {
+    const size_t begin = first_block * mapped_block;
+    const size_t end = std::min(end_block * mapped_block, size());
+    if (begin < end) madvise(start + begin, end - begin, MADV_DONTNEED);
+  }
 };
 
 [[noreturn]] void fail_to(std::string_view verb, const std::string& path, int code,
@@ -102,21 +116,26 @@ Bytes map_file(const std::string& path, ErrorKind kind) {
   if (size == 0) return {};
   void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.number(), 0);
   if (address == MAP_FAILED) fail_to("map", path, errno, kind);
-  return {{static_cast<const char*>(address), size},
-          std::shared_ptr<void>(address, Unmap{path, status})};
+  char* const start = static_cast<char*>(address);
+  return {{start, size}, std::shared_ptr<void>(address, Mapping{path, status, start})};
 }
 
 void release_pages(const Bytes& bytes) {
-  if (std::get_deleter<Unmap>(bytes.owner) == nullptr || bytes.view.empty()) return;
-  const size_t into_page = reinterpret_cast<uintptr_t>(bytes.view.data()) % sysconf(_SC_PAGESIZE);
-  madvise(const_cast<char*>(bytes.view.data()) - into_page, into_page + bytes.view.size(),
-          MADV_DONTNEED);
+  auto* mapping = std::get_deleter<Mapping>(bytes.owner);
+  if (mapping == nullptr || bytes.view.empty()) return;
+  const size_t offset = bytes.view.data() - mapping->start;
+  const size_t last = (offset + bytes.view.size() - 1) / mapped_block;
+  // A small piece's neighbours are usually read next, and each would fault its block in again.
+  const bool lingers = bytes.view.size() < std::min(mapped_block, mapping->size());
+  const size_t earlier = std::atomic_ref(mapping->lingering).exchange(lingers ? last : no_block);
+  if (earlier != no_block && earlier != last) mapping->release(earlier, earlier + 1);
+  mapping->release(offset / mapped_block, lingers ? last : last + 1);
 }
 
 void release_pages(const Tensor& tensor) { release_pages(Bytes::spanned_by(tensor)); }
 
 void require_unchanged(const Bytes& bytes) {
-  const auto* mapping = std::get_deleter<Unmap>(bytes.owner);
+  const auto* mapping = std::get_deleter<Mapping>(bytes.owner);
   struct stat now{};
   if (mapping == nullptr || stat(mapping->path.c_str(), &now) != 0) return;
   const struct stat& then = mapping->status;

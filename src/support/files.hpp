@@ -25,8 +25,8 @@ struct Bytes {
 // Throws an error of the given kind that names the path and the cause.
 Bytes map_file(const std::string& path, ErrorKind kind);
 
-// If these lie in a mapped file, stops counting their pages as this process's memory.
-// They stay readable: the system reads the file again.
+// If these lie in a mapped file, stops counting the pages around them as this process's memory, at
+// once or at the next call. They stay readable: the system reads the file again.
 void release_pages(const Bytes& bytes);
 void release_pages(const Tensor& tensor);
 

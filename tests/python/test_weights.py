@@ -6,6 +6,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import ringlet
+from casekit import parse
 
 WEIGHT = np.arange(3000, dtype=np.float32)
 NUMERIC_TYPES = [
@@ -114,3 +115,28 @@ def test_external_data_needs_a_path(tmp_path):
     model = onnx.load(save_external(tmp_path / "model.onnx", "data"), load_external_data=False)
     with pytest.raises(ringlet.InvalidModel, match="by its path"):
         ringlet.load(model)
+
+
+@pytest.mark.parametrize("count", [255, 256, 9001])
+@pytest.mark.parametrize(("name", "low", "high"), [("INT4", -8, 8), ("UINT2", 0, 4)])
+def test_long_runs_of_narrow_elements(name, low, high, count, tmp_path):
+    values = np.random.default_rng(0).integers(low, high, count)
+    narrow = values.astype(helper.tensor_dtype_to_np_dtype(TensorProto.DataType.Value(name)))
+    model = model_of(initializer=[numpy_helper.from_array(narrow, "w")])
+    ringlet.load(model).save(tmp_path / "saved")
+    for source, target in (model, "cpu"), (tmp_path / "saved", "reference"):
+        np.testing.assert_array_equal(ringlet.load(source, target=target).run({})["y"], values)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+@pytest.mark.parametrize("is_transposed", [False, True])
+def test_a_zero_point_is_corrected_for_along_long_rows_of_weights(dtype, is_transposed):
+    random = np.random.default_rng(0)
+    x = random.integers(0, 256, (2, 150)).astype(np.uint8)
+    w = random.integers(0, 256, (150, 140)).astype(dtype)
+    text = f"""main (uint8[2, 150] x) => (int32[2, 140] y) {{
+      w = {"Transpose" if is_transposed else "Identity"}(stored)
+      y = MatMulInteger(x, w, zero)
+    }}"""
+    model = parse(text, stored=w.T if is_transposed else w, zero=np.array(3, np.uint8))
+    np.testing.assert_array_equal(ringlet.load(model).run({"x": x})["y"], (x.astype(int) - 3) @ w)
