@@ -1,6 +1,7 @@
 // Measures what this machine can do at best, and prints it as JSON: `limits THREADS`.
 //
 // It shares no code with Ringlet, and floors.py compiles it for the machine that it runs on.
+#include <sched.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -10,6 +11,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <functional>
+#include <map>
 #include <memory>
 #include <thread>
 #include <vector>
@@ -32,10 +34,24 @@ constexpr size_t streams = 4;
 constexpr size_t huge_page = 2 << 20;
 constexpr size_t smallest_set = 32 << 10;
 constexpr size_t largest_set = 512 << 20;
-constexpr int trials = 7;
+// A shared machine has slow spells, so the trials are spread over several sweeps.
+constexpr int sweeps = 4;
+constexpr int trials = 3;
 
 // The compiler must take the value as read.
 void keep(const Floats& value) { asm volatile("" : : "m"(value) : "memory"); }
+
+// Gives the calling thread a core of its own: trials are too short for the scheduler to spread
+// them.
+void pin(int thread) {
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof cores, &cores) != 0) return;
+  int countdown = thread % CPU_COUNT(&cores);
+  for (int core = 0; core < CPU_SETSIZE; ++core) {
+    if (CPU_ISSET(core, &cores) && countdown-- != 0) CPU_CLR(core, &cores);
+  }
+  sched_setaffinity(0, sizeof cores, &cores);
+}
 
 // The least time, over several trials, for all the threads to do their work at once.
 double best_seconds(int threads, const std::function<void(int thread)>& work) {
@@ -46,6 +62,7 @@ double best_seconds(int threads, const std::function<void(int thread)>& work) {
   std::vector<std::jthread> team;
   for (int thread = 0; thread < threads; ++thread) {
     team.emplace_back([&, thread] {
+      pin(thread);
       together.arrive_and_wait();
       for (int trial = 0; trial < trials; ++trial) {
         work(thread);
@@ -61,7 +78,7 @@ double best_seconds(int threads, const std::function<void(int thread)>& work) {
 }
 
 double multiply_adds_per_second(int threads) {
-  constexpr size_t rounds = 4'000'000;
+  constexpr size_t rounds = 1'000'000;
   const double seconds = best_seconds(threads, [](int thread) {
     const Floats half = Floats{} + 1.0F / static_cast<float>(thread + 2);
     Floats sums[chains];
@@ -114,11 +131,18 @@ int main(int count, char** words) {
   madvise(memory.get(), largest_set, MADV_HUGEPAGE);
   std::memset(memory.get(), 0x3c, largest_set);  // Small normal floats.
 
-  std::printf(R"({"multiply_adds": %g, "bandwidths": [)", multiply_adds_per_second(threads));
-  for (size_t set = smallest_set; set <= largest_set; set *= 2) {
-    std::printf("[%zu, %g]%s", set,
-                bytes_per_second(threads, static_cast<const Floats*>(memory.get()), set),
-                set < largest_set ? ", " : "]}\n");
+  double peak = 0;
+  std::map<size_t, double> bandwidths;
+  for (int sweep = 0; sweep < sweeps; ++sweep) {
+    for (size_t set = smallest_set; set <= largest_set; set *= 2) {
+      const double rate = bytes_per_second(threads, static_cast<const Floats*>(memory.get()), set);
+      bandwidths[set] = std::max(bandwidths[set], rate);
+      peak = std::max(peak, multiply_adds_per_second(threads));
+    }
+  }
+  std::printf(R"({"multiply_adds": %g, "bandwidths": [)", peak);
+  for (const auto& [set, rate] : bandwidths) {
+    std::printf("[%zu, %g]%s", set, rate, set < largest_set ? ", " : "]}\n");
   }
   return 0;
 }

@@ -20,6 +20,7 @@ from report import markdown_table, number
 from worker import memory
 
 MOST_GROWTH = 12  # Of time and of memory, for ten times the iterations.
+MOST_LOAD_GROWTH = 25  # A node costs twice as much once the graph outgrows the processor's cache.
 MOST_STEP_GROWTH = 2  # Copying the cache would make it nearly ten.
 MEMORY_GRAIN = 2 << 20  # Memory comes in huge pages, so the smaller peak is taken as at least one.
 ROWS, WIDTH = 4, 64
@@ -153,11 +154,11 @@ def step_seconds(length: int) -> float:
 
 def growth_cells(small: float, large: float, bound: float, least: float = 0) -> list[str]:
     growth = large / max(small, least)
-    return [number(small), number(large), f"{'TOO FAST ' if growth > bound else ''}{growth:.1f}"]
+    return [number(small), number(large), f"{'EXCEEDS ' if growth > bound else ''}{growth:.1f}"]
 
 
-def costs_row(name: str, small: Costs, large: Costs) -> list[str]:
-    times = growth_cells(1e3 * small[0], 1e3 * large[0], MOST_GROWTH)
+def costs_row(name: str, small: Costs, large: Costs, bound: int = MOST_GROWTH) -> list[str]:
+    times = growth_cells(1e3 * small[0], 1e3 * large[0], bound)
     peaks = growth_cells(small[1] / 1e6, large[1] / 1e6, MOST_GROWTH, MEMORY_GRAIN / 1e6)
     return [name, *times, *peaks]
 
@@ -174,16 +175,17 @@ def main(arguments: list[str]) -> int:
     rows = [[f"{sizes[0]} and {sizes[1]}", "ms", "ms", "growth", "MB", "MB", "growth"]]
     if options.only in (None, "loops"):
         for name in LOOPS:
-            rows.append(costs_row(name, *(least_costs(run_loop, name, size) for size in sizes)))
+            few, many = (least_costs(run_loop, name, size) for size in sizes)
+            rows.append(costs_row(name, few, many))
     if options.only in (None, "load"):
-        loads = (least_costs(load_model, chain(size)) for size in sizes)
-        rows.append(costs_row("loading a chain of nodes", *loads))
+        few, many = (least_costs(load_model, chain(size)) for size in sizes)
+        rows.append(costs_row("loading a chain of nodes", few, many, MOST_LOAD_GROWTH))
     if options.only in (None, "stream"):
         small, large = (1e3 * step_seconds(size) for size in sizes)
         rows.append(["a stream's step", *growth_cells(small, large, MOST_STEP_GROWTH), "", "", ""])
     table = markdown_table(rows)
     print(table)
-    return int("TOO FAST" in table)
+    return int("EXCEEDS" in table)
 
 
 if __name__ == "__main__":

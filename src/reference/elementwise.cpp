@@ -6,6 +6,7 @@
 #include <deque>
 #include <numbers>
 
+#include "ir/seeds.hpp"
 #include "reference/definitions.hpp"
 #include "reference/scalar.hpp"
 #include "reference/spelling.hpp"
@@ -150,7 +151,7 @@ Tensor evaluate(const ir::Iota& op, Operands /*operands*/) {
 
 Tensor evaluate(const ir::Random& op, Operands /*operands*/) {
   static std::atomic<uint64_t> calls = 0;
-  const uint64_t start = scramble(scramble(op.seed) + calls++);
+  const uint64_t start = scramble(scramble(ir::drawn_seed(op.seed)) + calls++);
   Tensor result = Tensor::empty(DType::f32, values_of(op.shape));
   for (int64_t i = 0, count = result.size(); i < count; ++i) {
     const uint64_t bits = scramble(start + i);

@@ -117,6 +117,15 @@ def test_a_deferred_part_survives(tmp_path):
     assert model.late_compilations == 1
 
 
+@pytest.mark.parametrize(("seed", "distinct"), [("", 2), (", seed = 1.0", 1)])
+def test_noise_is_the_same_in_each_process_only_if_it_has_a_seed(tmp_path, seed, distinct):
+    text = f"main () => (float[4] y) {{ y = RandomUniform<shape = [4]{seed}>() }}"
+    ringlet.load(parse(text)).save(tmp_path / "saved")
+    for name in "ab":
+        command("run", tmp_path / "saved", "--output", tmp_path / name)
+    assert len({(tmp_path / name / "y.npy").read_bytes() for name in "ab"}) == distinct
+
+
 def test_every_command_takes_a_saved_model(saved):
     assert "word" in command("run", saved, "--input", "which=0").out
     assert "1 of 1" in command("verify", saved, "--input", "which=0").out

@@ -1,7 +1,7 @@
 // Operators that make new tensors: constants, ranges and noise.
 #include <bit>
-#include <random>
 
+#include "ir/seeds.hpp"
 #include "onnx/ops/array.hpp"
 #include "onnx/ops/operands.hpp"
 
@@ -84,10 +84,8 @@ Expr range(Op& op) {
 
 // Noise -----------------------------------------------------------------------------------------
 
-int64_t fresh_seed() { return std::random_device()(); }
-
 Expr noise(const Op& op, Shape shape, bool normal) {
-  const int64_t seed = op.has("seed") ? std::bit_cast<int64_t>(op.real("seed")) : fresh_seed();
+  const int64_t seed = op.has("seed") ? std::bit_cast<int64_t>(op.real("seed")) : ir::unseeded;
   return {op.builder(), op.builder().add(ir::Random{std::move(shape), normal, seed})};
 }
 
@@ -139,7 +137,7 @@ Exprs dropout(Op& op) {
   ir::Builder& builder = op.builder();
   const Expr x = op.input(0);
   op.ignore("ratio");  // An attribute only in the opsets that cannot train.
-  const int64_t seed = op.has("seed") ? op.integer("seed") : fresh_seed();
+  const int64_t seed = op.has("seed") ? op.integer("seed") : ir::unseeded;
   if (!op.has_input(2) || constant_number(op.input(2)) == 0.0) {
     return {x, full(builder, op.opset() < 10 ? x.dtype() : DType::boolean, x.shape(), 1)};
   }
