@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <numeric>
+#include <set>
 
 #include "provider/context.hpp"
 #include "provider/values.hpp"
@@ -146,6 +147,17 @@ Claim claim_context(const OrtNode& node) {
   return claim;
 }
 
+std::vector<std::string> constants_in_declined_bodies(const Outline& outline) {
+  std::set<std::string> names;
+  for (size_t position = 0; position < outline.size(); ++position) {
+    if (!outline.is_declined(position)) continue;
+    for (const OrtValueInfo* value : captures_of(outline.node(position))) {
+      if (outline.is_constant(*value)) names.emplace(name_of(value));
+    }
+  }
+  return {names.begin(), names.end()};
+}
+
 }  // namespace
 
 bool is_open_to_claims(const OrtGraph& graph, GraphReader& reader, Screen& screen,
@@ -169,6 +181,9 @@ std::vector<Claim> make_claims(Outline& outline, GraphReader& reader, Screen& sc
   Group all(outline.size());
   std::iota(all.begin(), all.end(), 0);
   Claimer(outline, reader, settings).claim_among(std::move(all), claims);
+  if (settings.writes_context && !claims.empty()) {
+    claims.front().kept_constants = constants_in_declined_bodies(outline);
+  }
   return claims;
 }
 

@@ -18,6 +18,9 @@ struct Claim {
   // The host's names for the region's inputs and outputs.
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
+  // The host saves only constants that are some node's input, and so would lose those that only
+  // its own nodes' bodies read. An EPContext node lists these after its inputs, and ignores them.
+  std::vector<std::string> kept_constants;
   std::unique_ptr<Region> region;  // Null for an EPContext node, which is loaded later.
 };
 

@@ -39,7 +39,8 @@ class AttributeList {
   OrtNode* make_node(const char* name, const Claim& claim) {
     std::vector<OrtOpAttr*> pointers;
     for (const Owned<OrtOpAttr>& attribute : attributes_) pointers.push_back(attribute.get());
-    const std::vector<const char*> inputs = c_strings(claim.inputs);
+    std::vector<const char*> inputs = c_strings(claim.inputs);
+    for (const std::string& constant : claim.kept_constants) inputs.push_back(constant.c_str());
     const std::vector<const char*> outputs = c_strings(claim.outputs);
     OrtNode* node = nullptr;
     check(ort().GetModelEditorApi()->CreateNode(

@@ -83,12 +83,13 @@ class FusedNode::Call {
 FusedNode::FusedNode(Claim claim, const OrtNode& node, Notice& notice)
     : OrtNodeComputeInfo{ORT_API_VERSION}, region_(std::move(claim.region)), notice_(notice) {
   const Model& model = region_->model();
-  if (model.inputs().size() != claim.inputs.size() ||
+  if (model.inputs().size() > claim.inputs.size() ||
       model.outputs().size() != claim.outputs.size()) {
     fail(ErrorKind::invalid_model,
          "an EPContext node has {} inputs and {} outputs, but its compiled model has {} and {}",
          claim.inputs.size(), claim.outputs.size(), model.inputs().size(), model.outputs().size());
   }
+  claim.inputs.resize(model.inputs().size());  // The rest are kept constants.
   const auto input_slots = slots_by_name(inputs_of(node));
   for (const std::string& name : claim.inputs) {
     const auto slot = input_slots.find(name);

@@ -102,6 +102,29 @@ def test_external_weights_that_bodies_capture(tmp_path, place):
     assert compare(path, *NESTED_FEEDS).regions == (6 if place else 1)
 
 
+@pytest.mark.parametrize("place", [None, "main", "then"])
+def test_nested_model_is_saved_as_a_context_model(tmp_path, place):
+    path = tmp_path / "compiled.onnx"
+    on_ringlet(nested(place), config={"ep.context_enable": 1, "ep.context_file_path": path})
+    session, oracle = on_ringlet(path), on_cpu(nested(place))
+    assert session.placement.regions == {None: 1, "main": 2, "then": 6}[place]
+    for feed in NESTED_FEEDS:
+        assert_agrees(session.run(None, feed), oracle.run(None, feed))
+
+
+def test_body_input_that_hides_an_outer_constant():
+    text = f"""main (float[4] x, int64 n) => (float[4] y, float[4] z) {{
+      z = Add (x, k)
+      y = Loop (n, , x) <body = turn (int64 i, bool go, float[4] k) => (bool again, float[4] o) {{
+        again = Identity (go)
+        a = MatMul (k, w)
+        o = {FOREIGN} (a)
+      }}>
+    }}"""
+    model = model_of(text, w=draw(4, 4), k=draw(4))
+    assert compare(model, {"x": draw(4), "n": i64(2)}).regions == 1
+
+
 def test_model_that_the_host_folds_away():
     assert compare("main (float[2] x) => (int64[1] y) { y = Shape (x) }", {"x": draw(2)}).total == 0
 
