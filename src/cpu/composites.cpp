@@ -1,5 +1,6 @@
 // Kernels for the composites that the CPU claims: softmax, layer_norm and resample, on f32.
 #include <algorithm>
+#include <array>
 
 #include "cpu/kernels.hpp"
 #include "cpu/loop_nest.hpp"
@@ -75,6 +76,8 @@ struct ResampleKernel {
   void blend(const float* x, const int64_t* positions, const float* weights, int64_t rows,
              float* out) const {
     const int64_t width = from.inner;
+    if (width == 3) return blend_pixels<3>(x, positions, weights, rows, out);
+    if (width == 4) return blend_pixels<4>(x, positions, weights, rows, out);
     for (; rows > 0; --rows, positions += taps, weights += taps, out += width) {
       if (width >= 8) {
         routines->blend_rows(x, DimsView(positions, taps), weights, width, out);
@@ -86,6 +89,22 @@ struct ResampleKernel {
           total += weights[tap] * x[positions[tap] * width + i];
         out[i] = total;
       }
+    }
+  }
+
+  // An image's few channels stay in registers.
+  template <int Width>
+  void blend_pixels(const float* x, const int64_t* positions, const float* weights, int64_t rows,
+                    float* out) const {
+    for (; rows > 0; --rows, positions += taps, weights += taps, out += Width) {
+      std::array<float, Width> totals{};
+      for (int64_t tap = 0; tap < taps; ++tap) {
+        const float* pixel = x + positions[tap] * Width;
+#pragma GCC unroll 4
+        for (int i = 0; i < Width; ++i) totals[i] += weights[tap] * pixel[i];
+      }
+#pragma GCC unroll 4
+      for (int i = 0; i < Width; ++i) out[i] = totals[i];
     }
   }
 };

@@ -1,6 +1,7 @@
 // The kernels whose result's size depends on the data: nonzero and nms.
 #include <algorithm>
 #include <array>
+#include <cstring>
 
 #include "cpu/kernels.hpp"
 #include "support/element.hpp"
@@ -17,6 +18,25 @@ int64_t list_nonzero(const std::byte* data, int64_t count, int64_t* positions) {
   for (int64_t i = 0; i < count; ++i) {
     positions[found] = i;
     found += x[i] != 0 ? 1 : 0;
+  }
+  return found;
+}
+
+// A mask is often sparse, so runs that are all false are skipped.
+int64_t list_true(const std::byte* data, int64_t count, int64_t* positions) {
+  constexpr int64_t run = 16;
+  int64_t found = 0;
+  for (int64_t start = 0; start < count; start += run) {
+    const int64_t end = std::min(start + run, count);
+    if (end - start == run) {
+      std::array<uint64_t, 2> words;
+      std::memcpy(words.data(), data + start, run);
+      if ((words[0] | words[1]) == 0) continue;
+    }
+    for (int64_t i = start; i < end; ++i) {
+      positions[found] = i;
+      found += data[i] != std::byte{0} ? 1 : 0;
+    }
   }
   return found;
 }
@@ -160,7 +180,7 @@ class NmsKernel {
 std::optional<Kernel> tuned_kernel(const ir::NonZero& /*op*/, const ir::Node& node) {
   NonZeroKernel state{};
   switch (node.operand(0)->dtype()) {
-    case DType::boolean: state.list = list_nonzero<uint8_t>; break;
+    case DType::boolean: state.list = list_true; break;
     case DType::f32: state.list = list_nonzero<float>; break;
     case DType::i32: state.list = list_nonzero<int32_t>; break;
     case DType::i64: state.list = list_nonzero<int64_t>; break;

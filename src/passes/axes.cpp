@@ -76,6 +76,16 @@ Value* with_rank(Builder& builder, Value* value, size_t rank) {
   return builder.add(Reshape{with_rank(value->shape(), rank)}, {value});
 }
 
+double typical_size(const Shape& shape, int64_t guess) {
+  double size = 1;
+  for (const Extent& extent : shape) {
+    ExtentMap<Extent> guesses;
+    for (const Extent& symbol : symbols_in(extent)) guesses.emplace(symbol, guess);
+    size *= static_cast<double>(std::max<int64_t>(substitute(extent, guesses).offset(), 1));
+  }
+  return size;
+}
+
 bool repeats(const Shape& operand, const Shape& result) {
   const size_t added = result.size() - operand.size();
   for (size_t axis = 0; axis < result.size(); ++axis) {

@@ -27,6 +27,9 @@ bool keeps_order(const ir::Shape& shape, const Dims& permutation);
 ir::Shape with_rank(const ir::Shape& shape, size_t rank);
 ir::Value* with_rank(ir::Builder& builder, ir::Value* value, size_t rank);
 
+// For weighing costs: the number of elements, if every symbol had this value. At least 1.
+double typical_size(const ir::Shape& shape, int64_t guess);
+
 // Whether broadcasting plainly repeats elements. An extent that may be 1 when run seldom is.
 bool repeats(const ir::Shape& operand, const ir::Shape& result);
 

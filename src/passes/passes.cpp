@@ -32,6 +32,7 @@ std::vector<Pass> fusion_passes() {
       {"remove_dead_code", remove_dead_code},
       {"reorder_pools", reorder_pools},
       {"fold_into_convs", fold_into_convs},
+      {"split_convs", split_convs},
       // Before fusion, which would tie invariant work to work that varies.
       {"hoist_invariants", hoist_invariants},
       {"find_counters", find_counters},

@@ -32,6 +32,7 @@ void recognise_norms(ir::Function& function);
 void recognise_attention(ir::Function& function);
 void reorder_pools(ir::Function& function);
 void fold_into_convs(ir::Function& function);
+void split_convs(ir::Function& function);
 void fuse_maps(ir::Function& function);
 void fuse_maps_across_views(ir::Function& function);  // In fuse_maps.cpp.
 void fuse_epilogues(ir::Function& function);

@@ -11,6 +11,7 @@
 // A loop that only counts, or only maps over slices, is then dead.
 #include <algorithm>
 
+#include "passes/axes.hpp"
 #include "passes/batching.hpp"
 #include "passes/passes.hpp"
 #include "passes/rewriting.hpp"
@@ -32,13 +33,7 @@ constexpr int64_t typical_extent = 4;
 constexpr size_t most_sunk_nodes = 256;
 
 double typical_bytes(const Value* value) {
-  double bytes = size_of(value->dtype());
-  for (const Extent& extent : value->shape()) {
-    ExtentMap<Extent> guesses;
-    for (const Extent& symbol : symbols_in(extent)) guesses.emplace(symbol, typical_extent);
-    bytes *= static_cast<double>(std::max<int64_t>(substitute(extent, guesses).offset(), 1));
-  }
-  return bytes;
+  return typical_size(value->shape(), typical_extent) * size_of(value->dtype());
 }
 
 bool is_view(const Node* node) { return node->traits().has(Traits::view); }

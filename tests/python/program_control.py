@@ -19,9 +19,18 @@ def grow(scope, count):
             use_sequence(scope)
         elif scope.steps and scope.chance(0.4) and (x := tensors.step_slice(scope)):
             scope.values.append(x)
-            tensors.chain(scope, x, scope.rng.randint(1, 3))
+            work_on_step(scope, x)
         else:
             tensors.chain(scope, scope.pick(), scope.rng.randint(1, 2))
+
+
+def work_on_step(scope, x):
+    """Often a product, as in a recurrent cell, and sometimes one that has two users."""
+    x = tensors.chain(scope, x, scope.rng.randint(0, 2))
+    if scope.chance(0.6):
+        x = tensors.chain(scope, x, 1, [tensors.product] * 3 + [tensors.product_from_left])
+    for _ in range(scope.rng.choice([1, 1, 2])):
+        tensors.chain(scope, x, scope.rng.randint(0, 2))
 
 
 # Sequences ---------------------------------------------------------------------------------------
@@ -137,7 +146,7 @@ class Steady:
 
     def advance(self, body):
         shape = self.argument.shape
-        if body.chance(0.4):
+        if body.chance(0.3):
             return body.pick(lambda other: other == shape)
         return tensors.squashed(body, body.emit("Add", self.argument, observed(body, shape)), shape)
 
@@ -226,22 +235,45 @@ class Collected:
 
     def advance(self, body):
         sequence = self.argument
-        for _ in range(body.rng.choice([1, 1, 1, 1, 2])):
-            sequence = inserted(body, sequence, body.chance(0.15))
-        if body.chance(0.15):
+        for _ in range(body.rng.choice([1, 1, 1, 1, 1, 2])):
+            sequence = inserted(body, sequence, body.chance(0.2))
+        if body.chance(0.1):
             body.values.append(tensors.digest(body, joined(body, sequence)))
+        if self.initial.least and body.chance(0.3):
+            name = body.emit("SequenceErase", sequence, place_in(body, sequence))
+            sequence = Sequence(name, sequence.shape, sequence.least - 1)
         return sequence
 
     def leave(self, scope, name):
         sequence = Sequence(name, self.initial.shape, self.initial.least)
-        if scope.chance(0.4):
+        if scope.chance(0.25):
             scope.sequences.append(sequence)
         if scope.chance(0.85):
             scope.values.append(joined(scope, sequence))
 
 
-CARRIED = [Steady] * 4 + [Growing] * 3 + [Scattered, Scattered, Resized, Counter]
-CARRIED += [Collected] * 3
+class Ragged:
+    """A sequence of elements that may differ on the axis along which they are then joined."""
+
+    def __init__(self, scope, body):
+        self.first = scope.pick(len)
+        self.axis = tensors.any_axis(scope, self.first)
+        self.initial = scope.emit("SequenceConstruct", self.first)
+        self.argument = Sequence(scope.fresh(), self.first.shape, 1)
+
+    def advance(self, body):
+        start = body.emit("Mod", body.number(), body.constant([3]))
+        limits = [start, body.constant([END]), body.constant([self.axis])]
+        element = body.emit("Slice", tensors.fitted(body, self.first.shape), *limits)
+        return Sequence(body.emit("SequenceInsert", self.argument, element), self.first.shape, 2)
+
+    def leave(self, scope, name):
+        name = scope.emit("ConcatFromSequence", name, axis=self.axis)
+        scope.values.append(Value(name, replaced(self.first.shape, self.axis, Size(is_wild=True))))
+
+
+CARRIED = [Steady] * 6 + [Growing] * 3 + [Collected] * 4
+CARRIED += [Scattered, Scattered, Resized, Counter, Ragged]
 
 
 # Loops and scans ---------------------------------------------------------------------------------
@@ -281,6 +313,16 @@ def settled(scope, name, shape, axis):
     return Value(scope.emit("Reshape", name, dimensions, allowzero=1), shape)
 
 
+def still_below(body, counter, length):
+    """Whether the next iteration is below the length, in one of the ways that exporters say it."""
+    following, draw = body.emit("Add", counter, body.constant(1)), body.rng.random()
+    if draw < 0.3:
+        length = body.emit("Add", length, body.emit("Min", "trips", body.constant(0)))
+    elif draw < 0.5:
+        following, length = (body.emit("Add", x, x) for x in (following, length))
+    return body.emit("Less", following, length)
+
+
 def loop_control(scope, body, size, counter, going):
     """The count, the first condition and the next, and whether just `size` iterations run."""
     length, draw = scope.length(size), scope.rng.random()
@@ -290,7 +332,7 @@ def loop_control(scope, body, size, counter, going):
         beyond = scope.emit("Add", length, scope.constant(3))
         count = scope.rng.choice(["", scope.constant(END), beyond])
         enter = scope.emit("Less", scope.constant(0), length)
-        again = body.emit("Less", body.emit("Add", counter, body.constant(1)), length)
+        again = still_below(body, counter, length)
     if scope.chance(0.8):
         return count, enter, again, True
     if scope.chance(0.3):
@@ -303,10 +345,15 @@ def loop(scope):
     if scope.chance(0.1):
         size = rng.randint(0, 1)
     body, counter, going = open_body(scope, size), scope.fresh(), scope.fresh()
-    body.counters.append(counter)
-    body.steps.append((counter, size))
+    # TensorFlow ignores the iteration number, and carries an int32 of its own.
+    clock = scope.fresh() if scope.chance(0.15) else None
+    step = body.emit("Cast", clock, to=TensorProto.INT64) if clock else counter
+    body.counters.append(step)
+    body.steps.append((step, size))
     states = [rng.choice(CARRIED)(scope, body) for _ in range(rng.choice([0, 1, 1, 2, 2, 3]))]
-    grow(body, rng.randint(0, 3))
+    if scope.chance(0.3) and (x := tensors.step_slice(body)):
+        work_on_step(body, x)
+    grow(body, rng.randint(0, 2))
     following = [state.advance(body) for state in states]
     grow(body, rng.choice([0, 0, 1]))
     rows = rows_of(scope, body)
@@ -315,9 +362,17 @@ def loop(scope):
     count, enter, again, is_exact = loop_control(scope, body, size, counter, going)
     inputs = [declare(counter), declare(going, TensorProto.BOOL)]
     inputs += [declare(state.argument) for state in states]
-    graph = body.graph(inputs, [again, *following, *rows, *numbers], [TensorProto.BOOL])
-    operands = [count, enter, *(state.initial for state in states)]
-    names = scope.emit_many("Loop", operands, len(graph.output) - 1, body=graph)
+    operands, kinds = [count, enter, *(state.initial for state in states)], [TensorProto.BOOL]
+    if clock:
+        following.insert(0, body.emit("Add", clock, body.constant(1, np.int32)))
+        limit = scope.emit("Add", scope.length(size), scope.emit("Min", "trips", scope.constant(0)))
+        below = body.emit("Less", following[0], scope.emit("Cast", limit, to=TensorProto.INT32))
+        again = below if is_exact else body.emit("And", below, again)
+        inputs.insert(2, declare(clock, TensorProto.INT32))
+        operands.insert(2, scope.constant(0, np.int32))
+        kinds.append(TensorProto.INT32)
+    graph = body.graph(inputs, [again, *following, *rows, *numbers], kinds)
+    names = scope.emit_many("Loop", operands, len(graph.output) - 1, body=graph)[bool(clock) :]
 
     trips = size if is_exact and size != 0 else Size()
     stacked = [
@@ -343,7 +398,7 @@ def scan(scope):
         Value(scope.fresh(), replaced(x.shape, a)) for x, a in zip(scanned, axes, strict=True)
     ]
     body.values += slices
-    tensors.chain(body, slices[0], rng.randint(0, 3))
+    work_on_step(body, slices[0])
     grow(body, rng.randint(0, 2))
     following = [state.advance(body) for state in states]
     rows = rows_of(scope, body) or [slices[0]]

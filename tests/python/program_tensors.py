@@ -183,6 +183,15 @@ def filtered(scope, x):
     return Value(scope.emit("Gather", x, kept, axis=axis), shape)
 
 
+def first_of(scope, x):
+    """Has a valid shape only because the axis is not empty here."""
+    axis = any_axis(scope, x, lambda size: size in scope.filled and scope.is_filled(size))
+    if axis is None:
+        return None
+    first = scope.emit("Slice", x, *(scope.constant([number]) for number in (0, 1, axis)))
+    return Value(scope.emit("Squeeze", first, scope.constant([axis])), replaced(x.shape, axis))
+
+
 def expanded(scope, x):
     wider = scope.pick(lambda shape: shape != x.shape and broadcasts(x.shape, shape))
     return wider and Value(scope.emit("Expand", x, scope.emit("Shape", wider)), wider.shape)
@@ -256,7 +265,7 @@ def step_slice(scope):
     elif form < 0.25:
         counter = scope.emit("Sub", scope.constant(-1), counter)
         return Value(scope.emit("Gather", x, counter, axis=axis), replaced(x.shape, axis))
-    elif form < 0.35:
+    elif form < 0.4:
         counter = scope.emit("Div", counter, scope.constant(2))
     if scope.chance(0.7):
         return Value(scope.emit("Gather", x, counter, axis=axis), replaced(x.shape, axis))
@@ -270,7 +279,7 @@ def step_slice(scope):
 ARITHMETIC = [unary, binary, binary, binary, product, product, product_from_left, outer_product]
 ARITHMETIC += [reduction, reduction, along_axis, loosely_broadcast, counted]
 MOVEMENT = [transposed, transposed, reshaped, sliced, expanded, concatenated, gathered, gathered]
-MOVEMENT += [scattered, filtered]
+MOVEMENT += [scattered, filtered, first_of]
 
 
 def chain(scope, x, length, makers=ARITHMETIC + MOVEMENT):

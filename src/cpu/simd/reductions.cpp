@@ -135,9 +135,33 @@ HWY_INLINE float fold(const float* x, int64_t length, Term term = {}) {
                                         : fold_long<How>(x, 0, length, term));
 }
 
+// The totals of as many short rows as there are lanes. Finishing them together takes one step for
+// each row, rather than one for each halving of its vector.
+template <class How>
+HWY_INLINE V along_short_rows(const float* x, int64_t length) {
+  std::array<V, lanes> parts;
+  for (int64_t row = 0; row < lanes; ++row) {
+    parts[row] = fold_short<How>(x + row * length, 0, length, Itself{});
+  }
+#pragma GCC unroll 4
+  for (int64_t count = lanes / 2; count > 0; count /= 2) {
+#pragma GCC unroll 8
+    for (int64_t i = 0; i < count; ++i) {
+      const V low = parts[2 * i];
+      const V high = parts[2 * i + 1];
+      parts[i] = How::step(hn::ConcatEven(d, high, low), hn::ConcatOdd(d, high, low));
+    }
+  }
+  return parts[0];
+}
+
 template <class How>
 void along_rows(const float* x, int64_t rows, int64_t length, float* out) {
-  for (int64_t row = 0; row < rows; ++row) out[row] = fold<How>(x + row * length, length);
+  int64_t row = 0;
+  for (; length < 4 * lanes && row + lanes <= rows; row += lanes) {
+    hn::StoreU(along_short_rows<How>(x + row * length, length), d, out + row);
+  }
+  for (; row < rows; ++row) out[row] = fold<How>(x + row * length, length);
 }
 
 // Combines the taps for `Vectors` vectors side by side, of which each holds `count` elements.
