@@ -18,7 +18,6 @@ def grow(scope, count):
         elif draw > 0.9:
             use_sequence(scope)
         elif scope.steps and scope.chance(0.4) and (x := tensors.step_slice(scope)):
-            scope.values.append(x)
             work_on_step(scope, x)
         else:
             tensors.chain(scope, scope.pick(), scope.rng.randint(1, 2))
@@ -26,6 +25,7 @@ def grow(scope, count):
 
 def work_on_step(scope, x):
     """Often a product, as in a recurrent cell, and sometimes one that has two users."""
+    scope.values.append(x)
     x = tensors.chain(scope, x, scope.rng.randint(0, 2))
     if scope.chance(0.6):
         x = tensors.chain(scope, x, 1, [tensors.product] * 3 + [tensors.product_from_left])
@@ -351,6 +351,8 @@ def loop(scope):
     body.counters.append(step)
     body.steps.append((step, size))
     states = [rng.choice(CARRIED)(scope, body) for _ in range(rng.choice([0, 1, 1, 2, 2, 3]))]
+    if isinstance(size, Size) and scope.chance(0.2):
+        body.values.append(tensors.unless_empty(body, size))
     if scope.chance(0.3) and (x := tensors.step_slice(body)):
         work_on_step(body, x)
     grow(body, rng.randint(0, 2))
@@ -397,7 +399,7 @@ def scan(scope):
     slices = [
         Value(scope.fresh(), replaced(x.shape, a)) for x, a in zip(scanned, axes, strict=True)
     ]
-    body.values += slices
+    body.values += slices[1:]
     work_on_step(body, slices[0])
     grow(body, rng.randint(0, 2))
     following = [state.advance(body) for state in states]

@@ -192,6 +192,30 @@ def first_of(scope, x):
     return Value(scope.emit("Squeeze", first, scope.constant([axis])), replaced(x.shape, axis))
 
 
+def prefix(scope, x):
+    """As long as a counter says, as a causal mask is."""
+    axis = any_axis(scope, x)
+    if axis is None:
+        return None
+    stop = scope.emit("Add", scope.counters[-1], scope.constant([1]))
+    y = scope.emit("Slice", x, scope.constant([0]), stop, scope.constant([axis]))
+    return Value(y, replaced(x.shape, axis, derived(x.shape[axis])))
+
+
+def unless_empty(scope, size):
+    """Invariant work that would fail if it were done when this size is 0."""
+    x = scope.holder(size)
+    if scope.chance(0.5):
+        axis = x.shape.index(size)
+        ends = scope.emit("Gather", x, scope.constant([0, -1]), axis=axis)
+        return Value(ends, replaced(x.shape, axis, 2))
+    gaps = scope.emit("Sub", scope.dimension(size), scope.constant(1))
+    ramp = scope.emit("CumSum", scope.emit("Expand", scope.weights(), gaps), scope.constant(0))
+    if scope.chance(0.5):
+        ramp = scope.emit("Add", ramp, real(scope, scope.counters[-1]))
+    return digest(scope, squashed(scope, ramp, (Size(),)))
+
+
 def expanded(scope, x):
     wider = scope.pick(lambda shape: shape != x.shape and broadcasts(x.shape, shape))
     return wider and Value(scope.emit("Expand", x, scope.emit("Shape", wider)), wider.shape)
@@ -279,7 +303,7 @@ def step_slice(scope):
 ARITHMETIC = [unary, binary, binary, binary, product, product, product_from_left, outer_product]
 ARITHMETIC += [reduction, reduction, along_axis, loosely_broadcast, counted]
 MOVEMENT = [transposed, transposed, reshaped, sliced, expanded, concatenated, gathered, gathered]
-MOVEMENT += [scattered, filtered, first_of]
+MOVEMENT += [scattered, filtered, first_of, prefix]
 
 
 def chain(scope, x, length, makers=ARITHMETIC + MOVEMENT):
