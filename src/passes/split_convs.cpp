@@ -47,9 +47,8 @@ bool picks_pixels(const Value* value) {
 bool is_upsampled(const Value* value) {
   const Value* source = value;
   while (picks_pixels(source)) source = source->producer()->operand(0);
-  return source != value &&
-         typical_size(value->shape(), typical_side) >=
-             2 * typical_size(source->shape(), typical_side);
+  return source != value && typical_size(value->shape(), typical_side) >=
+                                2 * typical_size(source->shape(), typical_side);
 }
 
 Expr convolve_before_gathers(Conv op, const Expr& x, const Expr& weights) {
