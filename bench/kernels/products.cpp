@@ -120,7 +120,8 @@ void measure(const Case& each, const std::shared_ptr<ThreadPool>& threads) {
     results = y.size().offset();
   }
   builder.insert(ir::Yield{});
-  if (each.is_constant) cpu::pack_weights(function, *threads);
+  cpu::TiedTables tables;
+  if (each.is_constant) cpu::pack_weights(function, *threads, tables);
   const runtime::Program program(function, cpu::target(), threads);
 
   const std::vector inputs{Datum::of(each.x)};

@@ -21,6 +21,8 @@ namespace {
 
 // Up to this many rows, a copy into panels costs more than it saves.
 constexpr int64_t most_attending_in_place = 2 * int64_t{tile_rows};
+// Up to this many rows each take their own pass over the values, which reads memory in order.
+constexpr int most_rows_apart = 3;
 // A block's keys and values together: 192 KB, which stays in any L2.
 constexpr int64_t attention_block_elements = 48 * 1024;
 constexpr int64_t key_unit = 64;  // A multiple of every panel width.
@@ -312,7 +314,13 @@ class AttentionKernel {
       const float shift = tally.peak == no_peak ? 0 : tally.peak;
       tally.total += reductions_->exponentiate(scores, tile.depth, shift);
     }
-    rows.count == 1 ? products_->multiply_row(tile, DType::f32) : products_->multiply(tile);
+    rows.count <= most_rows_apart ? mix_rows_apart(tile) : products_->multiply(tile);
+  }
+
+  void mix_rows_apart(Tile tile) const {
+    for (int row = 0; row < tile.rows; ++row, tile.a += score_step(), tile.c += tile.c_row_step) {
+      products_->multiply_row(tile, DType::f32);
+    }
   }
 
   void raise_peak(Tally& tally, float peak, float* sums) const {

@@ -5,6 +5,7 @@
 #include "cpu/combiner.hpp"
 #include "cpu/kernels.hpp"
 #include "cpu/loop_nest.hpp"
+#include "cpu/tied_tables.hpp"
 #include "support/error.hpp"
 
 namespace ringlet::cpu {
@@ -51,6 +52,27 @@ void with_known_bytes(int64_t bytes, const Visit& visit) {
     default: return visit(bytes);
   }
 }
+
+struct TiedGatherKernel {
+  PanelRows rows;
+  DType storage;
+
+  void prepare(const Call& /*call*/) {}
+
+  void run(Call& call) const {
+    const View& table = call.operands[0];
+    const int64_t count = call.operands[1].size();
+    const int64_t length = table.size() / table.shape[0];
+    const int64_t bytes = length * size_of(table.dtype);
+    const DimsView picks = find_picks(call, table, 0, call.operands.subspan(1), count, 1);
+    for_ranges(*call.threads, count, 8 * length, [&](int64_t begin, int64_t end) {
+      for (int64_t pick = begin; pick < end; ++pick) {
+        rows.read(table.data, storage, picks[pick] / length, table.dtype, bytes,
+                  call.results[0].data + pick * bytes);
+      }
+    });
+  }
+};
 
 // Many picks of contiguous chunks are copied chunk by chunk. Otherwise each pick is one strided
 // copy, over the axes on both sides of the indexed ones.
@@ -183,6 +205,10 @@ struct ScatterKernel {
 }  // namespace
 
 Kernel tuned_kernel(const ir::Gather& op, const ir::Node& node) {
+  if (const auto* packed = node.operand(0)->made_by<ir::Packed>()) {
+    const TiedGatherKernel state{PanelRows::of(packed->parameters), packed->data.dtype};
+    return make_kernel("tied_gather", state, {Needs::any_strides, Needs::dense});
+  }
   std::vector<Needs> needs(node.operands().size(), Needs::dense);
   // A mapped table stays where it is. A view of a computed one is read in place, however strided.
   needs[0] = constant_of(node.operand(0)) != nullptr ? Needs::dense_bytes : Needs::any_strides;

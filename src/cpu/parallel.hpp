@@ -19,6 +19,17 @@ inline int64_t task_count(const ThreadPool& threads, int64_t work) {
   return most < size ? most : std::min<int64_t>(most / size, 4) * size;
 }
 
+// For work that only reads so many bytes once. Each task starts its streams from memory anew, so
+// a thread gets several only if they are long.
+inline int64_t streaming_task_count(const ThreadPool& threads, int64_t bytes) {
+  constexpr int64_t long_task = int64_t{256} * 1024;
+  constexpr int64_t most_of_thread = 16;
+  const int64_t size = threads.size();
+  const int64_t tasks = task_count(threads, bytes / 2);
+  if (tasks == 1 || tasks < size) return tasks;
+  return std::clamp<int64_t>(bytes / long_task / size, 1, most_of_thread) * size;
+}
+
 // Calls `body(begin, end)` on ranges that together cover [0, count).
 template <class Body>
 void for_ranges(ThreadPool& threads, int64_t count, int64_t work_each, const Body& body) {

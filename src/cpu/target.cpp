@@ -6,6 +6,7 @@
 #include "cpu/kernels.hpp"
 #include "cpu/products/products.hpp"
 #include "cpu/quantised_weights/quantised_weights.hpp"
+#include "cpu/tied_tables.hpp"
 #include "ir/composites.hpp"
 #include "passes/passes.hpp"
 
@@ -38,9 +39,11 @@ void expand_unclaimed_composites(ir::Function& function) {
 }
 
 std::vector<passes::Pass> pass_list(ThreadPool& threads) {
+  const auto tables = std::make_shared<TiedTables>();
   std::vector<passes::Pass> list = passes::common_passes();
-  list.push_back({"pack_quantised_weights",
-                  [&](ir::Function& function) { pack_quantised_weights(function, threads); }});
+  list.push_back({"pack_quantised_weights", [&threads, tables](ir::Function& function) {
+                    pack_quantised_weights(function, threads, *tables);
+                  }});
   list.push_back({"expand_composites", expand_unclaimed_composites});
   for (passes::Pass& pass : passes::fusion_passes()) list.push_back(std::move(pass));
   list.push_back({"fuse_reductions", [](ir::Function& function) {
@@ -49,8 +52,11 @@ std::vector<passes::Pass> pass_list(ThreadPool& threads) {
   list.push_back({"widen_narrow_groups", integer::widen_narrow_groups});
   list.push_back({"pack_integer_weights",
                   [&](ir::Function& function) { integer::pack_weights(function, threads); }});
+  list.push_back({"pack_weights", [&threads, tables](ir::Function& function) {
+                    pack_weights(function, threads, *tables);
+                  }});
   list.push_back(
-      {"pack_weights", [&](ir::Function& function) { pack_weights(function, threads); }});
+      {"tie_tables", [tables](ir::Function& function) { tables->redirect_gathers(function); }});
   list.push_back({"remove_dead_code", passes::remove_dead_code});
   return list;
 }

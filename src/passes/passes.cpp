@@ -19,6 +19,7 @@ std::vector<Pass> common_passes() {
       // Before the passes that match shapes, which these let through sequences.
       {"unpack_sequences", unpack_sequences},
       {"stack_appends", stack_appends},
+      {"gather_first", gather_first},
       {"sink_scales", sink_scales},
       {"sink_transposes", sink_transposes},
       // After layout, which makes a norm over channels one over the last axis.
@@ -41,6 +42,8 @@ std::vector<Pass> fusion_passes() {
       // Last of the passes on loops, since nothing sees through the `if` that it adds.
       {"hoist_behind_test", hoist_behind_test},
       {"merge_duplicates", merge_duplicates},
+      // After hoisting, which takes nothing out of a branch.
+      {"sink_into_branches", sink_into_branches},
       // Each product takes its own bias before fusion can tie that to another product's work.
       {"fuse_epilogues", fuse_epilogues},
       {"fuse_maps", fuse_maps},

@@ -27,6 +27,8 @@ void batch_steps(ir::Function& function);
 void sink_transposes(ir::Function& function);
 void quantise_products(ir::Function& function);
 void widen_floats(ir::Function& function);
+void gather_first(ir::Function& function);
+void sink_into_branches(ir::Function& function);
 void sink_scales(ir::Function& function);
 void recognise_norms(ir::Function& function);
 void recognise_attention(ir::Function& function);

@@ -2,6 +2,8 @@
 
 #include <doctest/doctest.h>
 
+#include <limits>
+
 #include "reference/reference.hpp"
 #include "testing/cpu_kit.hpp"
 
@@ -18,7 +20,8 @@ bool gets_packed(const MakeWeights& make_weights, int64_t depth) {
   ir::Builder builder(function, reference::compute);
   const ir::Expr x(builder, function.add_argument(ir::Type::tensor(DType::f32, {1, depth})));
   const ir::Value* y = matmul(x, make_weights(builder)).value();
-  pack_quantised_weights(function, *make_thread_pool(1));
+  TiedTables tables;
+  pack_quantised_weights(function, *make_thread_pool(1), tables);
   return quantised_weight_kernel(*y->producer()).has_value();
 }
 
@@ -97,6 +100,17 @@ TEST_CASE("a matmul reads integers that maps dequantise") {
     check_quantised_product(by_column, depth);
     check_quantised_product(by_block, depth);
   }
+}
+
+TEST_CASE("an infinite element of a row gives infinite products with codes") {
+  testing::Random random;
+  const Tensor codes = random.tensor(DType::u8, {408, weight_columns}, 0, 255);
+  const Tensor row = random.tensor(DType::f32, {1, 408});
+  row.as<float>()[100] = std::numeric_limits<float>::infinity();
+  const auto body = [&](const ir::Exprs& x) {
+    return ir::Exprs{matmul(x[0], (cast(constant(x[0].builder(), codes), DType::f32) - 100) * 0.5)};
+  };
+  CHECK(testing::cpu_difference(body, {{row}}) == "");
 }
 
 }  // namespace

@@ -5,6 +5,8 @@
 #include <cstring>
 #include <type_traits>
 
+#include "cpu/products/arithmetic.hpp"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/integer/microkernels.cpp"
 #include <hwy/foreach_target.h>  // Must come before the other Highway headers.
@@ -113,6 +115,44 @@ void multiply(const Tile& tile) {
   by_rows[tile.row_count - 1](tile);
 }
 
+// Cuts the panels into `Streams` runs, and leaves those that remain to fewer streams.
+template <Form Kind, int Streams = memory_streams>
+void multiply_row(const Tile& given, int64_t count) {
+  constexpr int64_t group = group_of<Kind>;
+  Tile tile = given;
+  const int64_t panel_bytes = width * (4 + tile.groups * group);
+  const int64_t run = count / Streams;
+  const int64_t run_bytes = run * panel_bytes;
+  for (int64_t panel = 0; panel < run; ++panel) {
+    const auto* b = reinterpret_cast<const int8_t*>(tile.panel + panel * panel_bytes);
+    std::array<V, Streams * vectors> sums;
+#pragma GCC unroll 16
+    for (int i = 0; i < Streams * vectors; ++i) {
+      const auto* column_terms = reinterpret_cast<const int32_t*>(b + i / vectors * run_bytes);
+      sums[i] =
+          hn::Add(hn::Set(d, tile.row_terms[0]), hn::LoadU(d, column_terms + i % vectors * lanes));
+    }
+    b += width * 4;
+    for (const int32_t* a = tile.rows; a != tile.rows + tile.groups; ++a, b += width * group) {
+      const V word = broadcast(a);
+#pragma GCC unroll 16
+      for (int i = 0; i < Streams * vectors; ++i) {
+        const int8_t* from = b + i / vectors * run_bytes + i % vectors * lanes * group;
+        sums[i] = accumulate<Kind>(word, load_weights<Kind>(from), sums[i]);
+      }
+    }
+#pragma GCC unroll 16
+    for (int i = 0; i < Streams * vectors; ++i) {
+      hn::StoreU(sums[i], d, tile.sums + (panel + i / vectors * run) * width + i % vectors * lanes);
+    }
+  }
+  if constexpr (Streams > 1) {
+    tile.panel += Streams * run_bytes;
+    tile.sums += Streams * run * width;
+    multiply_row<Kind, Streams - 1>(tile, count % Streams);
+  }
+}
+
 template <Form Kind>
 int32_t stage(const uint8_t* from, int64_t depth, uint8_t flip, int32_t* words) {
   using T = Staged<Kind>;
@@ -156,7 +196,8 @@ void interleave(const uint8_t* const* rows, int64_t column, uint8_t flip, uint8_
 }
 
 template <Form Kind>
-constexpr Microkernels table{group_of<Kind>, width, multiply<Kind>, stage<Kind>, interleave<Kind>};
+constexpr Microkernels table{group_of<Kind>,     width,       multiply<Kind>,
+                             multiply_row<Kind>, stage<Kind>, interleave<Kind>};
 
 const Microkernels* find_microkernels(bool has_small_weights) {
   return has_small_weights ? &table<small_form> : &table<usual_form>;

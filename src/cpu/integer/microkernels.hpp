@@ -33,6 +33,8 @@ struct Microkernels {
   int64_t width;  // Of a panel.
 
   void (*multiply)(const Tile& tile);
+  // The same for one row, and for `count` panels that follow each other.
+  void (*multiply_row)(const Tile& tile, int64_t count);
   // Stages `depth` bytes, each xored with `flip`, pads the last group with zeros, and returns the
   // sum of what it staged.
   int32_t (*stage)(const uint8_t* from, int64_t depth, uint8_t flip, int32_t* to);

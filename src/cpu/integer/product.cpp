@@ -159,7 +159,9 @@ class ProductKernel {
     const int64_t row_bytes = std::max<int64_t>(panels_.groups(), 1) * 4;
     // With few rows, the time goes in reading the panels.
     const int64_t work = parts_ * std::max<int64_t>(rows_, 4) * (panels_.matrix_bytes() / 16);
-    const int64_t wanted = task_count(threads, work);
+    const int64_t wanted = rows_ == 1
+                               ? streaming_task_count(threads, parts_ * panels_.matrix_bytes())
+                               : task_count(threads, work);
     const int64_t most_tiles = std::clamp<int64_t>(block_bytes / row_bytes / tile_rows, 1, 16);
     const int64_t tiles = divide_up(rows_, tile_rows);
     block_rows_ = even_size(tiles, most_tiles) * tile_rows;
@@ -168,7 +170,8 @@ class ProductKernel {
     slices_ = parts_ * blocks_ >= wanted ? 1 : std::min(panels_.count(), most_slices);
     is_threaded_ = wanted > 1;
     const int64_t widest = strip_elements / std::min(rows_, tile_rows) / kernels_.width;
-    strip_panels_ = std::clamp<int64_t>(block_bytes / panels_.panel_bytes(), 1, widest);
+    const int64_t cached = std::clamp<int64_t>(block_bytes / panels_.panel_bytes(), 1, widest);
+    strip_panels_ = rows_ == 1 ? widest : cached;
   }
 
   Workspace lay_out(std::byte* memory) const {
@@ -211,14 +214,19 @@ class ProductKernel {
                   panels + panel * panel_bytes,
                   space.sums,
                   width};
-        for (int64_t i = 0; i < count;
-             ++i, tile.panel += panel_bytes, tile.sums += kernels_.width) {
-          kernels_.multiply(tile);
-        }
+        multiply_strip(tile, count);
         finish(call, space, width,
                {first_row + row, tile.row_count, first_column + left,
                 std::min(width, panels_.columns() - left)});
       }
+    }
+  }
+
+  void multiply_strip(Tile tile, int64_t count) const {
+    if (tile.row_count == 1) return kernels_.multiply_row(tile, count);
+    const int64_t panel_bytes = panels_.panel_bytes();
+    for (; count > 0; --count, tile.panel += panel_bytes, tile.sums += kernels_.width) {
+      kernels_.multiply(tile);
     }
   }
 

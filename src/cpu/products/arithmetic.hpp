@@ -10,6 +10,11 @@ constexpr int64_t float_bytes = sizeof(float);
 constexpr int64_t narrow_bytes = 2;  // Of f16 and bf16.
 constexpr int64_t line_bytes = 64;
 
+// A core fetches from memory fastest when it reads this many long runs side by side, and leaves
+// prefetching to the hardware. Two Zen 3 cores reach 37 GB/s so, 27 with one run each, and 22 if
+// they prefetch that one themselves.
+constexpr int memory_streams = 4;
+
 constexpr int64_t divide_up(int64_t count, int64_t size) { return (count + size - 1) / size; }
 constexpr int64_t round_up(int64_t count, int64_t size) { return divide_up(count, size) * size; }
 constexpr int64_t whole_lines(int64_t bytes) { return round_up(bytes, line_bytes); }

@@ -3,6 +3,8 @@
 
 #include <algorithm>
 
+#include "cpu/products/arithmetic.hpp"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/products/microkernels.cpp"
 #include <hwy/foreach_target.h>
@@ -114,38 +116,78 @@ struct Multiply {
 // Eight sums hide the latency of two multiply-add units.
 constexpr int row_vectors = 8;
 
-// Takes as many strips of `Vectors` as fit, from column `left` on, and leaves the rest to narrower.
-template <class Stored, int Vectors = row_vectors>
-void multiply_row_by(const Tile& tile, int64_t left = 0) {
+// Cuts packed panels into runs that are read side by side. Returns the columns that those cover.
+template <class Stored>
+int64_t multiply_row_by_runs(const Tile& tile) {
   const float* a = displaced(tile.a, tile.a_offsets[0]);
+  const int64_t run = tile.columns / panel_width / memory_streams;
+  const int64_t run_step = run * tile.b_panel_step;
+  for (int64_t panel = 0; panel < run; ++panel) {
+    const Stored* b = reinterpret_cast<const Stored*>(tile.b) + panel * tile.b_panel_step;
+    Sums<1, panel_vectors> sums[memory_streams];
+    RINGLET_UNROLLED for (auto& own : sums) own.clear();
+    for (int64_t k = 0; k < tile.depth; ++k, b += panel_width) {
+      const Vector factor = hn::Set(floats, a[k]);
+      RINGLET_UNROLLED for (int stream = 0; stream < memory_streams; ++stream) {
+        sums[stream].each([&](Vector& sum, int, int64_t column) HWY_ATTR {
+          sum = hn::MulAdd(factor, load_widened(b + stream * run_step + column), sum);
+        });
+      }
+    }
+    RINGLET_UNROLLED for (int stream = 0; stream < memory_streams; ++stream) {
+      sums[stream].store(tile, 0, (panel + stream * run) * panel_width);
+    }
+  }
+  return run * memory_streams * panel_width;
+}
+
+// Takes as many strips of `Vectors` as fit, from column `left` on, and leaves the rest to narrower.
+// The rows are cut into `Streams` runs that take turns.
+template <class Stored, int Streams, int Vectors = row_vectors>
+void multiply_row_by(const Tile& tile, int64_t left) {
+  const float* a = displaced(tile.a, tile.a_offsets[0]);
+  const int64_t run = tile.depth / Streams;
   for (; tile.columns - left > (Vectors - 1) * lanes; left += Vectors * lanes) {
     const Stored* b = reinterpret_cast<const Stored*>(tile.b) +
                       left / panel_width * tile.b_panel_step + left % panel_width;
     Sums<1, Vectors> sums;
     sums.clear();
-    for (int64_t k = 0; k < tile.depth; ++k, b += tile.b_row_step) {
+    const auto add_row = [&](int64_t k) HWY_ATTR {
       const Vector factor = hn::Set(floats, a[k]);
+      const Stored* row = b + k * tile.b_row_step;
       sums.each([&](Vector& sum, int, int64_t column) HWY_ATTR {
-        const Stored* from = b + column / panel_width * tile.b_panel_step + column % panel_width;
+        const Stored* from = row + column / panel_width * tile.b_panel_step + column % panel_width;
         sum = hn::MulAdd(factor, load_widened(from), sum);
       });
+    };
+    for (int64_t k = 0; k < run; ++k) {
+      RINGLET_UNROLLED for (int stream = 0; stream < Streams; ++stream) add_row(k + stream * run);
     }
+    for (int64_t k = run * Streams; k < tile.depth; ++k) add_row(k);
     store_clipped(sums, tile, left);
   }
-  if constexpr (Vectors > 1) multiply_row_by<Stored, Vectors / 2>(tile, left);
+  if constexpr (Vectors > 1) multiply_row_by<Stored, Streams, Vectors / 2>(tile, left);
+}
+
+template <class Stored>
+void multiply_row_by_panels(const Tile& tile) {
+  multiply_row_by<Stored, 1>(tile, multiply_row_by_runs<Stored>(tile));
 }
 
 void multiply_row(const Tile& tile, DType storage) {
-  if (storage == DType::f32) return multiply_row_by<float>(tile);
-  if (storage == DType::f16) return multiply_row_by<hwy::float16_t>(tile);
-  multiply_row_by<hwy::bfloat16_t>(tile);
+  if (storage == DType::f16) return multiply_row_by_panels<hwy::float16_t>(tile);
+  if (storage == DType::bf16) return multiply_row_by_panels<hwy::bfloat16_t>(tile);
+  if (tile.b_row_step == panel_width) return multiply_row_by_panels<float>(tile);
+  multiply_row_by<float, memory_streams>(tile, 0);
 }
 
 // Dot products ----------------------------------------------------------------------------------
 
-// Writes to out[row * out_step + column], counting from `top` and `left`.
+// Takes columns that are `spacing` apart. Writes to out[row * out_step + column], counting from
+// `top` and `left`.
 template <int Rows, int Columns>
-void dot_block(const Tile& tile, int64_t top, int64_t left, float* out, int64_t out_step) {
+void dot_block(const Tile& tile, int64_t top, int64_t left, int64_t spacing, float* out,
+               int64_t out_step) {
   const float* b = reinterpret_cast<const float*>(tile.b) + left * tile.b_panel_step;
   Sums<Rows, Columns> sums;
   sums.clear();
@@ -153,7 +195,7 @@ void dot_block(const Tile& tile, int64_t top, int64_t left, float* out, int64_t 
     const int64_t* offsets = tile.a_offsets + tap * tile_rows + top;
     const auto step = [&](int64_t k, auto access) HWY_ATTR {
       sums.each([&](Vector& sum, int row, int64_t lane) HWY_ATTR {
-        const float* column = b + lane / lanes * tile.b_panel_step;
+        const float* column = b + lane / lanes * spacing * tile.b_panel_step;
         sum = hn::MulAdd(access.load(displaced(tile.a, offsets[row]) + k), access.load(column + k),
                          sum);
       });
@@ -162,29 +204,29 @@ void dot_block(const Tile& tile, int64_t top, int64_t left, float* out, int64_t 
     for (; k + lanes <= tile.depth; k += lanes) step(k, Whole{});
     if (k < tile.depth) step(k, Partial{static_cast<size_t>(tile.depth - k)});
   }
-  sums.each([&](Vector& sum, int row, int64_t lane)
-                HWY_ATTR { out[row * out_step + lane / lanes] = hn::ReduceSum(floats, sum); });
+  sums.each([&](Vector& sum, int row, int64_t lane) HWY_ATTR {
+    out[row * out_step + lane / lanes * spacing] = hn::ReduceSum(floats, sum);
+  });
 }
 
 void dot(const Tile& tile) {
-  constexpr int64_t strip = 32;
-  constexpr int group = 4;
+  constexpr int64_t strip = 512;
   for (int64_t left = 0; left < tile.columns; left += strip) {
     const int64_t count = std::min(strip, tile.columns - left);
     float sums[tile_rows][strip];
-    int64_t column = 0;
-    for (; column + group <= count; column += group) {
+    const int64_t run = count / memory_streams;
+    for (int64_t column = 0; column < run; ++column) {
       for (int row = 0; row < tile.rows; ++row) {
-        dot_block<1, group>(tile, row, left + column, &sums[row][column], strip);
+        dot_block<1, memory_streams>(tile, row, left + column, run, &sums[row][column], strip);
       }
     }
-    for (; column < count; ++column) {
+    for (int64_t column = run * memory_streams; column < count; ++column) {
       int row = 0;
       for (; row + 3 <= tile.rows; row += 3) {
-        dot_block<3, 1>(tile, row, left + column, &sums[row][column], strip);
+        dot_block<3, 1>(tile, row, left + column, 1, &sums[row][column], strip);
       }
       for (; row < tile.rows; ++row) {
-        dot_block<1, 1>(tile, row, left + column, &sums[row][column], strip);
+        dot_block<1, 1>(tile, row, left + column, 1, &sums[row][column], strip);
       }
     }
     for (int row = 0; row < tile.rows; ++row) store_ragged(tile, row, left, count, sums[row]);

@@ -39,7 +39,7 @@ Tensor pack_narrowest(const Matrices& from, ThreadPool& threads) {
 }
 
 // The constant that a value is, or is an exact widening of.
-const Tensor* weights_of(const ir::Value* value) {
+const Tensor* widened_constant(const ir::Value* value) {
   const auto* map = value->made_by<ir::Map>();
   if (map == nullptr) return ir::constant_of(value);
   const auto& code = map->formula.code;
@@ -51,6 +51,14 @@ const Tensor* weights_of(const ir::Value* value) {
   return narrow->shape() == value->shape() ? ir::constant_of(narrow) : nullptr;
 }
 
+std::optional<Tensor> weights_of(const ir::Value* value) {
+  const auto* transpose = value->made_by<ir::Transpose>();
+  const Tensor* source =
+      widened_constant(transpose != nullptr ? value->producer()->operand(0) : value);
+  if (source == nullptr) return std::nullopt;
+  return transpose != nullptr ? source->transposed(transpose->permutation) : *source;
+}
+
 bool repeats_elements(const Tensor& tensor) {
   for (int axis = 0; axis < tensor.rank(); ++axis) {
     if (tensor.strides[axis] == 0 && tensor.shape[axis] > 1) return true;
@@ -60,13 +68,13 @@ bool repeats_elements(const Tensor& tensor) {
 
 class WeightPacker {
  public:
-  explicit WeightPacker(ThreadPool& threads) : threads_(threads) {}
+  WeightPacker(ThreadPool& threads, TiedTables& tables) : threads_(threads), tables_(tables) {}
 
   void visit(ir::Node& node) {
     if (!is_float_product(node)) return;
     const ir::Value* weights = node.operand(1);
-    const Tensor* source = weights_of(weights);
-    if (source == nullptr || source->size() == 0) return;
+    const std::optional<Tensor> source = weights_of(weights);
+    if (!source || source->size() == 0) return;
     // A broadcast matrix would be multiplied in size, and matmul can read it as it is.
     if (node.is<ir::MatMul>() && repeats_elements(*source)) return;
 
@@ -81,6 +89,7 @@ class WeightPacker {
     Matrices from = matrices_of(node.op, source.shape, source.strides);
     from.data = source.data;
     from.dtype = source.dtype;
+    from.owner = source.owner;
     const auto* conv = node.as<ir::Conv>();
     // A depthwise kernel reads only f32, and a float32 convolution is seldom short of bandwidth.
     const bool may_narrow = source.size() >= least_narrowed_elements &&
@@ -96,19 +105,28 @@ class WeightPacker {
       entry->second =
           may_narrow ? pack_narrowest(from, threads_) : *pack_as(from, DType::f32, threads_);
       release_pages(source);
+      if (node.is<ir::MatMul>() && source.rank() == 2) offer_as_table(source, entry->second);
     }
     return entry->second;
   }
 
+  void offer_as_table(const Tensor& source, const Tensor& data) {
+    if (source.dtype != DType::f32 && source.dtype != data.dtype) return;
+    const Panels panels = Panels::of(source.shape[0], source.shape[1]);
+    tables_.offer(source.transposed(Dims{1, 0}), data,
+                  {.width = panels.width, .panel_step = panels.panel_step(), .run = panels.rows});
+  }
+
   using Key = std::pair<const std::byte*, std::vector<Dims>>;
   ThreadPool& threads_;
+  TiedTables& tables_;
   std::map<Key, Tensor> packed_;
 };
 
 }  // namespace
 
-void pack_weights(ir::Function& function, ThreadPool& threads) {
-  WeightPacker packer(threads);
+void pack_weights(ir::Function& function, ThreadPool& threads, TiedTables& tables) {
+  WeightPacker packer(threads, tables);
   ir::walk(function, [&](ir::Node& node) { packer.visit(node); });
 }
 

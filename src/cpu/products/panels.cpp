@@ -4,6 +4,8 @@
 #include <atomic>
 #include <cstring>
 
+#include "support/files.hpp"
+
 namespace ringlet::cpu {
 namespace {
 
@@ -13,6 +15,8 @@ constexpr int64_t most_dot_columns = 2;
 // source whichever way that lies.
 constexpr int64_t block_side = 256;
 constexpr int64_t widest_panel = 64;
+// A matrix with more elements than this gives back its source's pages as it goes.
+constexpr int64_t most_resident_elements = 4 << 20;
 
 void copy_narrow(StridedMatrix from, int64_t width, std::byte* to) {
   if (from.columns < width) std::memset(to, 0, from.rows * width * narrow_bytes);
@@ -45,6 +49,18 @@ class Packer {
       row += count;
     }
     return true;
+  }
+
+  // For a matrix whose columns are contiguous.
+  void release_columns(int64_t matrix, Interval panels) const {
+    const int64_t left = panels.begin * panels_.width;
+    const int64_t count = std::min(panels.end * panels_.width, from_.columns) - left;
+    const std::byte* start =
+        from_.data + (from_.offsets[matrix] + left * from_.column_step) * source_size_;
+    const int64_t elements = (count - 1) * from_.column_step + from_.depth;
+    release_pages(
+        Bytes{{reinterpret_cast<const char*>(start), static_cast<size_t>(elements * source_size_)},
+              from_.owner});
   }
 
  private:
@@ -113,16 +129,20 @@ bool pack(const Matrices& from, const Panels& panels, std::byte* to, ThreadPool&
   const int64_t blocks = std::ssize(from.offsets) * row_blocks * column_blocks;
   const int64_t elements = std::ssize(from.offsets) * panels.matrix_step();
   const int64_t tasks = std::min(blocks, divide_up(elements, block_side * block_side));
+  const bool releases =
+      elements > most_resident_elements && !has_taps && from.row_step == 1 && from.column_step > 0;
   std::atomic<bool> is_exact = true;
   threads.run(tasks, [&](int64_t task, int /*worker*/) {
     const Interval share = part_of(blocks, tasks, task);
     for (int64_t block = share.begin; block < share.end && is_exact; ++block) {
       const int64_t strip = block / row_blocks;
-      if (!packer.pack_block(strip / column_blocks,
-                             part_of(panels.count(), column_blocks, strip % column_blocks),
+      const int64_t matrix = strip / column_blocks;
+      const Interval own = part_of(panels.count(), column_blocks, strip % column_blocks);
+      if (!packer.pack_block(matrix, own,
                              part_of(panels.rows, row_blocks, block % row_blocks, 16))) {
         is_exact = false;
       }
+      if (releases && (block + 1) % row_blocks == 0) packer.release_columns(matrix, own);
     }
   });
   return is_exact;

@@ -19,6 +19,7 @@ struct Matrices {
   int64_t columns = 0;
   int64_t row_step = 0;
   int64_t column_step = 0;
+  std::shared_ptr<const void> owner;  // If it is a mapped file, packing gives back its pages.
 
   int64_t rows() const { return std::ssize(tap_offsets) * depth; }
 };

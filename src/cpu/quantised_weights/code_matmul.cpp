@@ -27,29 +27,46 @@ class CodeMatMul {
     const DimsView shape = call.results[0].shape;
     columns_ = shape.back();
     fold_rows(shape.first(shape.size() - 1), output_.prepare(call));
-    is_direct_ = rows_ <= most_direct_rows && format_.depth % CodePanels::most_codes_per_word == 0;
+    const int64_t all_rows = rows_ * std::ssize(members_[0].starts);
+    staged_rows_ = rows_ <= most_direct_rows ? all_rows : 0;
     panels_ = divide_up(columns_, format_.width);
-    const int64_t work = call.results[0].size() / weights_per_work * format_.depth;
-    tasks_ = std::min(panels_, task_count(*call.threads, work));
+    const int64_t work = call.results[0].size() * format_.depth / weights_per_work;
+    tasks_ = std::min(panels_, all_rows == 1 ? streaming_task_count(*call.threads, 2 * work)
+                                             : task_count(*call.threads, work));
     for (int row = 0; row < tile_rows; ++row) a_offsets_[row] = row * format_.depth * float_bytes;
     corner_bytes_ = whole_lines(std::ssize(members_) * int64_t{sizeof(Strided)});
-    worker_bytes_ =
-        corner_bytes_ + (is_direct_ ? 0 : most_unpacked_rows * format_.width * float_bytes);
+    worker_bytes_ = corner_bytes_ + most_unpacked_rows * format_.width * float_bytes;
   }
 
   void run(Call& call) {
-    const int64_t shared_bytes = output_.scratch_bytes();
+    const int64_t staged_size = format_.staged_size();
+    const int64_t shared_bytes =
+        output_.scratch_bytes() + whole_lines(staged_rows_ * staged_size * float_bytes);
     std::byte* scratch = call.scratch(shared_bytes + worker_bytes_ * call.threads->size());
     output_.bind(call, scratch);
+    const float* a = call.operands[0].as<float>();
+    auto* staged = reinterpret_cast<float*>(scratch + output_.scratch_bytes());
+    bool is_direct = staged_rows_ > 0;
+    for (int64_t row = 0; row < staged_rows_ && is_direct; ++row) {
+      is_direct = codes_->stage(a + row * format_.depth, format_, staged + row * staged_size);
+    }
     call.threads->run(tasks_, [&](int64_t task, int worker) {
       std::byte* own = scratch + shared_bytes + worker * worker_bytes_;
       for (size_t matrix = 0; matrix < members_[0].starts.size(); ++matrix) {
-        const Share share{.a = call.operands[0].as<float>() + matrix * rows_ * format_.depth,
+        const Share share{.a = is_direct ? staged + matrix * rows_ * staged_size
+                                         : a + matrix * rows_ * format_.depth,
                           .b = call.operands[1].data,
                           .matrix = matrix,
                           .corner = reinterpret_cast<Strided*>(own),
                           .unpacked = reinterpret_cast<float*>(own + corner_bytes_)};
-        run_share(share, part_of(panels_, tasks_, task));
+        const Interval panels = part_of(panels_, tasks_, task);
+        if (is_direct) {
+          multiply_directly(share, panels);
+          continue;
+        }
+        for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
+          multiply_unpacked(share, panel);
+        }
       }
     });
   }
@@ -99,16 +116,6 @@ class CodeMatMul {
     }
   }
 
-  void run_share(const Share& share, Interval panels) const {
-    const int64_t left = panels.begin * format_.width;
-    for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
-      is_direct_ ? multiply_directly(share, panel) : multiply_unpacked(share, panel);
-    }
-    if (!is_direct_) return;
-    aim(share, left);
-    output_.complete(share.corner, rows_, std::min(panels.end * format_.width, columns_) - left);
-  }
-
   Tile tile_at(const Share& share, int64_t panel, int64_t top) const {
     return {.rows = static_cast<int>(std::min<int64_t>(tile_rows, rows_ - top)),
             .columns = std::min(format_.width, columns_ - panel * format_.width),
@@ -119,12 +126,15 @@ class CodeMatMul {
             .c_row_step = share.corner[0].row};
   }
 
-  void multiply_directly(const Share& share, int64_t panel) const {
-    aim(share, panel * format_.width);
+  void multiply_directly(const Share& share, Interval panels) const {
+    const int64_t left = panels.begin * format_.width;
+    aim(share, left);
     const Finish finish = output_.finish_at(share.corner);
-    Tile tile = tile_at(share, panel, 0);
+    Tile tile = tile_at(share, panels.begin, 0);
+    tile.columns = std::min(panels.end * format_.width, columns_) - left;
     tile.finish = &finish;
-    codes_->multiply(tile, format_, panel);
+    codes_->multiply(tile, format_, panels);
+    output_.complete(share.corner, rows_, tile.columns);
   }
 
   void multiply_unpacked(const Share& share, int64_t panel) const {
@@ -160,7 +170,7 @@ class CodeMatMul {
   int64_t columns_ = 0;
   int64_t panels_ = 0;
   int64_t tasks_ = 1;
-  bool is_direct_ = false;
+  int64_t staged_rows_ = 0;  // None if the rows are too many to meet the codes directly.
   int64_t corner_bytes_ = 0;
   int64_t worker_bytes_ = 0;
 };

@@ -3,7 +3,7 @@
 // Sixteen float levels come first, and then each panel of columns, block by block. A block has a
 // row of scales, perhaps a row of zeros, and then rows of 32-bit words. A word holds its column's
 // codes for consecutive rows of the matrix, the first in its lowest bits, so that each lane of a
-// vector keeps to one column and unpacking is only shifts.
+// vector keeps to one column and unpacking moves nothing between lanes.
 #pragma once
 
 #include <cstdint>
@@ -40,15 +40,22 @@ struct CodePanels {
   int64_t panel_start(int64_t panel) const {
     return level_count + panel * blocks() * block_words();
   }
+
+  // A few rows of `a` meet a block in stretches of at most this many rows, each summed on its own.
+  int64_t stretch() const { return 8 * codes_per_word(); }
+  // In floats: a staged row of `a`, padded to whole blocks, and then the sum of each stretch of it.
+  int64_t staged_size() const { return blocks() * (block + divide_up(block, stretch())); }
 };
 
 // With more rows than this, it pays to unpack a panel to memory once for all of them.
 constexpr int most_direct_rows = 4;
 
 struct CodeKernels {
-  // Multiplies the tile's rows, which are contiguous and follow each other, by one whole panel.
-  // The depth is a multiple of `most_codes_per_word`. The tile's `b` is the packed data.
-  void (*multiply)(const Tile& tile, const CodePanels& format, int64_t panel);
+  // Prepares a row for `multiply`. False if its sums are not finite, so that it must not be used.
+  bool (*stage)(const float* row, const CodePanels& format, float* to);
+  // Multiplies the tile's rows, which are staged and follow each other, by whole panels. The tile's
+  // `b` is the packed data, and its first column is that of the first panel.
+  void (*multiply)(const Tile& tile, const CodePanels& format, Interval panels);
   // Writes some of a panel's rows as floats. They start, and are padded to end, at a whole word.
   void (*unpack)(const std::byte* packed, const CodePanels& format, int64_t panel, Interval rows,
                  float* to);

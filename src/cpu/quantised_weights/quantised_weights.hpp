@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "cpu/tied_tables.hpp"
 #include "ir/graph.hpp"
 #include "runtime/kernel.hpp"
 
@@ -10,7 +11,7 @@ namespace ringlet::cpu {
 
 // Replaces a matmul's right operand with a `packed` one, if it is dequantised from constants.
 // Runs before composites are expanded and maps are fused.
-void pack_quantised_weights(ir::Function& function, ThreadPool& threads);
+void pack_quantised_weights(ir::Function& function, ThreadPool& threads, TiedTables& tables);
 
 // The kernel for a matmul whose right operand that pass has packed.
 std::optional<runtime::Kernel> quantised_weight_kernel(const ir::Node& node);

@@ -183,7 +183,7 @@ Exprs updated_caches(const Op& op, const Heads& heads, const Expr& kept, const E
   const Extent held = op.has_input(3) ? op.input(3).extent(2) : 0;
   const auto past = [&](size_t input) {
     if (!op.has_input(3)) return full(builder, heads.key.dtype(), with_rows(0), 0);
-    return require_shape(op.input(input), with_rows(held), "the past");
+    return require_cache_shape(op.input(input), with_rows(held), "the past");
   };
   const Exprs pasts{past(3), past(4)};
   const auto update_both = [&](const auto& update) {

@@ -22,9 +22,14 @@ Expr scaled_by_width(const Expr& x, const Extent& width) {
   return x * (1 / sqrt(scalar_of(x.builder(), width, x.dtype())));
 }
 
+Expr require_cache_shape(const Expr& x, const Shape& shape, std::string_view what) {
+  require_shape(x, shape, what);
+  return make(ir::Slice{Extents(shape.size(), 0), Extents(shape.size(), 1), shape}, {x});
+}
+
 Expr after_past(const Expr& past, const Expr& x) {
   const Shape shape{x.extent(0), x.extent(1), past.extent(2), x.extent(3)};
-  return ir::concat({require_shape(past, shape, "the past"), x}, 2);
+  return ir::concat({require_cache_shape(past, shape, "the past"), x}, 2);
 }
 
 // Each feature becomes itself times the cosine, plus or minus its partner times the sine. The
@@ -52,14 +57,14 @@ Expr rotate_pairs(const Expr& x, const Expr& cosines, const Expr& sines, bool is
 Heads Heads::checked(const Expr& query, const Expr& key, const Expr& value) {
   for (const Expr& each : {query, key, value}) require_rank(each, 4, "each of Q, K and V");
   const Shape cache{query.extent(0), key.extent(1), key.extent(2)};
-  return {query, require_shape(key, joined(cache, {query.extent(3)}), "K"),
-          require_shape(value, joined(cache, {value.extent(3)}), "V")};
+  return {query, require_cache_shape(key, joined(cache, {query.extent(3)}), "K"),
+          require_cache_shape(value, joined(cache, {value.extent(3)}), "V")};
 }
 
 Heads Heads::after(const Expr& past_key, const Expr& past_value) const {
   const Shape shape{value.extent(0), value.extent(1), past_key.extent(2), value.extent(3)};
   return checked(query, after_past(past_key, key),
-                 after_past(require_shape(past_value, shape, "the past"), value));
+                 after_past(require_cache_shape(past_value, shape, "the past"), value));
 }
 
 Expr Heads::scores(std::optional<double> scale) const {

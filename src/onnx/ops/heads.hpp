@@ -16,6 +16,9 @@ Expr grouped_product(const Expr& a, const Expr& b);
 // Divides by the square root of the width.
 Expr scaled_by_width(const Expr& x, const Extent& width);
 
+// As require_shape(), but by a view that leaves any spare room in a cache where it is.
+Expr require_cache_shape(const Expr& x, const Shape& shape, std::string_view what);
+
 // Appends new keys or values to a cache.
 Expr after_past(const Expr& past, const Expr& x);
 
