@@ -22,7 +22,7 @@ ringlet_unify(ringlet_provider)
 
 # The linker keeps the first copy of each inline function, so the most optimised code goes first.
 add_library(ringlet_shared SHARED)
-foreach(part runtime support cpu reference api ir passes onnx provider commands)
+foreach(part runtime support cpu reference gpu api ir passes onnx provider commands)
   target_sources(ringlet_shared PRIVATE $<TARGET_OBJECTS:ringlet_${part}>)
 endforeach()
 target_link_libraries(ringlet_shared PRIVATE Threads::Threads)

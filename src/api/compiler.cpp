@@ -6,6 +6,7 @@
 #include "api/deferred.hpp"
 #include "cpu/isa.hpp"
 #include "cpu/target.hpp"
+#include "gpu/target.hpp"
 #include "ir/composites.hpp"
 #include "ir/verifier.hpp"
 #include "reference/reference.hpp"
@@ -19,11 +20,18 @@ namespace {
 
 constexpr int most_threads = 1024;
 
+std::shared_ptr<const gpu::GpuTarget> find_gpu(const Options& options, Compiler::Purpose purpose) {
+  const std::optional<gpu::DeviceName> name = gpu::parse_device_name(options.target);
+  if (!name) return nullptr;
+  return std::make_shared<gpu::GpuTarget>(*name, options.precision,
+                                          purpose == Compiler::Purpose::running);
+}
+
 const runtime::Target* find_target(const std::string& name) {
   if (name == "cpu") return &cpu::target();
   if (name == "reference") return nullptr;
-  fail(ErrorKind::unsupported, "there is no target {}; the targets are cpu and reference",
-       quote(name));
+  fail(ErrorKind::unsupported,
+       "there is no target {}; the targets are cpu, reference, cuda, hip and opencl", quote(name));
 }
 
 // A reference output may be a view of an input or of a constant.
@@ -37,11 +45,12 @@ std::vector<Datum> owned(std::vector<Datum> outputs, const RunControl& control) 
 
 }  // namespace
 
-Compiler::Compiler(const Options& options)
+Compiler::Compiler(const Options& options, Purpose purpose)
     : target_name_(options.target),
       precision_(options.precision),
-      target_(find_target(options.target)) {
-  if (options.precision != "f32") {
+      gpu_(find_gpu(options, purpose)),
+      target_(gpu_ ? &gpu_->target() : find_target(options.target)) {
+  if (!gpu_ && options.precision != "f32") {
     fail(ErrorKind::unsupported, "there is no precision {}; the only one is f32",
          quote(options.precision));
   }
@@ -57,6 +66,7 @@ Compiler::Compiler(const Options& options)
 std::string Compiler::key() const {
   std::string key = fmt::format("build={} target={} precision={} isa={}", build_fingerprint,
                                 target_name_, precision_, cpu::current_isa());
+  if (gpu_) key += " " + gpu_->key();
   for (const std::string& pass : debug_switches().skipped) key += " skip=" + pass;
   return key;
 }
@@ -75,7 +85,9 @@ std::unique_ptr<runtime::Program> Compiler::make_program(const ir::Function& fun
 
 Compiler::Executable Compiler::make_executable(std::unique_ptr<ir::Function> function) const {
   if (target_ != nullptr) {
-    return [program = std::shared_ptr(make_program(*function))](auto inputs, auto& control) {
+    std::shared_ptr program = make_program(*function);
+    if (gpu_) gpu_->compile_kernels(*threads_);
+    return [program = std::move(program)](auto inputs, auto& control) {
       return program->run(inputs, control);
     };
   }

@@ -11,13 +11,20 @@
 
 namespace ringlet {
 
+namespace gpu {
+class GpuTarget;
+}
+
 // What all the compiled parts of one model share.
 class Compiler {
  public:
   using Executable = runtime::DeferredRunner;
 
-  explicit Compiler(const Options& options);
+  // A compiler that only lists what it makes needs no CUDA or HIP device.
+  enum class Purpose : uint8_t { running, listing };
+  explicit Compiler(const Options& options, Purpose purpose = Purpose::running);
 
+  const gpu::GpuTarget* gpu() const { return gpu_.get(); }  // Null for any other target.
   ThreadPool& threads() const { return *threads_; }
 
   // Names all that optimise() depends on besides the model, so that a function which was optimised
@@ -38,6 +45,7 @@ class Compiler {
  private:
   std::string target_name_;
   std::string precision_;
+  std::shared_ptr<const gpu::GpuTarget> gpu_;
   const runtime::Target* target_;  // Null for the reference.
   std::shared_ptr<ThreadPool> threads_;
   mutable std::atomic<int64_t> late_compilations_ = 0;

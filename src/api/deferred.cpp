@@ -110,7 +110,9 @@ class Variants {
 
 Compiler::Executable defer(const ir::Node& node, const Compiler& compiler) {
   return [variants = std::make_shared<Variants>(node, compiler)](auto operands, auto& control) {
-    return (*variants->find(operands))(operands, control.for_part());
+    RunControl own = control.for_part();
+    own.outputs_on_device = true;
+    return (*variants->find(operands))(operands, own);
   };
 }
 

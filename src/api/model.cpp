@@ -8,7 +8,9 @@
 #include "api/compiler.hpp"
 #include "api/constants.hpp"
 #include "api/inputs.hpp"
+#include "api/placement.hpp"
 #include "api/source.hpp"
+#include "gpu/target.hpp"
 #include "ir/text.hpp"
 #include "onnx/resolve.hpp"
 #include "support/fork_safe_mutex.hpp"
@@ -205,6 +207,9 @@ const std::vector<Port>& Model::inputs() const { return state_->description.inpu
 const std::vector<Port>& Model::outputs() const { return state_->description.outputs; }
 const std::vector<std::string>& Model::warnings() const { return state_->description.warnings; }
 int Model::threads() const { return state_->compiler.threads().size(); }
+gpu::Device* Model::device() const {
+  return state_->compiler.gpu() != nullptr ? state_->compiler.gpu()->device() : nullptr;
+}
 bool Model::was_precompiled() const { return state_->was_precompiled; }
 int64_t Model::late_compilations() const { return state_->compiler.late_compilations(); }
 
@@ -244,13 +249,29 @@ std::vector<Datum> Model::run(std::span<const Datum> inputs, const RunControl& c
 }
 
 std::string emit(onnx::Model source, const Options& options, Stage stage) {
-  const Compiler compiler(options);
+  const Compiler compiler(options, Compiler::Purpose::listing);
+  if (stage == Stage::kernels && compiler.gpu() == nullptr) {
+    fail(ErrorKind::unsupported, "only the cuda, hip and opencl targets print their kernels");
+  }
   const std::unique_ptr<ir::Function> function =
       import_model(std::move(source), options.strict).function;
   if (stage != Stage::ir) compiler.optimise(*function);
   if (stage == Stage::steps) return list_steps(compiler.make_program(*function)->plan());
+  if (stage == Stage::kernels) {
+    compiler.make_program(*function);
+    return compiler.gpu()->list_kernels();
+  }
   if (stage == Stage::dot) return ir::print_dot(*function);
   return ir::print(*function, {.most_elements = most_listed_elements});
+}
+
+std::optional<Placement> find_placement(onnx::Model source, const Options& options) {
+  const Compiler compiler(options, Compiler::Purpose::listing);
+  if (compiler.gpu() == nullptr) return {};
+  const Compiled compiled = import_model(std::move(source), options.strict);
+  compiler.optimise(*compiled.function);
+  return Placement{compiled.description.warnings,
+                   runtime::step_places(compiler.make_program(*compiled.function)->plan())};
 }
 
 }  // namespace ringlet

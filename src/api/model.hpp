@@ -14,6 +14,10 @@
 
 namespace ringlet {
 
+namespace gpu {
+class Device;
+}
+
 struct Options {
   std::string target = "cpu";
   int threads = 0;  // Zero takes every available core.
@@ -33,7 +37,7 @@ struct Port {
   bool has_default = false;  // An initializer stands in if the input is left out.
 };
 
-enum class Stage : uint8_t { ir, optimized, steps, dot };
+enum class Stage : uint8_t { ir, optimized, steps, dot, kernels };
 
 // Immutable once loaded: any number of threads may run it at once. Copies share everything.
 class Model {
@@ -54,6 +58,7 @@ class Model {
   const std::vector<std::pair<std::string, std::string>>& metadata() const;
   const std::vector<std::string>& warnings() const;  // For each kind of repair, and a failed cache.
   int threads() const;
+  gpu::Device* device() const;  // Null unless the target is a GPU.
   // Whether compiling was spared, by a .ringlet file's compiled part or by the cache.
   bool was_precompiled() const;
 

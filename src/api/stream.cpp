@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "api/inputs.hpp"
+#include "gpu/tensors.hpp"
 
 namespace ringlet {
 namespace {
@@ -51,8 +52,11 @@ Stream::Link link_ports(const Model& model, size_t output, const std::string& in
   return {output, static_cast<size_t>(to - model.inputs().begin())};
 }
 
-Datum copy_of(Datum datum) {
-  for (Tensor& tensor : datum.tensors) tensor = tensor.clone();
+Datum copy_of(Datum datum, gpu::Device* device) {
+  for (Tensor& tensor : datum.tensors) {
+    tensor =
+        tensor.on_device && device != nullptr ? gpu::download(*device, tensor) : tensor.clone();
+  }
   return datum;
 }
 
@@ -124,12 +128,17 @@ void Stream::reset() {
 
 Datum Stream::state(size_t input) const {
   require_fed_back(input);
-  return copy_of(state_[input]);
+  return copy_of(state_[input], model_.device());
 }
 
 void Stream::set_state(size_t input, const Datum& value) {
   require_fed_back(input);
-  state_[input] = copy_of(check_input(model_.inputs()[input], value).value_or(value));
+  state_[input] =
+      copy_of(check_input(model_.inputs()[input], value).value_or(value), model_.device());
+  for (Tensor& tensor : state_[input].tensors) {
+    if (model_.device() != nullptr && is_float(tensor.dtype))
+      tensor = gpu::upload(*model_.device(), tensor);
+  }
   rooms_[input] = {};
 }
 

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <span>
 
+#include "gpu/device_name.hpp"
+
 namespace ringlet::cli {
 namespace {
 
@@ -18,14 +20,22 @@ CLI::Validator at_least(int lowest) {
 
 CLI::Validator one_of(const std::vector<std::string>& choices) { return CLI::IsMember(choices); }
 
+// A GPU target may name its device, as in cuda:1.
+CLI::Validator target_name() {
+  const auto check = [](const std::string& text) {
+    std::string kind = gpu::parse_device_name(text) ? "cuda" : text;
+    return one_of({"cpu", "reference", "cuda", "hip", "opencl"})(kind);
+  };
+  return {check, "{cpu,reference,cuda[:N],hip[:N],opencl[:N]}"};
+}
+
 void add_common_flags(CLI::App& command, Arguments& arguments) {
   command.option_defaults()->group("Common");
-  command.add_option("--target", arguments.target, "Where to run [cpu]")
-      ->check(one_of({"cpu", "reference", "cuda", "hip", "opencl"}));
+  command.add_option("--target", arguments.target, "Where to run [cpu]")->check(target_name());
   command.add_option("--threads", arguments.threads, "How many threads to use [0: every core]")
       ->check(at_least(0));
   command.add_option("--precision", arguments.precision, "The arithmetic to allow [f32]")
-      ->check(one_of({"f32", "bf16", "f16", "int8"}));
+      ->check(one_of({"f32", "bf16", "f16", "tf32", "int8"}));
   command.add_option("--cache", arguments.cache, "Keep compiled models in this folder")
       ->type_name("DIR");
   command.add_flag("--strict", arguments.strict, "Refuse a model that needs a repair");
@@ -62,6 +72,7 @@ void add_commands(CLI::App& app, Arguments& arguments) {
       add("compile", compile, "Compile a model, and save it or print one of its stages");
   CLI::App* executing = add("exec", exec, "Run an ONNX Runtime application on Ringlet, unchanged");
   CLI::App* listing = add("ops", ops, "List the supported operators and opsets");
+  CLI::App* surveying = add("devices", devices, "List the usable targets, and why others are not");
 
   for (CLI::App* command : {running, timing, profiling, inspecting, compiling}) {
     command->add_option("MODEL", arguments.model, "An ONNX or .ringlet file")
@@ -91,7 +102,7 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   compiling->add_option("-o,--output", arguments.output_file, "Save the model as a .ringlet file")
       ->type_name("FILE");
   compiling->add_option("--emit", arguments.stage, "The stage to print")
-      ->check(one_of({"ir", "optimized", "steps", "dot"}));
+      ->check(one_of({"ir", "optimized", "steps", "dot", "kernels"}));
   executing->add_option("COMMAND", arguments.words, "A Python program, or one that starts some")
       ->required()
       ->type_name("");
@@ -104,7 +115,7 @@ void add_commands(CLI::App& app, Arguments& arguments) {
     add_input_flags(*command, arguments.input_flags);
   }
   for (CLI::App* command :
-       {running, timing, profiling, verifying, inspecting, compiling, executing, listing}) {
+       {running, timing, profiling, verifying, inspecting, compiling, executing, listing, surveying}) {
     add_common_flags(*command, arguments);
   }
 }

@@ -67,5 +67,6 @@ Status inspect(const Arguments& arguments);
 Status compile(const Arguments& arguments);
 Status exec(const Arguments& arguments);
 Status ops(const Arguments& arguments);
+Status devices(const Arguments& arguments);
 
 }  // namespace ringlet::cli

@@ -8,6 +8,7 @@ namespace {
 Stage stage_named(std::string_view name) {
   if (name == "ir") return Stage::ir;
   if (name == "optimized") return Stage::optimized;
+  if (name == "kernels") return Stage::kernels;
   return name == "steps" ? Stage::steps : Stage::dot;
 }
 

@@ -3,6 +3,7 @@
 #include <map>
 #include <set>
 
+#include "api/placement.hpp"
 #include "api/source.hpp"
 #include "cli/report.hpp"
 #include "onnx/op.hpp"
@@ -26,6 +27,7 @@ struct Findings {
   onnx::Model model;  // Resolved, if it can be.
   std::map<std::string, Use> operators;
   std::vector<std::string> repairs;
+  std::optional<Placement> placement;
   std::optional<Error> error;  // Why it does not compile.
 };
 
@@ -64,7 +66,10 @@ Findings examine(const Arguments& arguments) {
     findings.model = std::move(resolved);
     findings.repairs = repairs.warnings();
     // Compiling finds the repairs that depend on types too.
-    findings.repairs = Model(std::move(source), options_of(arguments)).warnings();
+    const Options options = options_of(arguments);
+    findings.placement = find_placement(source, options);
+    findings.repairs = findings.placement ? findings.placement->warnings
+                                          : Model(std::move(source), options).warnings();
   } catch (const Error& error) {
     findings.error = error;
   }
@@ -145,6 +150,30 @@ void list_bodies(const onnx::Graph& graph, const std::string& indent, Rows& rows
   }
 }
 
+std::string_view name_of(runtime::StepPlace::Place place) {
+  constexpr std::array names{"host", "device", "upload", "download"};
+  return names[static_cast<size_t>(place)];
+}
+
+// Steps that are alike are counted together, but each that waits is listed.
+void print_placement(const std::vector<runtime::StepPlace>& steps) {
+  std::map<std::pair<std::string, std::string>, int64_t> counts;
+  Rows waits;
+  for (const runtime::StepPlace& step : steps) {
+    const bool is_slow = step.place == runtime::StepPlace::Place::host && step.has_floats;
+    ++counts[{std::string(name_of(step.place)), step.name + (is_slow ? " of floats" : "")}];
+    if (!step.waits) continue;
+    waits.push_back({fmt::format("step {}", step.step),
+                     printable(step.op_type) + " " + quote(step.node),
+                     step.loop_depth > 0 ? "in " + counted(step.loop_depth, "loop") : ""});
+  }
+  Rows rows;
+  for (const auto& [kind, count] : counts)
+    rows.push_back({kind.first, kind.second, std::to_string(count)});
+  print_section("steps", rows);
+  print_section("waits for the device", waits);
+}
+
 void print_text(const Findings& findings) {
   const onnx::Model& model = findings.model;
   std::vector<std::string> opsets;
@@ -172,6 +201,7 @@ void print_text(const Findings& findings) {
   Rows repairs;
   for (const std::string& repair : findings.repairs) repairs.push_back({repair});
   print_section("repairs", repairs);
+  if (findings.placement) print_placement(findings.placement->steps);
 }
 
 // JSON -------------------------------------------------------------------------------------------
@@ -215,6 +245,22 @@ Json bodies_as_json(const onnx::Graph& graph) {
   return list;
 }
 
+Json steps_as_json(const std::optional<Placement>& placement) {
+  if (!placement) return {};
+  Json list = Json::array();
+  for (const runtime::StepPlace& step : placement->steps) {
+    list.push(Json::object({{"step", step.step},
+                            {"name", step.name},
+                            {"place", name_of(step.place)},
+                            {"floats", step.has_floats},
+                            {"waits", step.waits},
+                            {"loop_depth", step.loop_depth},
+                            {"operator", step.op_type},
+                            {"node", step.node}}));
+  }
+  return list;
+}
+
 Json as_json(const Findings& findings) {
   const onnx::Model& model = findings.model;
   Json opsets = Json::array();
@@ -233,6 +279,7 @@ Json as_json(const Findings& findings) {
                        {"operators", operators},
                        {"bodies", bodies_as_json(model.graph)},
                        {"repairs", findings.repairs},
+                       {"steps", steps_as_json(findings.placement)},
                        {"error", findings.error ? Json(findings.error->what()) : Json()}});
 }
 

@@ -64,7 +64,7 @@ std::vector<passes::Pass> pass_list(ThreadPool& threads) {
 }  // namespace
 
 const runtime::Target& target() {
-  static constexpr runtime::Target cpu{pass_list, kernel_for, copy_kernel, allocate_bytes};
+  static const runtime::Target cpu{pass_list, kernel_for, copy_kernel, allocate_bytes};
   return cpu;
 }
 

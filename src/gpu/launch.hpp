@@ -29,6 +29,7 @@ struct Source {
 
 // A source, which is compiled once however many steps and models have it.
 class Code;
+const Source& source_of(const Code* code);
 
 // The sources of one model.
 class Codebook {
@@ -39,8 +40,8 @@ class Codebook {
   virtual ~Codebook() = default;
 
   virtual const Hardware& hardware() const = 0;
-  // A kernel adds all its variants when it is made, so that no shape compiles anything.
-  // The code outlives the kernel.
+  // A kernel adds its variants when it is made, so that no shape compiles anything. One that is
+  // seldom needed may be added in prepare(), on any thread. The codebook outlives the kernels.
   virtual const Code* add(Source source) = 0;
 };
 

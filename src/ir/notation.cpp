@@ -80,7 +80,7 @@ std::string Notation::type(const Type& type) {
 
 std::string Notation::result_types(const Node& node) {
   std::string text;
-  if (node.is<Const>()) return text;
+  if (node.is<Const>() && node.result()->type.memory == Memory::host) return text;
   for (const Value* result : node.results())
     text += (text.empty() ? "" : ", ") + type(result->type);
   return text;

@@ -150,6 +150,12 @@ class Parser {
     type.is_optional = opens("opt");
     if (opens("seq")) type.kind = Type::Kind::sequence;
     if (opens("device")) type.memory = Memory::device;
+    if (type.memory == Memory::device && open_count == 1 && scanner_.accept("any")) {
+      scanner_.expect(">");
+      type = Type::any();
+      type.memory = Memory::device;
+      return type;
+    }
     type.dtype = scanner_.dtype();
     scanner_.expect("[");
     if (scanner_.accept("*")) {

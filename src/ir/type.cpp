@@ -27,7 +27,7 @@ Type bind_varying(Type type, Extents& binds) {
 }
 
 std::string to_string(const Type& type, const SymbolNamer& namer) {
-  if (type.kind == Type::Kind::any) return "any";
+  if (type.kind == Type::Kind::any) return type.memory == Memory::device ? "device<any>" : "any";
   std::string text(names(type.dtype)[static_cast<size_t>(type.dtype)]);
   switch (type.rank) {
     case Type::Rank::vacant: text += "[none]"; break;

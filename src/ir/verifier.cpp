@@ -72,10 +72,29 @@ void check_loop(const Node& node) {
 }
 
 void check_inferred_types(const Node& node) {
-  const std::vector<Type> types = infer_types(node);
+  std::vector<Type> types = infer_types(node);
   require(types.size() == node.result_count(), "it must have {} results", types.size());
-  for (size_t i = 0; i < types.size(); ++i)
+  for (size_t i = 0; i < types.size(); ++i) {
+    if (!node.is<Move>()) types[i].memory = node.result(i)->type.memory;
     require_fit(types[i], node.result(i)->type, "result", i);
+  }
+}
+
+// A node works in one memory, unless it is there to join the two.
+void check_memory(const Node& node) {
+  if (node.is<Move>()) {
+    require(node.operand(0)->type.memory != node.result()->type.memory, "it moves nothing");
+  } else if (node.is<ToHost>() || node.is<FromScalars>()) {
+    const Value* value = node.is<ToHost>() ? node.operand(0) : node.result();
+    require(value->type.memory == Memory::host, "its tensor must be on the host");
+  } else if (node.regions().empty() && !node.is<Deferred>() && node.result_count() > 0) {
+    for (const Values& values : {node.operands(), node.results()}) {
+      for (const Value* value : values) {
+        require(value->type.memory == node.result()->type.memory,
+                "it mixes host and device memory");
+      }
+    }
+  }
 }
 
 void check_types(const Node& node) {
@@ -150,6 +169,7 @@ class Verifier {
     for (const auto& region : node.regions()) check_region(*region);
     define(node.results(), node.binds, given_symbols(node));
     check_types(node);
+    check_memory(node);
   }
 
   // Brings a binder's values and symbols into scope. All but the first `given` symbols must be

@@ -13,6 +13,10 @@ class FormulaWriter {
   int32_t read(ir::Value* value);
   // Appends a formula of these operands, and returns the instruction that gives its result.
   int32_t write(const ir::Formula& formula, const ir::Values& operands);
+  // The same, for a formula whose operands are instructions of this one.
+  int32_t splice(const ir::Formula& formula, std::span<const int32_t> operands) {
+    return formula_.splice(formula, operands);
+  }
   // Makes later reads of the value use this instruction.
   void define(ir::Value* value, int32_t instruction);
 

@@ -41,8 +41,13 @@ Dims shape_of_no_elements(const Access& write, Frame& frame) {
   return shape;
 }
 
-Element new_element(Frame& frame, DType dtype, DimsView shape) {
-  Element element({frame.pool().acquire(byte_count(dtype, shape)), 0}, dtype, shape.size());
+bool lies_on_device(const Access& write, DType dtype) {
+  return write.on_device && dtype != DType::string;
+}
+
+Element new_element(Frame& frame, const Access& write, DType dtype, DimsView shape) {
+  BufferPool& pool = frame.pool(lies_on_device(write, dtype));
+  Element element({pool.acquire(byte_count(dtype, shape)), 0}, dtype, shape.size());
   std::ranges::copy(shape, element.shape().begin());
   return element;
 }
@@ -79,7 +84,7 @@ void execute(const step::SequenceJoin& action, const Step& step, Frame& frame) {
   const std::vector<Element>& elements = frame.cell(step.reads[0]).box->elements;
   if (elements.empty()) {
     const DType dtype = write.dtype == DType::undefined ? DType::f32 : write.dtype;
-    return frame.store(write, new_element(frame, dtype, shape_of_no_elements(write, frame)));
+    return frame.store(write, new_element(frame, write, dtype, shape_of_no_elements(write, frame)));
   }
   const int64_t rank = std::ssize(elements.front().shape()) + (action.stack ? 1 : 0);
   const int64_t axis = action.axis < 0 ? action.axis + rank : action.axis;
@@ -87,7 +92,7 @@ void execute(const step::SequenceJoin& action, const Step& step, Frame& frame) {
     fail(ErrorKind::run_error, "axis {} is out of range for rank {}", action.axis, rank);
   }
   const Dims shape = joined_shape(elements, axis, action.stack);
-  Element joined = new_element(frame, elements.front().dtype, shape);
+  Element joined = new_element(frame, write, elements.front().dtype, shape);
 
   const int64_t rows = element_count(shape) == 0 ? 0 : element_count(DimsView(shape).first(axis));
   const int64_t row_bytes = byte_count(joined.dtype, DimsView(shape).subspan(axis));
@@ -133,17 +138,20 @@ void execute(const step::Retype& action, const Step& step, Frame& frame) {
 void execute(const step::Deferred& action, const Step& step, Frame& frame) {
   std::vector<Datum> operands;
   for (const Access& read : step.reads) operands.push_back(frame.peek(read));
+  frame.wait();  // The part has a queue of its own.
   const std::vector<Datum> results = action.run(operands, frame.control());
   for (size_t i = 0; i < results.size(); ++i) {
     auto box = std::make_shared<Box>(results[i].kind);
     for (const Tensor& tensor : results[i].tensors) {
       if (tensor.dtype == DType::string) frame.keep_alive(tensor.owner);
-      const Element& copy =
-          box->elements.emplace_back(new_element(frame, tensor.dtype, tensor.shape));
-      std::copy_n(tensor.data, tensor.bytes(), copy.address.data());
+      Address copy = frame.copy_to(lies_on_device(step.writes[i], tensor.dtype), tensor);
+      Element& element =
+          box->elements.emplace_back(std::move(copy), tensor.dtype, tensor.shape.size());
+      std::ranges::copy(tensor.shape, element.shape().begin());
     }
     frame.cell(step.writes[i]).box = std::move(box);
   }
+  frame.wait();  // Before the results' memory goes back to the part.
 }
 
 }  // namespace ringlet::runtime

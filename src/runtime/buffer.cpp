@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "runtime/queue.hpp"
 #include "support/error.hpp"
 
 namespace ringlet::runtime {
@@ -51,13 +52,15 @@ BufferRef BufferPool::acquire(int64_t bytes) {
     }
   }
 
-  std::shared_ptr<std::byte> memory = allocate_(capacity_of(size_class));
+  const int64_t capacity = capacity_of(size_class);
+  const auto memory = device_ != nullptr ? device_->allocate(capacity) : allocate_(capacity);
   SizeClass& home = classes_[size_class];
   home.idle.reserve(std::bit_ceil(++home.count));
   if (blank_.empty()) blank_.push_back(buffers_.emplace_back(std::make_unique<Buffer>()).get());
   Buffer* buffer = blank_.back();
   blank_.pop_back();
-  *buffer = {memory.get(), capacity_of(size_class), 0, this, memory};
+  *buffer = {memory.get(), capacity, 0, this, memory};
+  buffer->on_device = device_ != nullptr;
   return BufferRef(buffer);
 }
 
@@ -69,6 +72,7 @@ void BufferPool::give_back(Buffer* buffer) noexcept {
 
 void BufferPool::free(Buffer* buffer) {
   --classes_[class_of(buffer->capacity)].count;
+  if (device_ != nullptr) device_->retire(std::move(buffer->memory));
   *buffer = {};
   blank_.push_back(buffer);
 }

@@ -11,6 +11,7 @@
 namespace ringlet::runtime {
 
 class BufferPool;
+class Queue;
 
 // The spare bytes of a cache: those from `filled` to `pitch` in each of its rows. No value has
 // them, so the first step to claim them may write there, however many values share the buffer.
@@ -27,6 +28,7 @@ struct Buffer {
   std::shared_ptr<std::byte> memory;
   uint64_t last_run = 0;
   Room room;
+  bool on_device = false;
 };
 
 // A counted reference. A step writes to a buffer only if it holds the sole one, so sharing a buffer
@@ -60,6 +62,7 @@ class BufferPool {
  public:
   using Allocate = std::shared_ptr<std::byte> (*)(int64_t bytes);
   explicit BufferPool(Allocate allocate) : allocate_(allocate) {}
+  explicit BufferPool(Queue* device) : device_(device) {}
 
   BufferRef acquire(int64_t bytes);
   void give_back(Buffer* buffer) noexcept;
@@ -85,7 +88,8 @@ class BufferPool {
   Buffer* take_idle(int size_class);
   void free(Buffer* buffer);
 
-  Allocate allocate_;
+  Allocate allocate_ = nullptr;
+  Queue* device_ = nullptr;
   uint64_t run_ = 0;
   std::vector<std::unique_ptr<Buffer>> buffers_;
   std::vector<Buffer*> blank_;  // Those with no memory.

@@ -23,6 +23,7 @@ struct Scope {
 struct Storage {
   int32_t scope = 0;
   bool is_input = false;
+  bool on_device = false;  // Set only for what has `constant` or `bytes`.
   std::optional<Tensor> constant;
   // For what a step computes into fresh memory, the register that holds its size in bytes.
   std::optional<Register> bytes;
@@ -52,5 +53,7 @@ void plan_memory(Draft& draft);
 
 // Drops the steps that do nothing, resolves the jumps, and gives each step its function.
 Plan link(Draft draft);
+
+void upload_constants(Plan& plan, Queue& queue);
 
 }  // namespace ringlet::runtime

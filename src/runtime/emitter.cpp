@@ -109,12 +109,13 @@ int32_t Emitter::add_storage(Storage storage) {
   return static_cast<int32_t>(draft_.storages.size() - 1);
 }
 
-Emitter::Location Emitter::add_constant(const Tensor& tensor) {
-  return {add_storage({.constant = tensor}), {0, ir::shape_of(tensor.strides)}};
+Emitter::Location Emitter::add_constant(const Tensor& tensor, const ir::Value* value) {
+  return {add_storage({.on_device = is_on_device(value), .constant = tensor}),
+          {0, ir::shape_of(tensor.strides)}};
 }
 
 void Emitter::define_constant(const ir::Value* value, const Tensor& tensor) {
-  Location& location = locations_[value] = add_constant(tensor);
+  Location& location = locations_[value] = add_constant(tensor, value);
   if (value->made_by<ir::Packed>() != nullptr) location.layout = Layout::dense(value->shape());
 }
 
@@ -130,7 +131,10 @@ void Emitter::define_view(const ir::Node& view) {
 
 Access Emitter::define(const ir::Value* value, int32_t storage, const ir::Extents& bound,
                        const Registers& homes) {
-  Access write{.cell = storage, .is_boxed = !value->type.is_plain(), .dtype = value->dtype()};
+  Access write{.cell = storage,
+               .is_boxed = !value->type.is_plain(),
+               .on_device = is_on_device(value),
+               .dtype = value->dtype()};
   const Location& location =
       locations_[value] = {storage, write.is_boxed ? Layout() : Layout::dense(value->shape())};
   if (write.is_boxed) return write;
@@ -162,7 +166,7 @@ void Emitter::define_rows(const ir::Value* value, int32_t storage, const Access&
 }
 
 Access Emitter::compute(const ir::Value* value, const ir::Extents& bound, const Registers& homes) {
-  Access write = define(value, add_storage({}), bound, homes);
+  Access write = define(value, add_storage({.on_device = is_on_device(value)}), bound, homes);
   draft_.storages[write.cell].bytes =
       write.bound_axes.empty() ? scalars_.of(product(value->shape()) * size_of(value->dtype()))
                                : write.shape[write.bound_axes.front()];
@@ -201,8 +205,10 @@ bool Emitter::is_in_loop() const {
 }
 
 Access Emitter::access(const ir::Value* value, const Location& location) {
-  Access read{
-      .cell = location.storage, .is_boxed = !value->type.is_plain(), .dtype = value->dtype()};
+  Access read{.cell = location.storage,
+              .is_boxed = !value->type.is_plain(),
+              .on_device = is_on_device(value),
+              .dtype = value->dtype()};
   if (read.is_boxed) return read;
   read.offset = scalars_.of(location.layout.offset * size_of(value->dtype()));
   read.shape = scalars_.of(value->shape());
@@ -214,7 +220,8 @@ Emitter::Location Emitter::locate(const ir::Value* value, Needs needs) {
   const Location& location = locations_.at(value);
   if (!value->type.is_plain()) return location;
   if (!satisfies(location.layout, value->shape(), needs)) return dense_copy(value);
-  if (needs != Needs::dense_bytes) align(location.storage);
+  // Uploading aligns a constant.
+  if (needs != Needs::dense_bytes && !is_on_device(value)) align(location.storage);
   return location;
 }
 
@@ -235,13 +242,15 @@ Emitter::Location Emitter::dense_copy(const ir::Value* value) {
       (constant->bytes() <= most_expanded_bytes || std::ranges::count(constant->strides, 0) == 0)) {
     const Tensor copy = constant->clone();
     release_pages(*constant);
-    return open_.front().dense_copies[value] = add_constant(copy);
+    return open_.front().dense_copies[value] = add_constant(copy, value);
   }
 
   const Access source = read(value, Needs::any_strides);
   const ir::Extent bytes = product(value->shape()) * size_of(value->dtype());
-  const Location copy{add_storage({.bytes = scalars_.of(bytes)}), Layout::dense(value->shape())};
-  launch(target_.copy_kernel(value->dtype()), {source}, {access(value, copy)});
+  const Location copy{add_storage({.on_device = is_on_device(value), .bytes = scalars_.of(bytes)}),
+                      Layout::dense(value->shape())};
+  const auto& copy_kernel = is_on_device(value) ? target_.device_copy_kernel : target_.copy_kernel;
+  launch(copy_kernel(value->dtype()), {source}, {access(value, copy)});
 
   const auto step = std::prev(draft_.steps.end());
   size_t home = open_.size() - 1;

@@ -10,6 +10,10 @@
 
 namespace ringlet::runtime {
 
+inline bool is_on_device(const ir::Value* value) {
+  return value->type.memory == ir::Memory::device;
+}
+
 class Emitter {
  public:
   Emitter(const Target& target, Caches caches);
@@ -84,7 +88,7 @@ class Emitter {
   Access access(const ir::Value* value, const Location& location);
   Location locate(const ir::Value* value, Needs needs);
   Location dense_copy(const ir::Value* value);
-  Location add_constant(const Tensor& tensor);
+  Location add_constant(const Tensor& tensor, const ir::Value* value);
   void align(int32_t storage);
 
   const Target& target_;

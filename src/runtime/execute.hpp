@@ -52,6 +52,9 @@ void execute(const step::AppendRow& action, const Step& step, Frame& frame);
 void execute(const step::ToHost& action, const Step& step, Frame& frame);
 void execute(const step::FromScalars& action, const Step& step, Frame& frame);
 
+// device_steps.cpp
+void execute(const step::Move& action, const Step& step, Frame& frame);
+
 // box_steps.cpp
 void execute(const step::SequenceMake& action, const Step& step, Frame& frame);
 void execute(const step::SequenceInsert& action, const Step& step, Frame& frame);

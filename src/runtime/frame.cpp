@@ -12,16 +12,20 @@ Element::Element(Address start, DType element_type, size_t rank)
   if (rank > near_.size()) far_.resize(rank);
 }
 
-Frame::Frame(const Plan& plan, BufferPool::Allocate allocate, ThreadPool& threads)
+Frame::Frame(const Plan& plan, BufferPool::Allocate allocate, std::unique_ptr<Queue> queue,
+             ThreadPool& threads)
     : plan_(plan),
       threads_(threads),
       registers_(plan.registers),
+      queue_(std::move(queue)),
       pool_(allocate),
+      device_pool_(queue_.get()),
       cells_(plan.cell_count),
       launches_(plan.launch_count) {
   constants_.reserve(plan.constants.size());
   for (const auto& [number, tensor] : plan.constants) {
-    cells_[number].tensor.buffer = BufferRef(&constants_.emplace_back(Buffer{tensor.data}));
+    constants_.push_back({.base = tensor.data, .on_device = tensor.on_device});
+    cells_[number].tensor.buffer = BufferRef(&constants_.back());
   }
 }
 
@@ -29,6 +33,7 @@ std::vector<Datum> Frame::run(std::span<const Datum> inputs, const RunControl& c
   control_ = &control;
   iterations_ = 0;
   pool_.begin_run();
+  if (queue_) device_pool_.begin_run();
   if (control.place_output) places_.assign(plan_.outputs.size(), std::nullopt);
   std::vector<Datum> outputs;
   try {
@@ -37,11 +42,22 @@ std::vector<Datum> Frame::run(std::span<const Datum> inputs, const RunControl& c
     outputs.reserve(plan_.outputs.size());
     for (size_t i = 0; i < plan_.outputs.size(); ++i) outputs.push_back(take_output(i));
   } catch (...) {
+    end_run();
+    throw;
+  }
+  end_run();
+  return outputs;
+}
+
+// A bad index on the device came before any error on the host, and so takes its place.
+void Frame::end_run() {
+  try {
+    wait();
+  } catch (...) {
     clear();
     throw;
   }
   clear();
-  return outputs;
 }
 
 void Frame::run_steps() {
@@ -98,16 +114,17 @@ void Frame::bind_axis(Register home, int64_t length) {
   registers_[home] = length;
 }
 
-BufferRef Frame::replace(Address& address, int64_t bytes) {
+BufferRef Frame::replace(Address& address, int64_t bytes, bool on_device) {
   if (address.buffer.is_writable() && address.buffer->capacity < bytes) {
-    pool_.discard(std::move(address.buffer));
+    pool(on_device).discard(std::move(address.buffer));
   }
-  return std::exchange(address, {pool_.acquire(bytes), 0}).buffer;
+  return std::exchange(address, {pool(on_device).acquire(bytes), 0}).buffer;
 }
 
-std::byte* Frame::scratch(int64_t bytes) {
-  if (!scratch_.buffer.is_writable() || scratch_.buffer->capacity < bytes) replace(scratch_, bytes);
-  return scratch_.data();
+std::byte* Frame::fit_scratch(Address& scratch, int64_t bytes, bool on_device) {
+  if (!scratch.buffer.is_writable() || scratch.buffer->capacity < bytes)
+    replace(scratch, bytes, on_device);
+  return scratch.data();
 }
 
 Element Frame::fetch_element(const Access& read) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "runtime/buffer.hpp"
+#include "runtime/queue.hpp"
 #include "runtime/steps.hpp"
 
 namespace ringlet::runtime {
@@ -18,6 +19,7 @@ struct Address {
   int64_t offset = 0;
 
   std::byte* data() const { return buffer->base + offset; }
+  bool on_device() const { return buffer->on_device; }
 };
 
 // Runs of bytes at even spacing, the first of which is `offset` bytes past `address`.
@@ -71,7 +73,9 @@ void require_axis_within_limit(int64_t length);
 
 class Frame {
  public:
-  Frame(const Plan& plan, BufferPool::Allocate allocate, ThreadPool& threads);
+  // The queue is null if there is no device.
+  Frame(const Plan& plan, BufferPool::Allocate allocate, std::unique_ptr<Queue> queue,
+        ThreadPool& threads);
 
   // Leaves the frame fit for another run, whether it returns or throws.
   std::vector<Datum> run(std::span<const Datum> inputs, const RunControl& control);
@@ -81,10 +85,18 @@ class Frame {
   const Plan& plan() const { return plan_; }
   const Step& current_step() const { return plan_.steps[next_ - 1]; }
   void jump(int32_t target) { next_ = target; }
-  void poll() { control_->poll(++iterations_); }
+  void poll() {
+    control_->poll(++iterations_);
+    if (queue_ && queue_->end_iteration()) wait_for_device();
+  }
   const RunControl& control() const { return *control_; }
   ThreadPool& threads() const { return threads_; }
-  BufferPool& pool() { return pool_; }
+  BufferPool& pool(bool on_device) { return on_device ? device_pool_ : pool_; }
+  Queue& queue() const { return *queue_; }
+  // Returns once the device, if there is one, has caught up. Fails if an index there was bad.
+  void wait() {
+    if (queue_) wait_for_device();
+  }
 
   int64_t* registers() { return registers_.data(); }
   int64_t& operator[](Register home) { return registers_[home]; }
@@ -101,7 +113,7 @@ class Frame {
     }
     if (!address.buffer.is_writable() || address.buffer->capacity < bytes || address.offset != 0) {
       // A step that was to write over its operand still reads the old buffer.
-      displaced_ = replace(address, bytes);
+      displaced_ = replace(address, bytes, write.on_device);
     }
     address.buffer->room = {};
     return address;
@@ -124,36 +136,48 @@ class Frame {
   int64_t pitch_of(const Access& read, int64_t row_bytes) const {
     return read.row_axis > 0 ? registers_[read.pitch] * size_of(read.dtype) : row_bytes;
   }
-  // Every copy between buffers that is not a kernel's goes through here.
-  void copy_rows(const Rows& to, const Rows& from, int64_t count, int64_t row_bytes) const;
+  // Every copy between buffers that is not a kernel's goes through here. One from the device to the
+  // host is complete only after wait().
+  void copy_rows(const Rows& to, const Rows& from, int64_t count, int64_t row_bytes);
   // The same, out of a buffer that has been outgrown. A large one is freed as it is read, so that
   // growing never needs room for two copies.
   void move_rows(const Rows& to, Address from, int64_t pitch, int64_t count, int64_t row_bytes);
+  // A dense copy of a tensor in either memory. One that is on the device is read only in its turn.
+  Address copy_to(bool on_device, const Tensor& tensor);
   void keep_alive(std::shared_ptr<const void> owner) { owners_.push_back(std::move(owner)); }
   std::string_view keep(std::string_view text) { return strings_.emplace_back(text); }
-  std::byte* scratch(int64_t bytes);
+  std::byte* scratch(int64_t bytes) { return fit_scratch(scratch_, bytes, false); }
+  std::byte* device_scratch(int64_t bytes) { return fit_scratch(device_scratch_, bytes, true); }
 
   // Room for a transfer's values while they are between cells.
   std::vector<Cell> cells_in_transit;
   Dims extents_in_transit;
 
  private:
-  BufferRef replace(Address& address, int64_t bytes);  // Returns the old buffer.
+  BufferRef replace(Address& address, int64_t bytes, bool on_device);  // Gives the old buffer.
+  std::byte* fit_scratch(Address& scratch, int64_t bytes, bool on_device);
   void run_steps();
   std::optional<int64_t> iteration_of(const ir::Origin& loop) const;
+  void end_run();
   void clear();
 
+  // device_steps.cpp
+  void wait_for_device();
+  void copy_device_rows(const Rows& to, const Rows& from, int64_t count, int64_t row_bytes);
+
   // ports.cpp
-  Address borrow(std::byte* data);  // Memory that lasts until the run ends.
-  Address borrow_dense(const Tensor& tensor);
+  Address borrow(std::byte* data, bool on_device = false);  // Memory that lasts until the run ends.
+  Address borrow_dense(const Tensor& tensor, const Access& write);
   void take_input(size_t index, const Datum& datum);
   Dims shape_of(const Registers& homes) const;
   std::byte* place_of(size_t output, DType dtype, DimsView shape);  // Asks the caller only once.
   bool reserve_output(const Access& write, int64_t bytes);
   Datum take_output(size_t index);
   Tensor give_tensor(size_t index, Element element);
+  bool may_stay_on_device(size_t output) const;
   // Makes the tensor at `address` dense and the caller's own, at `place` if that is not null.
-  Tensor hand_over(Tensor tensor, Address address, int32_t row_axis, std::byte* place);
+  Tensor hand_over(size_t output, Tensor tensor, Address address, int32_t row_axis,
+                   std::byte* place);
 
   const Plan& plan_;
   ThreadPool& threads_;
@@ -162,7 +186,8 @@ class Frame {
   uint64_t iterations_ = 0;
   Dims registers_;
 
-  BufferPool pool_;
+  std::unique_ptr<Queue> queue_;
+  BufferPool pool_, device_pool_;
   std::vector<Buffer> constants_;
   std::deque<Buffer> borrowed_;
   std::vector<std::shared_ptr<const void>> owners_;
@@ -170,7 +195,7 @@ class Frame {
   std::vector<std::optional<std::byte*>> places_;  // What the caller has said of each output.
   std::vector<Cell> cells_;
   BufferRef displaced_;
-  Address scratch_;
+  Address scratch_, device_scratch_;
   std::vector<Launched> launches_;
 };
 

@@ -8,23 +8,23 @@ namespace ringlet::runtime {
 namespace {
 
 constexpr auto action_names = std::to_array<std::string_view>(
-    {"label",         "compute",         "check",          "jump",        "jump_unless",
-     "enter_loop",    "repeat_loop",     "transfer",       "release",     "start_rows",
-     "append_row",    "append",          "launch",         "to_host",     "from_scalars",
-     "sequence_make", "sequence_insert", "sequence_erase", "sequence_at", "sequence_join",
-     "length",        "retype",          "deferred"});
+    {"label",         "compute",       "check",           "jump",           "jump_unless",
+     "enter_loop",    "repeat_loop",   "transfer",        "release",        "start_rows",
+     "append_row",    "append",        "launch",          "to_host",        "from_scalars",
+     "move",          "sequence_make", "sequence_insert", "sequence_erase", "sequence_at",
+     "sequence_join", "length",        "retype",          "deferred"});
 static_assert(action_names.size() == std::variant_size_v<Action>);
 
 class Listing {
  public:
   explicit Listing(const Plan& plan) : plan_(plan) {}
 
-  // For example "c3:f32[r2, 64]". A last read is marked with "!".
+  // For example "c3:f32[r2, 64]". A cell on the device is "d3", and a last read has a "!".
   std::string of(const std::vector<Access>& accesses) const {
     std::string text;
     for (const Access& access : accesses) {
-      text +=
-          fmt::format("{}c{}{}", text.empty() ? "" : ", ", access.cell, access.is_last ? "!" : "");
+      text += fmt::format("{}{}{}{}", text.empty() ? "" : ", ", access.on_device ? 'd' : 'c',
+                          access.cell, access.is_last ? "!" : "");
       if (access.offset != zero_register) text += "+" + of(access.offset);
       if (access.is_boxed || access.dtype == DType::undefined) continue;
       text += fmt::format(":{}[", names(access.dtype)[static_cast<size_t>(access.dtype)]);
@@ -68,9 +68,9 @@ std::string_view name_of(const Step& step) {
 
 std::string list_steps(const Plan& plan) {
   const Listing listing(plan);
-  std::string text =
-      fmt::format("# {} steps, {} registers, {} cells of which {} are constants\n",
-                  plan.steps.size(), plan.registers.size(), plan.cell_count, plan.constants.size());
+  std::string text = fmt::format("# {} steps, {} registers, {} cells of which {} are constants\n",
+                                 plan.steps.size(), plan.registers.size(), plan.cell_count,
+                                 plan.constants.size() + plan.device_constants.size());
   text += fmt::format("inputs {}\n", listing.of(plan.inputs));
   for (size_t index = 0; index < plan.steps.size(); ++index) {
     text += fmt::format("{:5}  {}\n", index, listing.of(plan.steps[index]));

@@ -34,6 +34,7 @@ class Lowering {
     for (const ir::Value* argument : function.arguments()) {
       inputs.push_back(
           out_.receive(argument, out_.add_storage({.is_input = true}), function.binds, homes));
+      inputs.back().is_last = argument->uses().empty();
     }
     out_.bind(function.binds, homes, inputs);
     lower_nodes(function);
@@ -83,9 +84,10 @@ class Lowering {
     if (std::optional<Action> action = own_action(node, homes)) {
       std::vector<Access> reads = out_.read_all(node.operands());
       for (const ir::Value* result : node.results()) {
-        writes.push_back(node.is<ir::FromScalars>()
-                             ? out_.compute(result)
-                             : out_.define(result, out_.add_storage({}), node.binds, homes));
+        const bool is_fresh =
+            node.is<ir::FromScalars>() || (node.is<ir::Move>() && result->type.is_plain());
+        writes.push_back(is_fresh ? out_.compute(result)
+                                  : out_.define(result, out_.add_storage({}), node.binds, homes));
       }
       out_.emit(*std::move(action), std::move(reads), std::move(writes));
     } else {
@@ -127,6 +129,10 @@ class Lowering {
     if (node.is<ir::ToHost>()) return step::ToHost{homes};
     if (const auto* op = node.as<ir::FromScalars>()) {
       return step::FromScalars{out_.scalars().of(op->values)};
+    }
+    if (node.is<ir::Move>()) {
+      const ir::Type& type = node.result()->type;
+      return step::Move{home_of(type.is_plain() ? product(type.shape) * size_of(type.dtype) : 0)};
     }
     if (node.is<ir::SequenceMake>()) return step::SequenceMake{};
     if (const auto* op = node.as<ir::SequenceInsert>()) {
@@ -188,7 +194,7 @@ class Lowering {
     out_.mark_loop_entry();
     std::vector<Access> stacks;
     for (size_t index = carried_count; index < yielded.size(); ++index) {
-      stacks.push_back({.cell = out_.add_storage({})});
+      stacks.push_back({.cell = out_.add_storage({}), .on_device = is_on_device(yielded[index])});
       out_.emit(step::StartRows{again == 1 ? count : zero_register, row_bytes(index)}, {},
                 {stacks.back()});
     }

@@ -168,17 +168,22 @@ class MemoryPlanner {
       }
       life.cell = draft_.plan.cell_count++;
       if (constant) {
-        draft_.plan.constants.emplace_back(life.cell, *constant);
+        Plan& plan = draft_.plan;
+        (draft_.storages[storage].on_device ? plan.device_constants : plan.constants)
+            .emplace_back(life.cell, *constant);
       } else {
         draft_.plan.passing_cells.push_back(life.cell);
       }
     }
     std::ranges::sort(temporaries, {}, [&](int32_t storage) { return lives_[storage].first; });
-    share_cells(temporaries);
+    const auto on_device = std::ranges::stable_partition(
+        temporaries, [&](int32_t storage) { return !draft_.storages[storage].on_device; });
+    share_cells({temporaries.begin(), on_device.begin()});
+    share_cells(on_device);
   }
 
   // One sweep, which gives each temporary the free cell that is closest in size.
-  void share_cells(const std::vector<int32_t>& temporaries) {
+  void share_cells(std::span<const int32_t> temporaries) {
     using Cell = std::pair<int64_t, int32_t>;  // Size and number.
     std::multimap<int64_t, int32_t> free;
     std::multimap<int32_t, Cell> busy;  // By the last step that needs it.

@@ -10,8 +10,14 @@ namespace {
 // An output that uses less of its buffer than this is copied, rather than pin the rest.
 bool is_worth_lending(int64_t bytes, int64_t capacity) { return capacity <= 4 * bytes + 4096; }
 
-Tensor view_of(DType dtype, DimsView shape, std::byte* data) {
-  return {dtype, {shape.begin(), shape.end()}, dense_strides(shape), data, nullptr};
+Tensor view_of(DType dtype, DimsView shape, const Address& address, int64_t offset = 0) {
+  return {dtype,   {shape.begin(), shape.end()}, dense_strides(shape), address.data() + offset,
+          nullptr, address.on_device()};
+}
+
+// An input that nothing reads stays where it is.
+bool belongs_on_device(const Tensor& input, const Access& write) {
+  return write.is_last ? input.on_device : write.on_device && input.dtype != DType::string;
 }
 
 Dims strides_of_rows(DimsView shape, int32_t axis, int64_t pitch) {
@@ -40,12 +46,19 @@ Element element_at(Address address, const Tensor& tensor) {
 
 }  // namespace
 
-Address Frame::borrow(std::byte* data) {
-  return {BufferRef(&borrowed_.emplace_back(Buffer{data})), 0};
+Address Frame::borrow(std::byte* data, bool on_device) {
+  return {BufferRef(&borrowed_.emplace_back(Buffer{.base = data, .on_device = on_device})), 0};
 }
 
-Address Frame::borrow_dense(const Tensor& tensor) {
-  if (tensor.is_dense() && tensor.is_aligned()) return borrow(tensor.data);
+Address Frame::borrow_dense(const Tensor& tensor, const Access& write) {
+  if (tensor.on_device && !queue_) {
+    fail(ErrorKind::invalid_input, "an input is on a device, but the model runs on the CPU");
+  }
+  const bool on_device = belongs_on_device(tensor, write);
+  if (tensor.on_device == on_device && tensor.is_dense() && tensor.is_aligned()) {
+    return borrow(tensor.data, on_device);
+  }
+  if (tensor.on_device || on_device) return copy_to(on_device, tensor);
   const Tensor copy = tensor.clone();
   keep_alive(copy.owner);
   return borrow(copy.data);
@@ -56,7 +69,7 @@ void Frame::take_input(size_t index, const Datum& datum) {
   if (write.is_boxed) {
     auto box = std::make_shared<Box>(datum.kind);
     for (const Tensor& tensor : datum.tensors) {
-      box->elements.push_back(element_at(borrow_dense(tensor), tensor));
+      box->elements.push_back(element_at(borrow_dense(tensor, write), tensor));
     }
     cell(write) = {{}, std::move(box)};
     return;
@@ -64,15 +77,19 @@ void Frame::take_input(size_t index, const Datum& datum) {
 
   const Tensor& tensor = datum.tensor();
   const bool has_rows = write.row_axis > 0 && write.row_axis < tensor.rank();
-  const auto pitch = has_rows ? pitch_between_rows(tensor, write.row_axis) : std::nullopt;
-  store(write, element_at(pitch ? borrow(tensor.data) : borrow_dense(tensor), tensor));
+  const bool can_stay = tensor.on_device == write.on_device;
+  const auto pitch =
+      has_rows && can_stay ? pitch_between_rows(tensor, write.row_axis) : std::nullopt;
+  store(write,
+        element_at(pitch ? borrow(tensor.data, tensor.on_device) : borrow_dense(tensor, write),
+                   tensor));
   if (has_rows) {
     registers_[write.pitch] =
         pitch.value_or(element_count(DimsView(tensor.shape).subspan(write.row_axis)));
   }
 
   if (control_->feedback == nullptr) return;
-  Buffer& buffer = borrowed_.back();
+  Buffer& buffer = *cell(write).tensor.buffer.get();
   const std::optional<Room>& room = control_->feedback->inputs[index];
   if (room && buffer.base == tensor.data) {
     buffer.memory = {std::const_pointer_cast<void>(tensor.owner), tensor.data};
@@ -87,11 +104,13 @@ Dims Frame::shape_of(const Registers& homes) const {
 }
 
 Datum Frame::peek(const Access& read) {
-  if (!read.is_boxed) return Datum::of(view_of(read.dtype, shape_of(read.shape), data(read)));
+  if (!read.is_boxed)
+    return Datum::of(
+        view_of(read.dtype, shape_of(read.shape), cell(read).tensor, registers_[read.offset]));
   const Box& box = *cell(read).box;
   Datum datum{box.kind, {}};
   for (const Element& element : box.elements) {
-    datum.tensors.push_back(view_of(element.dtype, element.shape(), element.address.data()));
+    datum.tensors.push_back(view_of(element.dtype, element.shape(), element.address));
   }
   return datum;
 }
@@ -124,15 +143,16 @@ Datum Frame::take_output(size_t index) {
   for (Element& held : box->elements) {
     Element element = box.use_count() == 1 ? std::move(held) : held;
     if (box->kind == Datum::Kind::tensor) return Datum::of(give_tensor(index, std::move(element)));
-    Tensor tensor = view_of(element.dtype, element.shape(), element.address.data());
-    datum.tensors.push_back(hand_over(std::move(tensor), std::move(element.address), 0, nullptr));
+    Tensor tensor = view_of(element.dtype, element.shape(), element.address);
+    datum.tensors.push_back(
+        hand_over(index, std::move(tensor), std::move(element.address), 0, nullptr));
   }
   return datum;
 }
 
 Tensor Frame::give_tensor(size_t index, Element element) {
   const Access& read = plan_.outputs[index];
-  Tensor tensor = view_of(element.dtype, element.shape(), element.address.data());
+  Tensor tensor = view_of(element.dtype, element.shape(), element.address);
   if (read.row_axis > 0) {
     tensor.strides = strides_of_rows(tensor.shape, read.row_axis, registers_[read.pitch]);
   }
@@ -144,21 +164,30 @@ Tensor Frame::give_tensor(size_t index, Element element) {
   if (feedback != nullptr && feedback->outputs[index] && tensor.dtype != DType::string &&
       (is_state || is_cache)) {
     if (element.address.offset == 0) feedback->outputs[index] = std::exchange(buffer->room, {});
-    tensor.owner = is_state ? buffer->memory : pool_.lend(std::move(buffer));
+    tensor.owner = is_state ? buffer->memory : pool(tensor.on_device).lend(std::move(buffer));
     return tensor;
   }
-  std::byte* place = place_of(index, tensor.dtype, tensor.shape);
-  return hand_over(std::move(tensor), std::move(element.address), read.row_axis, place);
+  const bool stays = tensor.on_device && may_stay_on_device(index);
+  std::byte* place = stays ? nullptr : place_of(index, tensor.dtype, tensor.shape);
+  return hand_over(index, std::move(tensor), std::move(element.address), read.row_axis, place);
 }
 
-Tensor Frame::hand_over(Tensor tensor, Address address, int32_t row_axis, std::byte* place) {
+bool Frame::may_stay_on_device(size_t output) const {
+  return control_->outputs_on_device ||
+         (control_->feedback != nullptr && control_->feedback->outputs[output]);
+}
+
+Tensor Frame::hand_over(size_t output, Tensor tensor, Address address, int32_t row_axis,
+                        std::byte* place) {
   if (tensor.dtype == DType::string) return tensor.clone();
   const int64_t bytes = tensor.bytes();
   const bool can_stay = place != nullptr ? place == tensor.data
                                          : address.buffer.is_writable() && bytes > 0 &&
                                                is_worth_lending(bytes, address.buffer->capacity);
-  if (!can_stay || !tensor.is_dense()) {
-    Address copy = place != nullptr ? borrow(place) : Address{pool_.acquire(bytes), 0};
+  tensor.on_device &= may_stay_on_device(output);
+  if (!can_stay || !tensor.is_dense() || tensor.on_device != address.on_device()) {
+    Address copy =
+        place != nullptr ? borrow(place) : Address{pool(tensor.on_device).acquire(bytes), 0};
     const int64_t row_bytes = byte_count(tensor.dtype, DimsView(tensor.shape).subspan(row_axis));
     const int64_t pitch = row_axis > 0 ? tensor.strides[row_axis - 1] * size_of(tensor.dtype) : 0;
     copy_rows({copy, 0, row_bytes}, {address, 0, pitch}, bytes > 0 ? bytes / row_bytes : 0,
@@ -167,7 +196,7 @@ Tensor Frame::hand_over(Tensor tensor, Address address, int32_t row_axis, std::b
     tensor.data = address.data();
   }
   if (row_axis > 0) tensor.strides = dense_strides(tensor.shape);
-  if (place == nullptr) tensor.owner = pool_.lend(std::move(address.buffer));
+  if (place == nullptr) tensor.owner = pool(tensor.on_device).lend(std::move(address.buffer));
   return tensor;
 }
 

@@ -54,6 +54,7 @@ StepTimer::StepTimer(const WorkCounter& counts)
 void StepTimer::run(const Step& step, Frame& frame) {
   const StepClock::time_point start = StepClock::now();
   step.run(step, frame);
+  frame.wait();
   const StepClock::time_point end = StepClock::now();
   Total& total = totals_[&step - frame.plan().steps.data()];
   total.time += end - start;
@@ -84,13 +85,17 @@ void Tracer::run(const Step& step, Frame& frame) {
     Span& loop = spans_[open_.back().span];
     if (loop.step + 1 == repeat->target) ++loop.iterations;
   }
-  if (++calls_[index] > most_calls_) return step.run(step, frame);
+  if (++calls_[index] > most_calls_) {
+    step.run(step, frame);
+    return frame.wait();
+  }
 
   const std::optional<int32_t> end = end_of_construct(step, frame.plan());
   if (end) open_.push_back({spans_.size(), *end});
   Span& span = spans_.emplace_back(Span{.step = index});
   span.start = now();
   step.run(step, frame);
+  frame.wait();
   span.length = now() - span.start;
 }
 

@@ -14,6 +14,7 @@ Program::Program(const ir::Function& function, const Target& target,
   find_destinations(draft);
   plan_memory(draft);
   plan_ = link(std::move(draft));
+  if (target.make_queue) upload_constants(plan_, *target.make_queue());
 }
 
 Program::~Program() = default;
@@ -24,7 +25,8 @@ std::unique_ptr<Frame> Program::take_frame() const {
     idle_frames_.pop_back();
     return frame;
   }
-  return std::make_unique<Frame>(plan_, target_.allocate, *threads_);
+  return std::make_unique<Frame>(plan_, target_.allocate,
+                                 target_.make_queue ? target_.make_queue() : nullptr, *threads_);
 }
 
 std::vector<Datum> Program::run(std::span<const Datum> inputs, const RunControl& control) const {

@@ -16,8 +16,11 @@ constexpr int64_t moved_at_once = 1 << 21;
 
 }  // namespace
 
-void Frame::copy_rows(const Rows& to, const Rows& from, int64_t count, int64_t row_bytes) const {
+void Frame::copy_rows(const Rows& to, const Rows& from, int64_t count, int64_t row_bytes) {
   if (count == 0 || row_bytes == 0) return;
+  if (to.address.on_device() || from.address.on_device()) {
+    return copy_device_rows(to, from, count, row_bytes);
+  }
   std::byte* const target = to.address.data() + to.offset;
   const std::byte* const source = from.address.data() + from.offset;
   const bool is_large = count * row_bytes >= least_shared_copy;
@@ -39,7 +42,7 @@ void Frame::copy_rows(const Rows& to, const Rows& from, int64_t count, int64_t r
 void Frame::move_rows(const Rows& to, Address from, int64_t pitch, int64_t count,
                       int64_t row_bytes) {
   if (!from.buffer.is_writable() || from.buffer->capacity < 2 * moved_at_once ||
-      pitch < row_bytes) {
+      pitch < row_bytes || from.on_device()) {
     return copy_rows(to, {from, 0, pitch}, count, row_bytes);
   }
   const int64_t rows_at_once = std::max<int64_t>(moved_at_once / std::max<int64_t>(pitch, 1), 1);

@@ -32,6 +32,7 @@ struct Access {
   Register offset = zero_register;  // In bytes.
   bool is_boxed = false;            // Anything but a tensor of known rank.
   bool is_last = false;             // Nothing reads the value again, so the step may take it.
+  bool on_device = false;           // Strings in a box stay on the host, whatever this says.
   DType dtype = DType::undefined;
   Registers shape, strides;
   std::vector<int32_t> bound_axes;  // Of a write: those whose registers the step sets.
@@ -85,6 +86,7 @@ struct Launch {
 
 struct ToHost { Registers values; };
 struct FromScalars { Registers values; };
+struct Move { Register bytes; };  // Between the host and the device.
 
 struct SequenceMake {};
 struct SequenceInsert { Register position; };
@@ -102,8 +104,8 @@ using Action =
     std::variant<step::Label, step::Compute, step::Check, step::Jump, step::JumpUnless,
                  step::EnterLoop, step::RepeatLoop, step::Transfer, step::Release, step::StartRows,
                  step::AppendRow, step::Append, step::Launch, step::ToHost, step::FromScalars,
-                 step::SequenceMake, step::SequenceInsert, step::SequenceErase, step::SequenceAt,
-                 step::SequenceJoin, step::Length, step::Retype, step::Deferred>;
+                 step::Move, step::SequenceMake, step::SequenceInsert, step::SequenceErase,
+                 step::SequenceAt, step::SequenceJoin, step::Length, step::Retype, step::Deferred>;
 
 struct Step {
   void (*run)(const Step& step, Frame& frame) = nullptr;
@@ -123,8 +125,9 @@ struct Plan {
   int32_t launch_count = 0;
   std::vector<Access> inputs, outputs;
   std::vector<Destination> destinations;
-  std::vector<std::pair<int32_t, Tensor>> constants;  // Cells that hold one for good.
-  std::vector<int32_t> passing_cells;                 // Those that a run must leave empty.
+  std::vector<std::pair<int32_t, Tensor>> constants;         // Cells that hold one for good.
+  std::vector<std::pair<int32_t, Tensor>> device_constants;  // Until they are uploaded.
+  std::vector<int32_t> passing_cells;                        // Those that a run must leave empty.
 };
 
 // One line for each step.

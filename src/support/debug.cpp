@@ -18,9 +18,16 @@ void set_switch(DebugSwitches& switches, std::string_view word) {
     switches.skipped.emplace_back(value);
   } else if (word.starts_with("isa=") && !value.empty()) {
     switches.isa = value;
+  } else if (word == "no_host_floats") {
+    switches.no_host_floats = true;
+  } else if (word == "lazy") {
+    switches.lazy_kernels = true;
+  } else if (word.starts_with("units=") && std::atoi(std::string(value).c_str()) > 0) {
+    switches.compute_units = std::atoi(std::string(value).c_str());
   } else {
     fail(ErrorKind::invalid_input,
-         "RINGLET_DEBUG has no switch {}; it knows verify, dump, skip=PASS and isa=NAME",
+         "RINGLET_DEBUG has no switch {}; it knows verify, dump, skip=PASS, isa=NAME, lazy, "
+         "units=N and no_host_floats",
          quote(word));
   }
 }

@@ -1,0 +1,145 @@
+// Convolutions by cuDNN.
+#include "gpu/devices.hpp"
+#include "gpu/drivers/cuda_libraries.hpp"
+#include "gpu/drivers/cudnn_api.hpp"
+
+namespace ringlet::gpu {
+namespace cudnn {
+namespace {
+
+using cuda::OwnedHandle;
+
+constexpr size_t most_workspace_bytes = 256 << 20;  // Each concurrent run has its own.
+
+const Api* find_api() { return is_switched_off("cudnn") ? nullptr : cuda::load_if_present<Api>(); }
+const Api& api() { return *cuda::load_if_present<Api>(); }
+
+void check(Status status, std::string_view call) {
+  if (status == 0) return;
+  fail(ErrorKind::run_error, "{} failed with cuDNN error {}: {}", call, status,
+       api().cudnnGetErrorString(status));
+}
+
+// Statuses come in families of a thousand.
+bool is_refusal(Status status) { return status / 1000 == not_supported / 1000; }
+
+OwnedHandle create(Status (*function)(Handle*), Status (*destroy)(Handle)) {
+  Handle made = nullptr;
+  check(function(&made), "creating a handle or a descriptor");
+  return {made, destroy};
+}
+
+int data_type(const ConvolutionProblem& problem) {
+  constexpr std::array types{data_f32, data_f32, data_f16, data_bf16};
+  return types[static_cast<size_t>(problem.arithmetic)];
+}
+
+OwnedHandle image_of(const ConvolutionProblem& problem, int64_t channels,
+                     ConvolutionProblem::Pair size) {
+  OwnedHandle image = create(api().cudnnCreateTensorDescriptor, api().cudnnDestroyTensorDescriptor);
+  check(api().cudnnSetTensor4dDescriptor(image.get(), channels_last, data_type(problem),
+                                         problem.batch, channels, size[0], size[1]),
+        "cudnnSetTensor4dDescriptor");
+  return image;
+}
+
+OwnedHandle filter_of(const ConvolutionProblem& problem) {
+  OwnedHandle filter =
+      create(api().cudnnCreateFilterDescriptor, api().cudnnDestroyFilterDescriptor);
+  check(api().cudnnSetFilter4dDescriptor(
+            filter.get(), data_type(problem), channels_last, problem.output_channels,
+            problem.input_channels / problem.groups, problem.taps[0], problem.taps[1]),
+        "cudnnSetFilter4dDescriptor");
+  return filter;
+}
+
+OwnedHandle window_of(const ConvolutionProblem& problem) {
+  OwnedHandle window =
+      create(api().cudnnCreateConvolutionDescriptor, api().cudnnDestroyConvolutionDescriptor);
+  check(api().cudnnSetConvolution2dDescriptor(window.get(), problem.padding[0], problem.padding[1],
+                                              problem.strides[0], problem.strides[1],
+                                              problem.dilations[0], problem.dilations[1],
+                                              cross_correlation, data_f32),
+        "cudnnSetConvolution2dDescriptor");
+  check(api().cudnnSetConvolutionGroupCount(window.get(), problem.groups),
+        "cudnnSetConvolutionGroupCount");
+  // Left to itself, cuDNN rounds float32 operands to TF32.
+  const int math = problem.arithmetic == Arithmetic::f32 ? no_tensor_cores : tensor_cores;
+  check(api().cudnnSetConvolutionMathType(window.get(), math), "cudnnSetConvolutionMathType");
+  return window;
+}
+
+class Convolver final : public cuda::Library {
+ public:
+  Convolver() { name = "cudnnConvolutionForward"; }
+
+  std::optional<int64_t> workspace_for(DimsView problem) const override {
+    const std::optional<Plan>& plan = plan_for(problem);
+    return plan ? std::optional<int64_t>(plan->workspace_bytes) : std::nullopt;
+  }
+
+  void enqueue(const Command& command, Handle stream) const override {
+    const Plan& plan = plan_for(command.words.subspan(command.pointer_count)).value();
+    const float one = 1;
+    const float zero = 0;
+    check(api().cudnnSetStream(handle_.get(), stream), "cudnnSetStream");
+    check(api().cudnnConvolutionForward(handle_.get(), &one, plan.x.get(), command.pointer(1),
+                                        plan.filter.get(), command.pointer(2), plan.window.get(),
+                                        plan.algorithm, command.pointer(0), plan.workspace_bytes,
+                                        &zero, plan.y.get(), command.pointer(3)),
+          name);
+  }
+
+ private:
+  struct Plan {
+    OwnedHandle x, filter, window, y;
+    int algorithm = 0;
+    size_t workspace_bytes = 0;
+  };
+
+  const std::optional<Plan>& plan_for(DimsView problem) const {
+    return plans_.find(problem, [this](const ConvolutionProblem& each) { return make_plan(each); });
+  }
+
+  // Takes the first algorithm, in cuDNN's order, that works with this arithmetic and fits.
+  std::optional<Plan> make_plan(const ConvolutionProblem& problem) const {
+    Plan plan{image_of(problem, problem.input_channels, problem.input), filter_of(problem),
+              window_of(problem), image_of(problem, problem.output_channels, problem.output)};
+    std::array<Candidate, 2 * algorithm_count> candidates{};  // With and without tensor cores.
+    int count = 0;
+    const Status status = api().cudnnGetConvolutionForwardAlgorithm_v7(
+        handle_.get(), plan.x.get(), plan.filter.get(), plan.window.get(), plan.y.get(),
+        candidates.size(), &count, candidates.data());
+    if (is_refusal(status)) return {};
+    check(status, "cudnnGetConvolutionForwardAlgorithm");
+    for (const Candidate& candidate : std::span(candidates).first(count)) {
+      plan.algorithm = candidate.algo;
+      if (candidate.status == 0 &&
+          api().cudnnGetConvolutionForwardWorkspaceSize(
+              handle_.get(), plan.x.get(), plan.filter.get(), plan.window.get(), plan.y.get(),
+              plan.algorithm, &plan.workspace_bytes) == 0 &&
+          plan.workspace_bytes <= most_workspace_bytes) {
+        return plan;
+      }
+    }
+    return {};
+  }
+
+  OwnedHandle handle_ = create(api().cudnnCreate, api().cudnnDestroy);
+  mutable cuda::PlanCache<ConvolutionProblem, Plan> plans_;
+};
+
+}  // namespace
+}  // namespace cudnn
+
+std::unique_ptr<cuda::Library> cuda::make_cudnn() {
+  return cudnn::find_api() != nullptr ? std::make_unique<cudnn::Convolver>() : nullptr;
+}
+
+std::string cuda::describe_cudnn() {
+  if (cudnn::find_api() == nullptr) return "";
+  const size_t version = cudnn::api().cudnnGetVersion();
+  return fmt::format("cuDNN {}.{}", version / 10000, version / 100 % 100);
+}
+
+}  // namespace ringlet::gpu

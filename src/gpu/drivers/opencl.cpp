@@ -1,0 +1,329 @@
+// The OpenCL driver.
+#include <algorithm>
+#include <mutex>
+
+#include "gpu/devices.hpp"
+#include "gpu/drivers/opencl_api.hpp"
+#include "support/error.hpp"
+
+namespace ringlet::gpu {
+namespace opencl {
+namespace {
+
+const Api& api() {
+  static const Api& loaded = *new Api;
+  return loaded;
+}
+
+// Some implementations allocate a buffer only when it is first used, so any call may say this.
+bool is_full(Status status) {
+  return status == allocation_failure || status == out_of_host_memory ||
+         status == invalid_buffer_size;
+}
+
+void check(Status status, std::string_view call) {
+  if (status == 0) return;
+  const char* cause = is_full(status)              ? ": the device is out of memory"
+                      : status == out_of_resources ? ": the device is out of resources"
+                                                   : "";
+  fail(ErrorKind::run_error, "{} failed with OpenCL error {}{}", call, status, cause);
+}
+
+template <class T>
+T ask(Handle device, uint32_t what) {
+  T value{};
+  check(api().clGetDeviceInfo(device, what, sizeof(T), static_cast<void*>(&value), nullptr),
+        "clGetDeviceInfo");
+  return value;
+}
+
+// `query` takes the room, the place and where to put the size, as all OpenCL's queries do.
+template <class Query>
+std::string text_from(const Query& query) {
+  size_t size = 0;
+  check(query(0, nullptr, &size), "a query");
+  std::string text(size + 1, '\0');
+  check(query(size, text.data(), nullptr), "a query");
+  return text.substr(0, text.find('\0'));
+}
+
+std::string ask_text(Handle device, uint32_t what) {
+  return text_from([&](auto... rest) { return api().clGetDeviceInfo(device, what, rest...); });
+}
+
+bool is_cpu(Handle device) { return (ask<uint64_t>(device, device_type) & cpu_type) != 0; }
+
+// Of every platform, with CPUs last.
+std::vector<Handle> list_devices() {
+  uint32_t count = 0;
+  const Status status = api().clGetPlatformIDs(0, nullptr, &count);
+  if (status == no_platform || (status == 0 && count == 0)) return {};
+  check(status, "clGetPlatformIDs");
+  std::vector<Handle> platforms(count);
+  check(api().clGetPlatformIDs(count, platforms.data(), nullptr), "clGetPlatformIDs");
+
+  std::vector<Handle> devices;
+  for (Handle platform : platforms) {
+    const Status found = api().clGetDeviceIDs(platform, any_type, 0, nullptr, &count);
+    if (found == device_not_found || (found == 0 && count == 0)) continue;
+    check(found, "clGetDeviceIDs");
+    devices.resize(devices.size() + count);
+    check(api().clGetDeviceIDs(platform, any_type, count, &*(devices.end() - count), nullptr),
+          "clGetDeviceIDs");
+  }
+  std::ranges::stable_partition(devices, [](Handle device) { return !is_cpu(device); });
+  return devices;
+}
+
+// OpenCL has buffers where the runtime wants addresses. So each buffer has a slot, and an address
+// is the slot's number above an offset. Offsets start halfway, as an empty view's may be negative.
+class AddressSpace {
+ public:
+  static constexpr int offset_bits = 41;
+  static constexpr int64_t origin = int64_t{1} << (offset_bits - 1);
+  static constexpr size_t most_slots = size_t{1} << (63 - offset_bits);
+
+  // Null if there is no slot left.
+  std::byte* add(Handle buffer) {
+    const std::scoped_lock lock(mutex_);
+    if (free_.empty()) {
+      if (buffers_.size() == most_slots) return nullptr;
+      free_.push_back(buffers_.size());
+      buffers_.emplace_back();
+    }
+    const size_t slot = free_.back();
+    free_.pop_back();
+    buffers_[slot] = buffer;
+    return start_of(slot);
+  }
+
+  void remove(const std::byte* address) {
+    const std::scoped_lock lock(mutex_);
+    buffers_[free_.emplace_back(slot_of(address))] = nullptr;
+  }
+
+  NativeAddress split(const std::byte* address) const {
+    const std::scoped_lock lock(mutex_);
+    const size_t slot = slot_of(address);
+    if (slot >= buffers_.size() || buffers_[slot] == nullptr) return {nullptr, 0};
+    return {buffers_[slot], static_cast<uint64_t>(address - start_of(slot))};
+  }
+
+  // Null unless the buffer is one of these.
+  std::byte* join(NativeAddress address) const {
+    const std::scoped_lock lock(mutex_);
+    const auto found = std::ranges::find(buffers_, address.handle);
+    if (address.handle == nullptr || found == buffers_.end()) return nullptr;
+    return start_of(found - buffers_.begin()) + address.offset;
+  }
+
+ private:
+  static size_t slot_of(const std::byte* address) {
+    return std::bit_cast<uint64_t>(address) >> offset_bits;
+  }
+  static std::byte* start_of(size_t slot) {
+    return std::bit_cast<std::byte*>((slot << offset_bits) + origin);
+  }
+
+  mutable std::mutex mutex_;
+  std::vector<Handle> buffers_{nullptr};  // Slot 0 is for null pointers.
+  std::vector<size_t> free_;
+};
+
+struct Kernel : Function {
+  Handle handle = nullptr;
+  mutable std::mutex mutex;  // A kernel keeps its arguments between setting and enqueueing.
+};
+
+class Stream final : public CommandStream {
+ public:
+  Stream(Handle context, Handle device, const AddressSpace& addresses) : addresses_(addresses) {
+    Status status = 0;
+    queue_ = api().clCreateCommandQueue(context, device, 0, &status);
+    check(status, "clCreateCommandQueue");
+  }
+  Stream(const Stream&) = delete;
+  Stream& operator=(const Stream&) = delete;
+  ~Stream() override {
+    if (!is_forked_child()) api().clReleaseCommandQueue(queue_);
+  }
+
+  void launch(const Command& command) override {
+    const auto& kernel = static_cast<const Kernel&>(*command.function);
+    const std::scoped_lock lock(kernel.mutex);
+    uint32_t index = 0;
+    const auto set = [&](const auto& value) {
+      check(api().clSetKernelArg(kernel.handle, index++, sizeof(int64_t),
+                                 static_cast<const void*>(&value)),
+            kernel.name);
+    };
+    for (int64_t i = 0; i < command.pointer_count; ++i) {
+      const NativeAddress address = addresses_.split(command.pointer(i));
+      set(address.handle);
+      set(address.offset);
+    }
+    for (const int64_t number : command.words.subspan(command.pointer_count)) set(number);
+
+    const std::array<size_t, 3> local{static_cast<size_t>(kernel.threads), 1, 1};
+    std::array<size_t, 3> global{};
+    for (size_t axis = 0; axis < 3; ++axis) global[axis] = command.grid[axis] * local[axis];
+    check(api().clEnqueueNDRangeKernel(queue_, kernel.handle, 3, nullptr, global.data(),
+                                       local.data(), 0, nullptr, nullptr),
+          kernel.name);
+    // An implementation may hold commands back until it is told to start.
+    constexpr int flush_period = 32;
+    if (++launches_ % flush_period == 0) check(api().clFlush(queue_), "clFlush");
+  }
+
+  void upload(std::byte* to, const std::byte* from, int64_t bytes) override {
+    const auto [buffer, offset] = addresses_.split(to);
+    check(api().clEnqueueWriteBuffer(queue_, buffer, 0, offset, bytes, from, 0, nullptr, nullptr),
+          "clEnqueueWriteBuffer");
+  }
+
+  void download(std::byte* to, const std::byte* from, int64_t bytes) override {
+    const auto [buffer, offset] = addresses_.split(from);
+    check(api().clEnqueueReadBuffer(queue_, buffer, 0, offset, bytes, to, 0, nullptr, nullptr),
+          "clEnqueueReadBuffer");
+  }
+
+  void synchronise() override { check(api().clFinish(queue_), "clFinish"); }
+
+ private:
+  const AddressSpace& addresses_;
+  Handle queue_;
+  uint64_t launches_ = 0;
+};
+
+class OpenclDevice final : public Device {
+ public:
+  explicit OpenclDevice(Handle device) : device_(device) {
+    name = ask_text(device, device_name);
+    memory_bytes = ask<int64_t>(device, global_memory_size);
+    if (ask<int64_t>(device, largest_group) < hardware.most_threads ||
+        ask<int64_t>(device, local_memory_size) < hardware.shared_bytes ||
+        ask<uint32_t>(device, address_bits) != 64) {
+      fail(ErrorKind::unsupported,
+           "{} lacks groups of {} threads, {} bytes of local memory or 64-bit addresses",
+           quote(name), hardware.most_threads, hardware.shared_bytes);
+    }
+    hardware.dialect = Dialect::opencl;
+    hardware.parameter_bytes = ask<int64_t>(device, parameter_size);
+    hardware.has_f64 = ask_text(device, extensions).find("cl_khr_fp64") != std::string::npos;
+    hardware.compute_units = ask<int32_t>(device, compute_units);
+    hardware.is_cpu = is_cpu(device);
+    if ((ask<uint64_t>(device, single_config) & exact_division) != 0) {
+      options_ += " -cl-fp32-correctly-rounded-divide-sqrt";
+    }
+    compiler = fmt::format("{}; driver {}; {}", ask_text(device, device_version),
+                           ask_text(device, driver_version), options_);
+
+    const std::array<intptr_t, 3> properties{context_platform,
+                                             ask<intptr_t>(device, device_platform), 0};
+    Status status = 0;
+    context_ = api().clCreateContext(properties.data(), 1, &device_, nullptr, nullptr, &status);
+    check(status, "clCreateContext");
+  }
+
+  std::string compile(const Source& source) override {
+    const char* text = source.text.c_str();
+    Status status = 0;
+    const Program program(api().clCreateProgramWithSource(context_, 1, &text, nullptr, &status),
+                          api().clReleaseProgram);
+    check(status, "clCreateProgramWithSource");
+    build(program, source);
+
+    size_t size = 0;
+    check(api().clGetProgramInfo(program.get(), binary_sizes, sizeof(size), &size, nullptr),
+          "clGetProgramInfo");
+    std::string binary(size, '\0');
+    char* start = binary.data();
+    check(api().clGetProgramInfo(program.get(), binaries, sizeof(char*), static_cast<void*>(&start),
+                                 nullptr),
+          "clGetProgramInfo");
+    return binary;
+  }
+
+  std::shared_ptr<const Function> load(const Source& source, std::string_view binary) override {
+    const size_t size = binary.size();
+    const auto* start = reinterpret_cast<const unsigned char*>(binary.data());
+    Status status = 0;
+    const Program program(
+        api().clCreateProgramWithBinary(context_, 1, &device_, &size, &start, nullptr, &status),
+        api().clReleaseProgram);
+    check(status, "clCreateProgramWithBinary");
+    build(program, source);
+
+    auto kernel = std::make_shared<Kernel>();
+    kernel->name = source.name;
+    kernel->threads = source.threads;
+    kernel->handle = api().clCreateKernel(program.get(), source.name.c_str(), &status);
+    check(status, "clCreateKernel");
+    return kernel;
+  }
+
+  std::shared_ptr<std::byte> allocate(int64_t bytes) override {
+    if (bytes >= AddressSpace::origin) return nullptr;
+    Status status = 0;
+    Handle buffer = api().clCreateBuffer(context_, read_write, bytes, nullptr, &status);
+    if (is_full(status) || status == out_of_resources) return nullptr;
+    check(status, "clCreateBuffer");
+    std::byte* address = addresses_.add(buffer);
+    if (address == nullptr) {
+      api().clReleaseMemObject(buffer);
+      return nullptr;
+    }
+    return {address, [this, buffer](const std::byte* start) {
+              if (is_forked_child()) return;
+              addresses_.remove(start);
+              api().clReleaseMemObject(buffer);
+            }};
+  }
+
+  std::shared_ptr<std::byte> allocate_staging(int64_t bytes) override {
+    return allocate_bytes(bytes);
+  }
+
+  std::unique_ptr<CommandStream> make_stream() override {
+    return std::make_unique<Stream>(context_, device_, addresses_);
+  }
+
+  NativeAddress to_native(std::byte* address) override { return addresses_.split(address); }
+
+  std::byte* from_native(NativeAddress address) override {
+    if (std::byte* known = addresses_.join(address)) return known;
+    fail(ErrorKind::invalid_input,
+         "an OpenCL tensor must be one that Ringlet made, as no other is in its context");
+  }
+
+ private:
+  using Program = std::unique_ptr<void, Status (*)(Handle)>;
+
+  void build(const Program& program, const Source& source) const {
+    const Status status =
+        api().clBuildProgram(program.get(), 1, &device_, options_.c_str(), nullptr, nullptr);
+    if (status == 0) return;
+    fail_to_compile(
+        *this, source, fmt::format("OpenCL error {}", status), text_from([&](auto... rest) {
+          return api().clGetProgramBuildInfo(program.get(), device_, build_log, rest...);
+        }));
+  }
+
+  Handle device_;
+  Handle context_ = nullptr;
+  std::string options_ = "-cl-std=CL1.2 -w";
+  AddressSpace addresses_;
+};
+
+}  // namespace
+}  // namespace opencl
+
+Driver opencl_driver() {
+  static const std::vector<opencl::Handle>& devices = *new auto(opencl::list_devices());
+  return {[] { return static_cast<int>(devices.size()); },
+          [](int ordinal) -> std::unique_ptr<Device> {
+            return std::make_unique<opencl::OpenclDevice>(devices[ordinal]);
+          }};
+}
+
+}  // namespace ringlet::gpu

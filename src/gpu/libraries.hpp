@@ -1,0 +1,59 @@
+// A vendor's libraries of products, and the kernel that uses them where they are likely to win.
+#pragma once
+
+#include <optional>
+
+#include "gpu/device.hpp"
+#include "ir/graph.hpp"
+
+namespace ringlet::gpu {
+
+// Operands and results have one type, and sums are f32. A problem is made of words, so that it can
+// be a command's numbers.
+enum class Arithmetic : int64_t { f32, tf32, f16, bf16 };
+
+// `batch` products of [rows, depth] by [depth, columns], into a dense result.
+struct MatrixProblem {
+  struct Operand {
+    int64_t is_transposed;  // Its first axis has unit stride, rather than its second.
+    int64_t leading_stride, batch_stride;
+  };
+  Arithmetic arithmetic;
+  int64_t batch, rows, columns, depth;
+  Operand a, b;
+};
+
+// Dense and channels-last, with the same padding on both sides.
+struct ConvolutionProblem {
+  using Pair = std::array<int64_t, 2>;
+  Arithmetic arithmetic;
+  int64_t batch, groups, input_channels, output_channels;
+  Pair input, output, taps, strides, dilations, padding;
+};
+
+template <class Problem>
+using WordsOf = std::array<int64_t, sizeof(Problem) / sizeof(int64_t)>;
+
+// Its pointers are a workspace, the two operands and the result, and its numbers are the problem.
+struct Routine {
+  static constexpr int64_t alignment = 16;  // Of each tensor.
+  const Function* function;
+  int64_t workspace_bytes;
+};
+
+// Of one stream. Each gives nothing if its library is absent, or declines the problem.
+class Libraries {
+ public:
+  Libraries() = default;
+  Libraries(const Libraries&) = delete;
+  Libraries& operator=(const Libraries&) = delete;
+  virtual ~Libraries() = default;
+
+  virtual std::optional<Routine> find(const MatrixProblem& problem) = 0;
+  virtual std::optional<Routine> find(const ConvolutionProblem& problem) = 0;
+};
+
+// The node's printed kernel, but for any large product that a library takes.
+runtime::Kernel kernel_with_libraries(const ir::Node& node, Codebook& codes, bool allows_tf32);
+
+}  // namespace ringlet::gpu

@@ -1,0 +1,16 @@
+// The GPU target's own passes. Each has a file of the same name, which opens with an example.
+#pragma once
+
+#include <functional>
+
+#include "ir/graph.hpp"
+
+namespace ringlet::gpu {
+
+void narrow_products(ir::Function& function, DType narrow);
+void scalarise_shapes(ir::Function& function);
+
+// The last pass. `has_kernel` is asked about each node that computes tensors from tensors.
+void place_values(ir::Function& function, const std::function<bool(const ir::Node&)>& has_kernel);
+
+}  // namespace ringlet::gpu

@@ -1,0 +1,83 @@
+// What a frame does on its device, other than launch kernels.
+#include <algorithm>
+
+#include "runtime/execute.hpp"
+
+namespace ringlet::runtime {
+namespace {
+
+Element moved_element(Frame& frame, const Element& element, bool to_device) {
+  Element moved = element;
+  if (element.dtype == DType::string || element.address.on_device() == to_device) return moved;
+  const int64_t bytes = byte_count(element.dtype, element.shape());
+  moved.address = {frame.pool(to_device).acquire(bytes), 0};
+  frame.copy_rows({moved.address}, {element.address}, 1, bytes);
+  return moved;
+}
+
+}  // namespace
+
+void execute(const step::Move& action, const Step& step, Frame& frame) {
+  const Access& read = step.reads[0];
+  const Access& write = step.writes[0];
+  if (read.is_boxed) {
+    const Box& from = *frame.cell(read).box;
+    Box& to = *(frame.cell(write).box = std::make_shared<Box>(from.kind));
+    for (const Element& element : from.elements) {
+      to.elements.push_back(moved_element(frame, element, write.on_device));
+    }
+  } else {
+    const int64_t bytes = frame[action.bytes];
+    const Address& to = frame.reserve(write, bytes);
+    frame.copy_rows({to}, {frame.cell(read).tensor, frame[read.offset]}, 1, bytes);
+    frame.finish_writing();
+  }
+  if (!write.on_device) frame.wait();
+}
+
+void Frame::wait_for_device() {
+  const std::optional<BadIndex> bad = queue_->wait();
+  if (!bad) return;
+  Error error(ErrorKind::run_error, fmt::format("index {} is out of range for an axis of extent {}",
+                                                bad->index, bad->extent));
+  // The iteration that it happened in may be long past.
+  const ir::Origins& origins = plan_.steps.at(bad->step).origins;
+  error.locate(origins.empty() ? "" : describe_place(*origins[0]));
+  throw std::move(error);
+}
+
+void Frame::copy_device_rows(const Rows& to, const Rows& from, int64_t count, int64_t row_bytes) {
+  std::byte* const target = to.address.data() + to.offset;
+  const std::byte* const source = from.address.data() + from.offset;
+  if (to.address.on_device() && from.address.on_device()) {
+    return queue_->copy(1, std::array{count, row_bytes}, source, std::array{from.pitch, int64_t{1}},
+                        target, std::array{to.pitch, int64_t{1}});
+  }
+  // Between the two memories, only the device's rows ever have gaps, and only on their way out.
+  const int64_t bytes = count * row_bytes;
+  if (to.address.on_device()) return queue_->upload(target, source, bytes);
+  if (count == 1 || from.pitch == row_bytes) return queue_->download(target, source, bytes);
+  const Address dense{device_pool_.acquire(bytes), 0};
+  copy_device_rows({dense, 0, row_bytes}, from, count, row_bytes);
+  queue_->download(target, dense.data(), bytes);
+}
+
+Address Frame::copy_to(bool on_device, const Tensor& tensor) {
+  const int64_t bytes = tensor.bytes();
+  Address copy{pool(on_device).acquire(bytes), 0};
+  if (!tensor.on_device) {
+    const Tensor dense = tensor.is_dense() ? tensor : tensor.clone();
+    if (on_device) queue_->upload(copy.data(), dense.data, bytes);
+    if (!on_device) std::copy_n(dense.data, bytes, copy.data());
+  } else if (on_device) {
+    queue_->copy(size_of(tensor.dtype), tensor.shape, tensor.data, tensor.strides, copy.data(),
+                 dense_strides(tensor.shape));
+  } else {
+    const Address dense = tensor.is_dense() ? borrow(tensor.data, true) : copy_to(true, tensor);
+    queue_->download(copy.data(), dense.data(), bytes);
+    wait();
+  }
+  return copy;
+}
+
+}  // namespace ringlet::runtime

@@ -1,0 +1,45 @@
+// What the runtime needs of a device. Each frame has its own queue, whose work runs in order.
+//
+// A device address is a pointer that the host may add to, but must not read through.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "support/tensor.hpp"
+
+namespace ringlet::runtime {
+
+// The first index that a kernel found to be out of range.
+struct BadIndex {
+  int64_t step;
+  int64_t index, extent;
+};
+
+class Queue {
+ public:
+  Queue() = default;
+  Queue(const Queue&) = delete;
+  Queue& operator=(const Queue&) = delete;
+  virtual ~Queue() = default;
+
+  // The memory may outlive the queue.
+  virtual std::shared_ptr<std::byte> allocate(int64_t bytes) = 0;
+  // Lets go of memory, once the work that is already enqueued has finished.
+  virtual void retire(std::shared_ptr<const void> memory) = 0;
+
+  // As copy_elements(), within the device.
+  virtual void copy(int64_t element_size, DimsView shape, const std::byte* from,
+                    DimsView from_strides, std::byte* to, DimsView to_strides) = 0;
+  // The source may be changed as soon as this returns.
+  virtual void upload(std::byte* to, const std::byte* from, int64_t bytes) = 0;
+  // The bytes have arrived once wait() has returned.
+  virtual void download(std::byte* to, const std::byte* from, int64_t bytes) = 0;
+
+  // Marks the end of a loop's iteration. True if the host is so far ahead that it should wait.
+  virtual bool end_iteration() = 0;
+  // Returns when all the work has finished.
+  virtual std::optional<BadIndex> wait() = 0;
+};
+
+}  // namespace ringlet::runtime
