@@ -1,0 +1,165 @@
+// Kernels that make each element on its own.
+#include <atomic>
+#include <numeric>
+
+#include "gpu/kernels/families.hpp"
+#include "gpu/kernels/formulas.hpp"
+#include "gpu/kernels/types.hpp"
+
+namespace ringlet::gpu::kernels {
+namespace {
+
+// A map that fills a device waits on memory, so each thread keeps several loads in flight.
+constexpr int64_t least_busy_elements = 1 << 16;
+constexpr int64_t busy_items = 4;
+
+constexpr std::string_view map_text = R"(
+PARAMETER Index count;
+
+KERNEL {
+  const Index first = GROUP * (ITEMS * THREADS) + THREAD;
+  if (first >= p.count) return;
+  // The result may lie over an operand, so a compiler would not move a load above a store.
+  Element results[ITEMS];
+  UNROLL for (int item = 0; item < ITEMS; ++item) {
+    const Index i = first + item * THREADS;
+    results[item] = formula(p, locate_Elements(p, i < p.count ? i : first));
+  }
+  UNROLL for (int item = 0; item < ITEMS; ++item) {
+    const Index i = first + item * THREADS;
+    if (i < p.count) p.y[i] = results[item];
+  }
+}
+)";
+
+constexpr std::string_view iota_text = R"(
+PARAMETER i64* y;
+PARAMETER Index count;
+
+KERNEL {
+  if (ITEM < p.count) p.y[ITEM] = ITEM;
+}
+)";
+
+// SplitMix64, and the Box-Muller transform.
+constexpr std::string_view random_text = R"(
+PARAMETER f32* y;
+PARAMETER Index count;
+PARAMETER i64 seed, draw;
+PARAMETER int is_normal;
+
+DEVICE u64 scramble(u64 count) {
+  u64 bits = (count + 1) * 0x9e3779b97f4a7c15UL;
+  bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9UL;
+  bits = (bits ^ (bits >> 27)) * 0x94d049bb133111ebUL;
+  return bits ^ (bits >> 31);
+}
+
+DEVICE f32 fraction_of(u64 bits) { return (f32)(u32)(bits & 0xffffff) / 16777216.0f; }
+
+KERNEL {
+  if (ITEM >= p.count) return;
+  const u64 bits = scramble(scramble(scramble((u64)p.seed) + (u64)p.draw) + (u64)ITEM);
+  f32 value = fraction_of(bits);
+  if (p.is_normal) value = sqrt(-2 * log(1 - value)) * cos(6.2831855f * fraction_of(bits >> 32));
+  p.y[ITEM] = value;
+}
+)";
+
+// Only for a matrix that no product or gather reads in place: see weights.hpp.
+constexpr std::string_view dequantise_text = R"(
+PARAMETER Index count, code_step, scale_step, zero_step, level_step;
+PARAMETER Divisor columns, block;
+PARAMETER int high_first;
+
+KERNEL {
+  if (ITEM >= p.count) return;
+  Index row = ITEM;
+  const Index column = peel(&row, p.columns);
+  const Index block = quotient(column, p.block);
+  const Rows at = locate_Rows(p, row);
+  const int place = (int)(column % (8 / BITS)) * BITS;
+  const int packed = p.codes[at.codes + column / (8 / BITS) * p.code_step];
+  const int code = packed >> (p.high_first ? 8 - BITS - place : place) & ((1 << BITS) - 1);
+  const Number centred = read_levels(code * p.level_step) - read_zeros(at.zeros + block * p.zero_step);
+  write_y(ITEM, centred * read_scales(at.scales + block * p.scale_step));
+}
+)";
+
+}  // namespace
+
+Kernel kernel_of(const ir::Map& op, const ir::Node& node, Codebook& codes) {
+  const Terms terms(op.formula, node);
+  const int64_t items = most_elements(op.shape) < least_busy_elements ? 1 : busy_items;
+  Printer printer;
+  printer.define("ITEMS", items).define("Element", terms.dtype()).output("y", terms.dtype());
+  printer.walk("Elements", terms.has_tensors() ? most_axes(op.shape) : 1,
+               terms.has_tensors() ? terms.tensors({}) : terms.tensors({"y"}));
+  terms.print(printer, {"Elements"});
+  const Routine routine = printer.print(codes, "map", map_text);
+
+  Kernel kernel = planned("map", [=](Plan& plan, const Call& call) {
+    const View& y = call.results[0];
+    Space space = terms.space(call, y.shape, {});
+    if (space.strides.empty()) space.strides = {dense_strides(y.shape)};
+    Launch& launch = plan.add(routine, divide_up(y.size(), items * group_size));
+    terms.bind(launch.point("y", Place::result()).set("count", y.size()).walk("Elements", space));
+  });
+  kernel.may_overwrite.resize(node.operands().size());
+  std::iota(kernel.may_overwrite.begin(), kernel.may_overwrite.end(), 0);
+  return kernel;
+}
+
+Kernel kernel_of(const ir::Iota& /*op*/, const ir::Node& /*node*/, Codebook& codes) {
+  const Routine routine = Printer().print(codes, "iota", iota_text);
+  return planned("iota", [=](Plan& plan, const Call& call) {
+    const int64_t count = call.results[0].size();
+    plan.add(routine, groups_for(count)).point("y", Place::result()).set("count", count);
+  });
+}
+
+Kernel kernel_of(const ir::Random& op, const ir::Node& /*node*/, Codebook& codes) {
+  const Routine routine = Printer().print(codes, "random", random_text);
+  return planned("random", [=, seed = op.seed, normal = op.normal](Plan& plan, const Call& call) {
+    static std::atomic<int64_t> draws = 0;
+    const int64_t count = call.results[0].size();
+    plan.add(routine, groups_for(count))
+        .point("y", Place::result())
+        .set("count", count)
+        .set("seed", seed)
+        .set("is_normal", normal)
+        .set_each_run("draw", [](const Call&) { return draws++; });
+  });
+}
+
+Kernel kernel_of(const ir::Dequantise& op, const ir::Node& node, Codebook& codes) {
+  const DType dtype = node.result()->dtype();
+  Printer printer;
+  printer.define("BITS", op.bits).define("Number", value_type(dtype)).output("y", dtype);
+  printer.input("codes", DType::u8).input("scales", dtype).input("zeros", dtype);
+  printer.input("levels", dtype).walk("Rows", 1, {"codes", "scales", "zeros"});
+  const Routine routine = printer.print(codes, "dequantise", dequantise_text);
+
+  return planned("dequantise", [=](Plan& plan, const Call& call) {
+    const View& y = call.results[0];
+    const auto strides = [&](size_t operand) { return broadcast_strides(call.operands[operand], 2); };
+    const Space space{{y.shape[0], 1}, {strides(0), strides(1), strides(2)}};
+    plan.add(routine, groups_for(y.size()))
+        .point("y", Place::result())
+        .point("codes", Place::operand(0))
+        .point("scales", Place::operand(1))
+        .point("zeros", Place::operand(2))
+        .point("levels", Place::operand(3))
+        .walk("Rows", space)
+        .set("count", y.size())
+        .set("code_step", strides(0)[1])
+        .set("scale_step", strides(1)[1])
+        .set("zero_step", strides(2)[1])
+        .set("level_step", strides(3)[1])
+        .set("columns", op.columns)
+        .set("block", op.block)
+        .set("high_first", op.high_first);
+  });
+}
+
+}  // namespace ringlet::gpu::kernels
