@@ -133,11 +133,11 @@ int64_t constant_bits(const ir::Instruction& constant) {
 }
 
 // Whether a compiler does much better for knowing this constant.
-bool is_worth_a_literal(const ir::Formula& formula, int32_t constant) {
+bool is_worth_a_literal(const ir::Formula& formula, int32_t index) {
   using enum ScalarOp;
   return std::ranges::any_of(formula.code, [&](const ir::Instruction& user) {
     const bool divides = user.op == div || user.op == rem || user.op == mod;
-    return user.arguments[1] == constant && (user.op == pow || (divides && !is_float(user.dtype)));
+    return user.arguments[1] == index && (user.op == pow || (divides && !is_float(user.dtype)));
   });
 }
 
