@@ -1,5 +1,6 @@
 // The factors of a matrix product.
 #include <algorithm>
+#include <utility>
 
 #include "gpu/kernels/families.hpp"
 #include "gpu/kernels/products.hpp"
