@@ -9,7 +9,7 @@ from torch import Tensor, nn
 @torch.jit.script  # type: ignore[untyped-decorator]
 def selective_scan(x: Tensor, delta: Tensor, a: Tensor, b: Tensor, c: Tensor) -> Tensor:
     """Mamba's recurrence. Scripted, it exports as a Loop that appends to a sequence."""
-    state = torch.zeros(x.size(0), a.size(0), a.size(1))
+    state = torch.zeros(x.size(0), a.size(0), a.size(1), device=x.device)
     outputs: list[Tensor] = []
     for t in range(x.size(1)):
         step = delta[:, t].unsqueeze(-1)

@@ -1,6 +1,7 @@
 """Fixtures that several test files share."""
 
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,12 @@ import casekit
 import make_cases
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# Compiling is most of the time that OpenCL takes here: each kernel once, and only if it runs.
+KERNEL_CACHE = tempfile.TemporaryDirectory()
+os.environ.setdefault("RINGLET_CACHE_DIR", KERNEL_CACHE.name)
+os.environ.setdefault("POCL_CACHE_DIR", f"{KERNEL_CACHE.name}/pocl")
+os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
+os.environ["RINGLET_DEBUG"] = os.environ.get("RINGLET_DEBUG", "") + ",lazy"
 pytest.register_assert_rewrite("harness")
 
 

@@ -1,0 +1,206 @@
+// The CUDA driver, NVRTC, HIP and hiprtc, as their manuals describe them, on the pretend GPU.
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <set>
+#include <utility>
+
+#include "gpu/drivers/cuda_api.hpp"
+#include "machine.hpp"
+
+using mock::Graph;
+using mock::Program;
+using mock::Stream;
+using ringlet::gpu::cuda::KernelNode;
+
+namespace {
+
+constexpr int invalid_context = 201;
+constexpr int compilation_failure = 6;
+
+bool is_initialised = false;
+int primary_context = 0;
+thread_local int context_depth = 0;
+
+std::set<void*>& pinned() {
+  static auto& blocks = *new std::set<void*>;
+  return blocks;
+}
+
+mock::Work bind_node(const KernelNode* node) {
+  if (node->blockDimY != 1 || node->blockDimZ != 1 || node->extra != nullptr) return {};
+  return mock::bind(static_cast<mock::Kernel*>(node->func),
+                    {node->gridDimX, node->gridDimY, node->gridDimZ}, node->blockDimX, node->kernelParams);
+}
+
+int launch(const KernelNode& node, void* stream) {
+  mock::Work work = bind_node(&node);
+  if (!work || stream == nullptr) return mock::invalid_value;
+  static_cast<Stream*>(stream)->add(std::move(work));
+  return 0;
+}
+
+// A node's handle is its position plus one. Any graph but a chain would let its nodes race.
+int add_node(size_t* node, Graph* graph, const size_t* after, size_t count, mock::Work work) {
+  const bool is_chained = graph->nodes.empty() ? count == 0 : count == 1 && *after == graph->nodes.size();
+  if (!work || !is_chained) return mock::invalid_value;
+  graph->nodes.push_back(std::move(work));
+  *node = graph->nodes.size();
+  return 0;
+}
+
+mock::Work whole(const Graph& graph) {
+  return [graph] {
+    for (const mock::Work& work : graph.nodes) work();
+  };
+}
+
+template <class T, class U>
+int give(T* place, U value) {
+  *place = static_cast<T>(value);
+  return 0;
+}
+
+template <class T>
+int destroy(T* object) {
+  delete object;
+  return 0;
+}
+
+int give_text(char* place, const std::string& text) {
+  std::memcpy(place, text.c_str(), text.size() + 1);
+  return 0;
+}
+
+int allocate(uint64_t* address, size_t bytes) {
+  if (bytes == 0) return mock::invalid_value;
+  *address = mock::allocate(bytes);
+  return *address == 0 ? mock::out_of_memory : 0;
+}
+
+int allocate_pinned(void** pointer, size_t bytes) { return give(pointer, *pinned().insert(std::malloc(bytes)).first); }
+
+int free_pinned(void* pointer) {
+  if (pinned().erase(pointer) == 0) std::abort();
+  std::free(pointer);
+  return 0;
+}
+
+int synchronise(Stream* stream) {
+  if (stream->capture != nullptr) return mock::invalid_value;
+  stream->synchronise();
+  return 0;
+}
+
+int destroy_stream(Stream* stream) {
+  if (!stream->pending.empty()) std::abort();
+  return destroy(stream);
+}
+
+int find_function(void** function, void* module, const char* name) {
+  *function = mock::find_kernel(module, name);
+  return *function == nullptr ? mock::invalid_value : 0;
+}
+
+}  // namespace
+
+// Defines a function that counts its calls. One of the driver's needs a current context.
+#define PLAIN(name, parameters, ...)   \
+  extern "C" int name parameters {     \
+    const mock::Call call(#name);      \
+    return __VA_ARGS__;                \
+  }
+#define IN_CONTEXT(name, parameters, ...) PLAIN(name, parameters, context_depth == 0 ? invalid_context : (__VA_ARGS__))
+
+// clang-format off
+PLAIN(cuInit, (unsigned flags), give(&is_initialised, flags == 0))
+PLAIN(cuDriverGetVersion, (int* version), give(version, 13000))
+PLAIN(cuGetErrorString, (int, const char** text), give(text, "an error of the mock"))
+PLAIN(cuDeviceGetCount, (int* count), is_initialised ? give(count, 1) : mock::invalid_value)
+PLAIN(cuDeviceGet, (int* device, int ordinal), ordinal == 0 ? give(device, 0) : mock::invalid_value)
+PLAIN(cuDeviceGetName, (char* name, int, int), give_text(name, "Mock GPU"))
+PLAIN(cuDeviceGetAttribute, (int* value, int what, int), give(value, what == 75 ? 8 : what == 76 ? 0 : 4))
+PLAIN(cuDeviceTotalMem_v2, (size_t* bytes, int), give(bytes, 1ULL << 32))
+PLAIN(cuDevicePrimaryCtxRetain, (void** context, int), give(context, &primary_context))
+PLAIN(cuCtxPushCurrent_v2, (void* context),
+      context == &primary_context ? give(&context_depth, context_depth + 1) : invalid_context)
+IN_CONTEXT(cuCtxPopCurrent_v2, (void** context), --context_depth, give(context, &primary_context))
+
+IN_CONTEXT(cuModuleLoadData, (void** module, const void* image),
+           (*module = mock::load_module(image)) == nullptr ? mock::invalid_value : 0)
+IN_CONTEXT(cuModuleGetFunction, (void** function, void* module, const char* name), find_function(function, module, name))
+IN_CONTEXT(cuMemAlloc_v2, (uint64_t* address, size_t bytes), allocate(address, bytes))
+IN_CONTEXT(cuMemFree_v2, (uint64_t address), mock::release(address))
+IN_CONTEXT(cuMemAllocHost_v2, (void** pointer, size_t bytes), allocate_pinned(pointer, bytes))
+IN_CONTEXT(cuMemFreeHost, (void* pointer), free_pinned(pointer))
+
+IN_CONTEXT(cuStreamCreate, (Stream** stream, unsigned), give(stream, new Stream))
+IN_CONTEXT(cuStreamDestroy_v2, (Stream* stream), destroy_stream(stream))
+IN_CONTEXT(cuStreamSynchronize, (Stream* stream), synchronise(stream))
+IN_CONTEXT(cuMemcpyHtoDAsync_v2, (uint64_t to, void* from, size_t bytes, void* stream),
+           mock::enqueue_copy(stream, to, from, bytes, true))
+IN_CONTEXT(cuMemcpyDtoHAsync_v2, (void* to, uint64_t from, size_t bytes, void* stream),
+           mock::enqueue_copy(stream, from, to, bytes, false))
+IN_CONTEXT(cuLaunchKernel, (void* kernel, unsigned x, unsigned y, unsigned z, unsigned block_x, unsigned block_y,
+                            unsigned block_z, unsigned shared, void* stream, void** arguments, void** extra),
+           launch({kernel, x, y, z, block_x, block_y, block_z, shared, arguments, extra}, stream))
+
+IN_CONTEXT(cuStreamBeginCapture_v2, (Stream* stream, int),
+           stream->capture != nullptr ? mock::invalid_value : give(&stream->capture, new Graph))
+IN_CONTEXT(cuStreamEndCapture, (Stream* stream, Graph** graph), give(graph, std::exchange(stream->capture, nullptr)))
+IN_CONTEXT(cuGraphCreate, (Graph** graph, unsigned), give(graph, new Graph))
+IN_CONTEXT(cuGraphDestroy, (Graph* graph), destroy(graph))
+IN_CONTEXT(cuGraphAddKernelNode_v2, (size_t* node, Graph* graph, const size_t* after, size_t count, const KernelNode* kernel),
+           add_node(node, graph, after, count, bind_node(kernel)))
+IN_CONTEXT(cuGraphAddChildGraphNode, (size_t* node, Graph* graph, const size_t* after, size_t count, Graph* child),
+           add_node(node, graph, after, count, whole(*child)))
+IN_CONTEXT(cuGraphInstantiateWithFlags, (Graph** executable, Graph* graph, uint64_t), give(executable, new Graph(*graph)))
+IN_CONTEXT(cuGraphExecKernelNodeSetParams_v2, (Graph* executable, size_t node, const KernelNode* kernel),
+           (executable->nodes.at(node - 1) = bind_node(kernel)) ? 0 : mock::invalid_value)
+IN_CONTEXT(cuGraphLaunch, (Graph* executable, Stream* stream), stream->add(whole(*executable)), 0)
+IN_CONTEXT(cuGraphExecDestroy, (Graph* executable), destroy(executable))
+
+#define COMPILER(prefix, binary_name)                                                                       \
+  extern "C" const char* prefix##GetErrorString(int) { return "an error of the mock"; }                    \
+  PLAIN(prefix##CreateProgram, (Program** program, const char* text, const char*, int, void*, void*),      \
+        give(program, new Program{text}))                                                                  \
+  PLAIN(prefix##GetProgramLogSize, (Program* program, size_t* size), give(size, program->log.size() + 1))  \
+  PLAIN(prefix##GetProgramLog, (Program* program, char* log), give_text(log, program->log))                \
+  PLAIN(prefix##Get##binary_name##Size, (Program* program, size_t* size), give(size, program->binary.size() + 1)) \
+  PLAIN(prefix##Get##binary_name, (Program* program, char* binary), give_text(binary, program->binary))    \
+  PLAIN(prefix##DestroyProgram, (Program** program), destroy(std::exchange(*program, nullptr)))            \
+  extern "C" int prefix##CompileProgram(Program* program, int, const char**) {                             \
+    static_cast<void>(mock::Call(#prefix "CompileProgram"));                                               \
+    return mock::compile(*program) ? 0 : compilation_failure;                                              \
+  }
+COMPILER(nvrtc, CUBIN)
+COMPILER(hiprtc, Code)
+PLAIN(nvrtcVersion, (int* major, int* minor), give(major, 0), give(minor, 1))
+
+extern "C" const char* hipGetErrorString(int) { return "an error of the mock"; }
+PLAIN(hipRuntimeGetVersion, (int* version), give(version, 1))
+PLAIN(hipGetDeviceCount, (int* count), give(count, 1))
+PLAIN(hipGetDevice, (int* ordinal), give(ordinal, 0))
+PLAIN(hipSetDevice, (int ordinal), ordinal == 0 ? 0 : mock::invalid_value)
+PLAIN(hipDeviceGetName, (char* name, int, int), give_text(name, "Mock GPU"))
+PLAIN(hipDeviceGetAttribute, (int* value, int, int), give(value, 4))
+PLAIN(hipDeviceComputeCapability, (int* major, int* minor, int), give(major, 9), give(minor, 0))
+PLAIN(hipDeviceTotalMem, (size_t* bytes, int), give(bytes, 1ULL << 32))
+PLAIN(hipModuleLoadData, (void** module, const void* image),
+      (*module = mock::load_module(image)) == nullptr ? mock::invalid_value : 0)
+PLAIN(hipModuleGetFunction, (void** function, void* module, const char* name), find_function(function, module, name))
+PLAIN(hipMalloc, (uint64_t* address, size_t bytes), allocate(address, bytes))
+PLAIN(hipFree, (uint64_t address), mock::release(address))
+PLAIN(hipHostMalloc, (void** pointer, size_t bytes, unsigned), allocate_pinned(pointer, bytes))
+PLAIN(hipHostFree, (void* pointer), free_pinned(pointer))
+PLAIN(hipStreamCreate, (Stream** stream), give(stream, new Stream))
+PLAIN(hipStreamDestroy, (Stream* stream), destroy_stream(stream))
+PLAIN(hipStreamSynchronize, (Stream* stream), synchronise(stream))
+PLAIN(hipMemcpyHtoDAsync, (uint64_t to, void* from, size_t bytes, void* stream),
+      mock::enqueue_copy(stream, to, from, bytes, true))
+PLAIN(hipMemcpyDtoHAsync, (void* to, uint64_t from, size_t bytes, void* stream),
+      mock::enqueue_copy(stream, from, to, bytes, false))
+PLAIN(hipModuleLaunchKernel, (void* kernel, unsigned x, unsigned y, unsigned z, unsigned block_x, unsigned block_y,
+                              unsigned block_z, unsigned shared, void* stream, void** arguments, void** extra),
+      launch({kernel, x, y, z, block_x, block_y, block_z, shared, arguments, extra}, stream))
+// clang-format on

@@ -1,0 +1,62 @@
+// Goes before a kernel's CUDA or HIP source, to make it C++ for the host. It includes no header,
+// since that would take longer than the kernel does to compile.
+static struct { unsigned x; } indices[4];
+static void (*barrier)();
+#define threadIdx indices[0]
+#define blockIdx indices[1]
+#define blockDim indices[2]
+#define gridDim indices[3]
+#define __global__
+#define __device__
+#define __shared__ static
+#define __launch_bounds__(threads)
+#define __syncthreads() barrier()
+
+#define __float_as_uint(x) __builtin_bit_cast(unsigned, (float)(x))
+#define __uint_as_float(x) __builtin_bit_cast(float, (unsigned)(x))
+#define __double_as_longlong(x) __builtin_bit_cast(long long, (double)(x))
+#define __longlong_as_double(x) __builtin_bit_cast(double, (long long)(x))
+#define __umulhi(a, b) ((unsigned)((unsigned long long)(unsigned)(a) * (unsigned)(b) >> 32))
+#define atomicCAS(at, old, value) __sync_val_compare_and_swap(at, old, value)
+
+// The only PTX is the two conversions of a half, which the types of `code` and `value` tell apart.
+static void convert(unsigned short& code, float& value, bool widens) {
+  if (widens) value = (float)__builtin_bit_cast(_Float16, code);
+  if (!widens) code = __builtin_bit_cast(unsigned short, (_Float16)value);
+}
+#define asm(...) convert((unsigned short&)code, (float&)value, #__VA_ARGS__[5] == 'f')
+
+#define UNARY(name) \
+  static inline float name(float x) { return __builtin_##name##f(x); } \
+  static inline double name(double x) { return __builtin_##name(x); }
+#define BINARY(name) \
+  static inline float name(float x, float y) { return __builtin_##name##f(x, y); } \
+  static inline double name(double x, double y) { return __builtin_##name(x, y); }
+UNARY(fabs) UNARY(floor) UNARY(ceil) UNARY(rint) UNARY(trunc) UNARY(sqrt) UNARY(exp) UNARY(exp2)
+UNARY(expm1) UNARY(log) UNARY(log1p) UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos)
+UNARY(atan) UNARY(sinh) UNARY(cosh) UNARY(tanh) UNARY(asinh) UNARY(acosh) UNARY(atanh) UNARY(erf)
+BINARY(pow) BINARY(fmod) BINARY(fmin) BINARY(fmax) BINARY(copysign)
+static inline float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+static inline double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
+template <class T> T min(T a, T b) { return b < a ? b : a; }
+template <class T> T max(T a, T b) { return a < b ? b : a; }
+
+// A pointer loses the bit that keeps the host from using it, and one that lacked it gains it.
+static char* take(const long*& word, char*) { return (char*)(*word++ ^ (1L << 52)); }
+static long long take(const long*& word, long long) { return *word++; }
+
+template <class... Parameters>
+struct Signature {
+  static constexpr int count = sizeof...(Parameters);
+  Signature(void (*kernel)(Parameters...), Parameters... values) { kernel(values...); }
+  static void call(void (*kernel)(Parameters...), const long* word) {
+    Signature{kernel, take(word, Parameters())...};
+  }
+};
+template <class... Parameters>
+Signature<Parameters...> signature_of(void (*)(Parameters...));
+
+#define EXPORT(kernel)                                               \
+  using Own = decltype(signature_of(kernel));                        \
+  struct Entry { int count; void (*run)(const long*); void* indices; void* barrier; }; \
+  Entry mock_entry{Own::count, [](const long* words) { Own::call(kernel, words); }, indices, &barrier};

@@ -1,0 +1,200 @@
+#include "machine.hpp"
+
+#include <dlfcn.h>
+#include <sys/mman.h>
+#include <ucontext.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <map>
+#include <utility>
+
+namespace mock {
+namespace {
+
+constexpr uint64_t device_bit = uint64_t{1} << 52;  // No process has memory there.
+constexpr size_t page = 1 << 16;
+
+struct State {
+  std::recursive_mutex mutex;
+  std::map<std::string, int64_t> counts;
+  std::map<uint64_t, size_t> allocations;
+  size_t allocated = 0;
+};
+
+State& state() {
+  static State& only = *new State;
+  return only;
+}
+
+[[gnu::destructor]] void write_log() {
+  const char* path = std::getenv("MOCK_GPU_LOG");
+  std::FILE* file = path != nullptr ? std::fopen(path, "w") : nullptr;
+  if (file == nullptr) return;
+  for (const auto& [name, count] : state().counts) std::fprintf(file, "%s %ld\n", name.c_str(), count);
+  std::fprintf(file, "leaked_bytes %zu\n", state().allocated);
+  std::fclose(file);
+}
+
+// What kernel.hpp exports.
+struct Entry {
+  int parameter_count;
+  void (*run)(const int64_t* words);
+  unsigned* indices;  // threadIdx, blockIdx, blockDim and gridDim.
+  void (**barrier)();
+};
+
+// Runs a group's threads in turn, each as far as its next barrier.
+class Group {
+ public:
+  static void run(const Entry& entry, const int64_t* words, unsigned threads) {
+    static Group group;
+    group.entry_ = &entry;
+    group.words_ = words;
+    *entry.barrier = [] { swapcontext(&group.fibers_[group.entry_->indices[0]].context, &group.home_); };
+    for (unsigned thread = 0; thread < threads; ++thread) {
+      Fiber& fiber = group.fibers_[thread];
+      getcontext(&fiber.context);
+      fiber.context.uc_stack = {.ss_sp = fiber.stack.data(), .ss_size = fiber.stack.size()};
+      fiber.context.uc_link = &group.home_;
+      makecontext(&fiber.context, [] { group.entry_->run(group.words_), ++group.finished_; }, 0);
+    }
+    for (group.finished_ = 0; group.finished_ == 0;) {
+      for (entry.indices[0] = 0; entry.indices[0] < threads; ++entry.indices[0]) {
+        swapcontext(&group.home_, &group.fibers_[entry.indices[0]].context);
+      }
+    }
+    if (group.finished_ == threads) return;
+    std::fputs("only some of a group's threads reached a barrier\n", stderr);
+    std::abort();
+  }
+
+ private:
+  struct Fiber {
+    ucontext_t context;
+    std::array<char, 1 << 15> stack;
+  };
+  std::array<Fiber, 256> fibers_;
+  ucontext_t home_;
+  const Entry* entry_;
+  const int64_t* words_;
+  unsigned finished_;
+};
+
+std::string read_file(const std::string& path) {
+  std::string content;
+  std::FILE* file = std::fopen(path.c_str(), "rb");
+  for (int next = 0; file != nullptr && (next = std::fgetc(file)) != EOF;) content += static_cast<char>(next);
+  if (file != nullptr) std::fclose(file);
+  return content;
+}
+
+}  // namespace
+
+struct Kernel {
+  const Entry* entry;
+  bool has_barriers;
+};
+
+Call::Call(const char* name) : lock_(state().mutex) { ++state().counts[name]; }
+
+void Stream::synchronise() {
+  for (const Work& work : std::exchange(pending, {})) work();
+}
+
+uint64_t allocate(size_t bytes) {
+  const char* limit = std::getenv("MOCK_GPU_BYTES");
+  if (state().allocated + bytes > (limit != nullptr ? std::stoull(limit) : 1ULL << 32)) return 0;
+  auto* memory = static_cast<char*>(mmap(nullptr, bytes + page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  mprotect(memory, bytes, PROT_READ | PROT_WRITE);
+  std::memset(memory, 0xFF, bytes);  // NaN, in every float type.
+  state().allocated += bytes;
+  return state().allocations.emplace(reinterpret_cast<uint64_t>(memory) | device_bit, bytes).first->first;
+}
+
+int release(uint64_t address) {
+  const auto found = state().allocations.find(address);
+  if (found == state().allocations.end()) std::abort();
+  // The addresses stay reserved, so that no later allocation hides a stale pointer.
+  mmap(resolve(address, 0), found->second, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+  state().allocated -= found->second;
+  state().allocations.erase(found);
+  return 0;
+}
+
+char* resolve(uint64_t address, size_t bytes) {
+  auto found = state().allocations.upper_bound(address);
+  if (found == state().allocations.begin()) return nullptr;
+  --found;
+  const bool fits = address + bytes <= found->first + found->second;
+  return fits ? reinterpret_cast<char*>(address ^ device_bit) : nullptr;  // NOLINT(*-int-to-ptr)
+}
+
+int enqueue_copy(void* stream, uint64_t device, void* host, size_t bytes, bool to_device) {
+  char* memory = resolve(device, bytes);
+  if (memory == nullptr || stream == nullptr) return invalid_value;
+  static_cast<Stream*>(stream)->add(
+      [=] { to_device ? std::memcpy(memory, host, bytes) : std::memcpy(host, memory, bytes); });
+  return 0;
+}
+
+// The binary is the path of a shared library, after a character that says if it has barriers.
+bool compile(Program& program) {
+  program.log = "the mock refuses to compile this";
+  if (std::getenv("MOCK_GPU_REFUSES") != nullptr) return false;
+  const std::string& text = program.text;
+  const size_t name = text.find_first_of(" \n", std::min(text.rfind("\nENTRY"), text.rfind("\nKERNEL(")) + 1) + 1;
+  const std::string stem = MOCK_GPU_FOLDER "/" + std::to_string(std::hash<std::string>()(text));
+  const bool has_barriers = std::min(text.find("sync_shared();"), text.find("sync_global();")) != std::string::npos;
+  program.binary = (has_barriers ? "B" : "-") + stem + ".so";
+  if (access((stem + ".so").c_str(), F_OK) == 0) return true;
+
+  std::FILE* file = std::fopen((stem + ".cpp").c_str(), "w");
+  std::fprintf(file, "%s\nEXPORT(%s)\n", text.c_str(), text.substr(name, text.find('(', name) - name).c_str());
+  std::fclose(file);
+  const std::string command = MOCK_GPU_COMPILE " '" + stem + ".cpp' -o '" + stem + ".so' 2>'" + stem + ".log'";
+  const int status = std::system(command.c_str());  // NOLINT(bugprone-command-processor)
+  program.log = read_file(stem + ".log");
+  return status == 0;
+}
+
+void* load_module(const void* image) {
+  const auto* text = static_cast<const char*>(image);
+  if (text[0] != 'B' && text[0] != '-') return new Kernel{};
+  void* library = dlopen(text + 1, RTLD_NOW);
+  if (library == nullptr) return nullptr;
+  return new Kernel{static_cast<const Entry*>(dlsym(library, "mock_entry")), text[0] == 'B'};
+}
+
+Kernel* find_kernel(void* module, const char* name) {
+  auto* kernel = static_cast<Kernel*>(module);
+  Dl_info place{};
+  if (kernel->entry == nullptr) return kernel;
+  dladdr(kernel->entry, &place);
+  return dlsym(dlopen(place.dli_fname, RTLD_NOW), name) != nullptr ? kernel : nullptr;
+}
+
+Work bind(const Kernel* kernel, std::array<unsigned, 3> grid, unsigned threads, void** arguments) {
+  if (kernel->entry == nullptr || threads == 0 || threads > 256 || grid[0] == 0 || grid[1] != 1 ||
+      grid[2] != 1) {
+    return {};
+  }
+  std::vector<int64_t> words(kernel->entry->parameter_count);
+  for (size_t i = 0; i < words.size(); ++i) std::memcpy(&words[i], arguments[i], sizeof(int64_t));
+  return [=] {
+    const Entry& entry = *kernel->entry;
+    entry.indices[2] = threads;
+    entry.indices[3] = grid[0];
+    for (entry.indices[1] = 0; entry.indices[1] < grid[0]; ++entry.indices[1]) {
+      if (kernel->has_barriers) {
+        Group::run(entry, words.data(), threads);
+        continue;
+      }
+      for (entry.indices[0] = 0; entry.indices[0] < threads; ++entry.indices[0]) entry.run(words.data());
+    }
+  };
+}
+
+}  // namespace mock
