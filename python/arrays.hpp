@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "device_tensor.hpp"
 #include "texts.hpp"
 
 // NumPy's header must follow Python's.
@@ -179,6 +180,9 @@ inline nb::object copy_strings(const DLTensor& tensor) {
 
 inline nb::object to_array(const RingletResult* result, size_t item, const DLTensor& tensor) {
   if (is_string(tensor.dtype)) return copy_strings(tensor);
+  if (tensor.device.device_type != kDLCPU) {
+    return nb::module_::import_("ringlet._device").attr("DeviceArray")(DeviceTensor(result, item));
+  }
   nb::object array = new_array(tensor, tensor.data);
   if (tensor.data == nullptr) return array;
   DLManagedTensorVersioned* managed = nullptr;

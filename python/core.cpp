@@ -121,7 +121,7 @@ class Model {
 
   // `stream` may be null, and so may `out`, which is otherwise a dict.
   nb::dict run(RingletStream* stream, const nb::dict& values, std::span<const size_t> wanted,
-               nb::handle out = {}) {
+               nb::handle out = {}, bool on_device = false) {
     const auto put_back = [this](Call* used) {
       used->clear();
       idle_calls_.emplace_back(used);
@@ -133,6 +133,7 @@ class Model {
       check(ringlet_call_set_input(handle, index, inputs_.lend(index, value, call->loans)));
     }
     const std::vector<nb::object> bound = bind_outputs(*call, out);
+    ringlet_call_keep_on_device(handle, on_device);
     if (wanted.size() < outputs_.size()) {
       check(ringlet_call_select_outputs(handle, wanted.data(), wanted.size()));
     }
@@ -152,10 +153,10 @@ class Model {
   }
 
   nb::dict run_with(RingletStream* stream, const nb::dict& values, const nb::list& names,
-                    const nb::dict& out) {
+                    const nb::dict& out, bool on_device) {
     std::vector<size_t> wanted;
     for (const nb::handle name : names) wanted.push_back(outputs_.index_of(name));
-    return run(stream, values, wanted, out);
+    return run(stream, values, wanted, out, on_device);
   }
 
  private:
@@ -224,8 +225,9 @@ class Stream {
 
   nb::dict run(const nb::dict& values) { return model_->run(handle_.get(), values, kept_outputs_); }
 
-  nb::dict run_with(const nb::dict& values, const nb::list& names, const nb::dict& out) {
-    return model_->run_with(handle_.get(), values, names, out);
+  nb::dict run_with(const nb::dict& values, const nb::list& names, const nb::dict& out,
+                    bool on_device) {
+    return model_->run_with(handle_.get(), values, names, out, on_device);
   }
 
   nb::object state(nb::handle name) const {
@@ -265,6 +267,15 @@ class Stream {
   std::vector<size_t> kept_outputs_;
 };
 
+nb::object copy_to_numpy(const DeviceTensor& tensor) {
+  nb::object array = new_array(tensor.view(), nullptr);
+  void* data = PyArray_DATA(reinterpret_cast<PyArrayObject*>(array.ptr()));
+  const RingletValue value{RINGLET_TENSOR, 1, &tensor.view(),
+                           DLPACK_FLAG_BITMASK_IS_SUBBYTE_TYPE_PADDED};
+  without_gil([&] { return ringlet_copy_to_host(value, data); });
+  return array;
+}
+
 }  // namespace
 }  // namespace ringlet::python
 
@@ -292,10 +303,18 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the 
              return model.run(nullptr, values, model.every_output());
            })
       .def("run_with",
-           [](Model& model, const nb::dict& values, const nb::list& names, const nb::dict& out) {
-             return model.run_with(nullptr, values, names, out);
-           })
+           [](Model& model, const nb::dict& values, const nb::list& names, const nb::dict& out,
+              bool on_device) { return model.run_with(nullptr, values, names, out, on_device); })
       .def("stream", &Stream::create);
+  nb::class_<DeviceTensor>(module, "DeviceTensor")
+      .def("shape", &DeviceTensor::shape)
+      .def("dtype",
+           [](const DeviceTensor& tensor) {
+             return nb::borrow(reinterpret_cast<PyObject*>(numpy_dtype(tensor.view().dtype)));
+           })
+      .def("device", &DeviceTensor::device)
+      .def("capsule", &DeviceTensor::capsule)
+      .def("numpy", copy_to_numpy);
   nb::class_<Stream>(module, "Stream")
       .def("fork", &Stream::fork)
       .def("links", &Stream::links)

@@ -68,7 +68,9 @@ enum { RINGLET_ABSENT = 0, RINGLET_TENSOR = 1, RINGLET_SEQUENCE = 2 };
 /* What a model takes or gives. It owns nothing, and all zeros is an absent optional.
  *
  * A tensor may have any strides, or null for row-major, and any alignment. An element of under 8
- * bits takes the low bits of a whole byte, so `flags` must then say IS_SUBBYTE_TYPE_PADDED. */
+ * bits takes the low bits of a whole byte, so `flags` must then say IS_SUBBYTE_TYPE_PADDED.
+ * An input of numbers may be on the model's GPU. It must then be aligned to an element, and be
+ * ready for the default stream. */
 typedef struct {
   RingletKind kind;
   size_t count;
@@ -85,6 +87,9 @@ static inline RingletValue ringlet_sequence(const DLTensor* tensors, size_t coun
   const RingletValue value = {RINGLET_SEQUENCE, count, tensors, 0};
   return value;
 }
+
+/* Copies a tensor of numbers from a GPU into row-major host memory, and waits for that. */
+RingletStatus ringlet_copy_to_host(RingletValue tensor, void* host);
 
 /* A value that Ringlet made. Unless the caller bound it, it is row-major and shares its memory
  * with nothing. */
@@ -187,7 +192,11 @@ RingletStatus ringlet_call_bind_output(RingletCall* call, size_t output, Ringlet
 /* Keeps only these outputs and the bound ones, and gives the rest as absent. Null keeps all. */
 RingletStatus ringlet_call_select_outputs(RingletCall* call, const size_t* outputs, size_t count);
 
-/* Forgets the inputs, the bindings, the selection and the results. */
+/* With a GPU target, has runs leave each output of numbers on the device, unless it is bound. A run
+ * has finished there by the time that it returns. Other targets ignore this. */
+void ringlet_call_keep_on_device(RingletCall* call, bool keep);
+
+/* Forgets the inputs, the bindings, the selection, keep_on_device and the results. */
 void ringlet_call_clear(RingletCall* call);
 
 RingletStatus ringlet_call_run(RingletCall* call);

@@ -125,6 +125,8 @@ class Call {
     check(ringlet_call_select_outputs(get(), indices.data(), names.size()));
   }
 
+  void keep_on_device(bool keep) { ringlet_call_keep_on_device(get(), keep); }
+
   // Asked every few hundred loop iterations. True cancels the run, and what it throws comes out of
   // the run.
   void set_interrupt(std::function<bool()> interrupted) {

@@ -5,6 +5,7 @@
 """
 
 from ringlet._core import version as _version
+from ringlet._device import DeviceArray
 from ringlet._errors import Error, InvalidInput, InvalidModel, ModelWarning, RunError, Unsupported
 from ringlet._model import Model, load
 from ringlet._package import get_cmake_dir, get_include
@@ -13,6 +14,7 @@ from ringlet._values import Port
 
 __version__: str = _version
 __all__ = [
+    "DeviceArray",
     "Error",
     "InvalidInput",
     "InvalidModel",

@@ -58,6 +58,8 @@ class Model:
         inputs: Mapping[str, Any],
         outputs: Iterable[str] | None = None,
         out: Mapping[str, Any] | None = None,
+        *,
+        on_device: bool = False,
     ) -> dict[str, Any]:
         """Run the model, and return its outputs by name, in its own order.
 
@@ -65,14 +67,15 @@ class Model:
         Numbers, strings and nested lists convert to an input's declared type; arrays never do.
 
         `outputs` names those to return, in that order. `out` gives arrays to write outputs into,
-        each of exactly its output's type and shape.
+        each of exactly its output's type and shape. With a GPU target, `on_device` gives each other
+        tensor of numbers as a `DeviceArray`.
         """
         if type(inputs) is not dict:
             inputs = as_dict(inputs, "the inputs")
-        if outputs is None and out is None:
+        if outputs is None and out is None and not on_device:
             return self._core.run(inputs)
         names = [port.name for port in self.outputs] if outputs is None else as_names(outputs)
-        return self._core.run_with(inputs, names, {} if out is None else as_dict(out, "out"))
+        return self._core.run_with(inputs, names, {} if out is None else as_dict(out, "out"), bool(on_device))
 
     def stream(
         self, output_to_input: Mapping[str, str], initial: Mapping[str, Any] | None = None

@@ -34,6 +34,8 @@ class Stream:
         inputs: Mapping[str, Any],
         outputs: Iterable[str] | None = None,
         out: Mapping[str, Any] | None = None,
+        *,
+        on_device: bool = False,
     ) -> dict[str, Any]:
         """As `Model.run`, but fed-back inputs may be left out, and fed-back outputs are.
 
@@ -42,10 +44,10 @@ class Stream:
         """
         if type(inputs) is not dict:
             inputs = as_dict(inputs, "the inputs")
-        if outputs is None and out is None:
+        if outputs is None and out is None and not on_device:
             return self._core.run(inputs)
         names = self._choose(outputs)
-        return self._core.run_with(inputs, names, {} if out is None else as_dict(out, "out"))
+        return self._core.run_with(inputs, names, {} if out is None else as_dict(out, "out"), bool(on_device))
 
     def _choose(self, outputs: Iterable[str] | None) -> list[str]:
         fed_back = dict(self.links)

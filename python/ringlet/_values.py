@@ -17,6 +17,8 @@ Capsule: TypeAlias = Any
 Tensor: TypeAlias = Described | Capsule
 
 _CONVERSION_ERRORS = (TypeError, ValueError, OverflowError, BufferError, RuntimeError)
+# How DLPack names the default streams of CUDA and of ROCm, which every run is ordered after.
+_DEFAULT_STREAMS: dict[int | None, int] = {2: 1, 10: 0}
 
 
 @dataclass(frozen=True)
@@ -115,10 +117,12 @@ def _speaks_dlpack(value: object) -> bool:
 
 
 def _capsule(value: Any, copy: bool | None) -> Capsule:
+    device_type = value.__dlpack_device__()[0] if hasattr(value, "__dlpack_device__") else None
+    stream = {"stream": _DEFAULT_STREAMS[device_type]} if device_type in _DEFAULT_STREAMS else {}
     try:
-        return value.__dlpack__(max_version=(1, 3), copy=copy)
+        return value.__dlpack__(max_version=(1, 3), copy=copy, **stream)
     except TypeError:  # The producer predates DLPack 1.
-        return value.__dlpack__()
+        return value.__dlpack__(**stream)
 
 
 def _is_describable(array: Array) -> bool:

@@ -6,6 +6,7 @@
 #include "api/deferred.hpp"
 #include "cpu/isa.hpp"
 #include "cpu/target.hpp"
+#include "gpu/device_error.hpp"
 #include "gpu/target.hpp"
 #include "ir/composites.hpp"
 #include "ir/verifier.hpp"
@@ -85,8 +86,14 @@ std::unique_ptr<runtime::Program> Compiler::make_program(const ir::Function& fun
 
 Compiler::Executable Compiler::make_executable(std::unique_ptr<ir::Function> function) const {
   if (target_ != nullptr) {
-    std::shared_ptr program = make_program(*function);
-    if (gpu_) gpu_->compile_kernels(*threads_);
+    std::shared_ptr<const runtime::Program> program;
+    try {
+      program = make_program(*function);
+      if (gpu_) gpu_->compile_kernels(*threads_);
+    } catch (const Error& error) {
+      if (gpu_) throw gpu::DeviceError(error);
+      throw;
+    }
     return [program = std::move(program)](auto inputs, auto& control) {
       return program->run(inputs, control);
     };

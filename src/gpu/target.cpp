@@ -35,13 +35,10 @@ Hardware hardware_for(Dialect dialect, const Device* device) {
   return hardware;
 }
 
-void refuse_host_floats(const ir::Node& node) {
-  const auto has_floats = [](const ir::Value* value) { return is_float(value->dtype()); };
-  if (std::ranges::any_of(node.operands(), has_floats) ||
-      std::ranges::any_of(node.results(), has_floats)) {
-    fail(ErrorKind::unsupported, "a {} of floats would run on the host\n{}", node.traits().name,
-         describe_place(*node.origins.at(0)));
-  }
+bool has_floats(const ir::Node& node) {
+  const auto holds_floats = [](const ir::Value* value) { return is_float(value->dtype()); };
+  return std::ranges::any_of(node.operands(), holds_floats) ||
+         std::ranges::any_of(node.results(), holds_floats);
 }
 
 void append(std::vector<passes::Pass>& list, const std::vector<passes::Pass>& more) {
@@ -91,11 +88,21 @@ std::vector<passes::Pass> GpuTarget::pass_list(ThreadPool& threads) const {
     list.push_back({"narrow_products", [type = *narrow_](ir::Function& function) {
                       narrow_products(function, type);
                     }});
-    append(list, passes::fusion_passes());
+    append(list, {{"merge_duplicates", passes::merge_duplicates},
+                  {"fuse_epilogues", passes::fuse_epilogues},
+                  {"fuse_maps", passes::fuse_maps},
+                  {"fuse_epilogues", passes::fuse_epilogues},
+                  {"remove_dead_code", passes::remove_dead_code}});
   }
-  list.push_back(expand);  // Fusion makes composites too.
-  append(list, late_passes(hardware, threads));
+  // Before reductions are fused, as it traces them.
   list.push_back({"scalarise_shapes", scalarise_shapes});
+  list.push_back({"fuse_reductions", [=](ir::Function& function) {
+                    passes::fuse_reductions(function, [&](const ir::Node& node) {
+                      // One of integers alone may be wanted on the host, where it could not go.
+                      return is_printed(node) && has_floats(node);
+                    });
+                  }});
+  append(list, late_passes(hardware, threads));
   list.push_back({"remove_dead_code", passes::remove_dead_code});
   list.push_back(
       {"place_values", [=](ir::Function& function) { place_values(function, is_printed); }});
@@ -104,7 +111,10 @@ std::vector<passes::Pass> GpuTarget::pass_list(ThreadPool& threads) const {
 
 runtime::Kernel GpuTarget::kernel_for(const ir::Node& node) {
   if (node.result()->type.memory == ir::Memory::host) {
-    if (debug_switches().no_host_floats) refuse_host_floats(node);
+    if (debug_switches().no_host_floats && has_floats(node)) {
+      fail(ErrorKind::unsupported, "a {} of floats would run on the host{}", node.traits().name,
+           describe_place(*node.origins.at(0)));
+    }
     return cpu::target().kernel_for(node);
   }
   return codes_.make_step([&] {

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <set>
 
+#include "gpu/device_error.hpp"
 #include "provider/context.hpp"
 #include "provider/values.hpp"
 
@@ -57,6 +58,8 @@ class Claimer {
     } else {
       try {
         return compile(group);
+      } catch (const gpu::DeviceError&) {
+        throw;  // Declining would move the work to the CPU.
       } catch (const std::exception& error) {
         blame(group, error.what());
       }

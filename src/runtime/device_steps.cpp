@@ -53,13 +53,15 @@ void Frame::copy_device_rows(const Rows& to, const Rows& from, int64_t count, in
     return queue_->copy(1, std::array{count, row_bytes}, source, std::array{from.pitch, int64_t{1}},
                         target, std::array{to.pitch, int64_t{1}});
   }
-  // Between the two memories, only the device's rows ever have gaps, and only on their way out.
+  // Between the two memories, only the source's rows ever have gaps.
   const int64_t bytes = count * row_bytes;
-  if (to.address.on_device()) return queue_->upload(target, source, bytes);
-  if (count == 1 || from.pitch == row_bytes) return queue_->download(target, source, bytes);
-  const Address dense{device_pool_.acquire(bytes), 0};
-  copy_device_rows({dense, 0, row_bytes}, from, count, row_bytes);
-  queue_->download(target, dense.data(), bytes);
+  if (count > 1 && from.pitch != row_bytes) {
+    const Address dense{pool(from.address.on_device()).acquire(bytes), 0};
+    copy_rows({dense, 0, row_bytes}, from, count, row_bytes);
+    return copy_device_rows(to, {dense}, 1, bytes);
+  }
+  to.address.on_device() ? queue_->upload(target, source, bytes)
+                         : queue_->download(target, source, bytes);
 }
 
 Address Frame::copy_to(bool on_device, const Tensor& tensor) {

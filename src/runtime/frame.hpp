@@ -174,7 +174,7 @@ class Frame {
   bool reserve_output(const Access& write, int64_t bytes);
   Datum take_output(size_t index);
   Tensor give_tensor(size_t index, Element element);
-  bool may_stay_on_device(size_t output) const;
+  bool ends_on_device(size_t output, const Address& address) const;
   // Makes the tensor at `address` dense and the caller's own, at `place` if that is not null.
   Tensor hand_over(size_t output, Tensor tensor, Address address, int32_t row_axis,
                    std::byte* place);

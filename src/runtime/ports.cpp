@@ -167,14 +167,14 @@ Tensor Frame::give_tensor(size_t index, Element element) {
     tensor.owner = is_state ? buffer->memory : pool(tensor.on_device).lend(std::move(buffer));
     return tensor;
   }
-  const bool stays = tensor.on_device && may_stay_on_device(index);
-  std::byte* place = stays ? nullptr : place_of(index, tensor.dtype, tensor.shape);
+  std::byte* place = place_of(index, tensor.dtype, tensor.shape);
   return hand_over(index, std::move(tensor), std::move(element.address), read.row_axis, place);
 }
 
-bool Frame::may_stay_on_device(size_t output) const {
-  return control_->outputs_on_device ||
-         (control_->feedback != nullptr && control_->feedback->outputs[output]);
+bool Frame::ends_on_device(size_t output, const Address& address) const {
+  if (control_->feedback != nullptr && control_->feedback->outputs[output])
+    return address.on_device();
+  return queue_ && control_->outputs_on_device;
 }
 
 Tensor Frame::hand_over(size_t output, Tensor tensor, Address address, int32_t row_axis,
@@ -184,7 +184,7 @@ Tensor Frame::hand_over(size_t output, Tensor tensor, Address address, int32_t r
   const bool can_stay = place != nullptr ? place == tensor.data
                                          : address.buffer.is_writable() && bytes > 0 &&
                                                is_worth_lending(bytes, address.buffer->capacity);
-  tensor.on_device &= may_stay_on_device(output);
+  tensor.on_device = place == nullptr && ends_on_device(output, address);
   if (!can_stay || !tensor.is_dense() || tensor.on_device != address.on_device()) {
     Address copy =
         place != nullptr ? borrow(place) : Address{pool(tensor.on_device).acquire(bytes), 0};

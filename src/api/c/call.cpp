@@ -3,6 +3,7 @@
 
 #include "api/c/errors.hpp"
 #include "api/c/handles.hpp"
+#include "gpu/tensors.hpp"
 
 using namespace ringlet;
 
@@ -95,6 +96,7 @@ void RingletCall::clear() {
   }
   bindings_.clear();
   is_selected_.clear();
+  keep_on_device(false);
   for (RingletResult& result : results_) result.assign({});
 }
 
@@ -151,6 +153,7 @@ void RingletCall::fill(const Binding& binding, Datum& result) const {
   const Tensor& to = binding.tensor;
   Tensor& from = result.tensors.front();
   check_fit(binding, from.dtype, from.shape);
+  if (from.on_device) from = gpu::download(*model_.device(), from);
   if (from.data != to.data) {
     copy_elements(size_of(to.dtype), to.shape, from.data, from.strides, to.data, to.strides);
   }
@@ -175,7 +178,7 @@ void RingletCall::run(Stream* stream) {
   for (size_t i = 0; i < results_.size(); ++i) {
     const bool is_kept = is_selected_.empty() || is_selected_[i] ||
                          std::ranges::count(bindings_, i, &Binding::output) > 0;
-    results_[i].assign(is_kept ? std::move(outputs[i]) : Datum());
+    results_[i].assign(is_kept ? std::move(outputs[i]) : Datum(), model_.device());
   }
 }
 
@@ -199,6 +202,10 @@ RingletStatus ringlet_call_bind_output(RingletCall* call, size_t output, Ringlet
 
 RingletStatus ringlet_call_select_outputs(RingletCall* call, const size_t* outputs, size_t count) {
   return c::guarded([&] { c::required(call, "the call")->select_outputs(outputs, count); });
+}
+
+void ringlet_call_keep_on_device(RingletCall* call, bool keep) {
+  if (call != nullptr) call->keep_on_device(keep);
 }
 
 void ringlet_call_clear(RingletCall* call) {

@@ -25,6 +25,7 @@ struct RingletCall {
   void set_input(size_t input, const RingletValue& value);
   void bind_output(size_t output, const RingletValue& value);
   void select_outputs(const size_t* outputs, size_t count);
+  void keep_on_device(bool keep) { control_.outputs_on_device = keep; }
   void clear();
   // `stream` may be null.
   void run(ringlet::Stream* stream);

@@ -114,7 +114,9 @@ const T* list_of(const RingletModel* model, std::vector<T> RingletModel::* list,
 }  // namespace
 
 Subject input_subject(const Model& model, size_t input) {
-  return subject_of("input", model.inputs(), input);
+  Subject subject = subject_of("input", model.inputs(), input);
+  subject.device = model.device();
+  return subject;
 }
 
 Subject output_subject(const Model& model, size_t output) {

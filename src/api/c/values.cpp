@@ -4,6 +4,8 @@
 #include <array>
 
 #include "api/c/errors.hpp"
+#include "gpu/devices.hpp"
+#include "gpu/tensors.hpp"
 
 namespace ringlet::c {
 namespace {
@@ -45,6 +47,28 @@ DType from_dlpack(DLDataType dtype) {
 bool is_host_memory(DLDevice device) {
   return device.device_type == kDLCPU || device.device_type == kDLCUDAHost ||
          device.device_type == kDLROCMHost;
+}
+
+// Indexed by gpu::Dialect.
+constexpr std::array device_types{kDLOpenCL, kDLCUDA, kDLROCM};
+
+DLDevice dlpack_device(const gpu::Device& device) {
+  return {device_types[static_cast<size_t>(device.hardware.dialect)], device.ordinal};
+}
+
+void check_device(DLDevice given, const Subject& subject) {
+  if (is_host_memory(given)) return;
+  std::string other;
+  if (subject.device != nullptr) {
+    const auto [type, id] = dlpack_device(*subject.device);
+    if (given.device_type == type && given.device_id == id) return;
+    other = fmt::format(" or on the model's device (type {}, number {})",
+                        static_cast<int32_t>(type), id);
+  }
+  subject.refuse(
+      fmt::format("is on DLPack device type {}, number {}, but must be in host memory (kDLCPU){}",
+                  static_cast<int32_t>(given.device_type), given.device_id, other),
+      ErrorKind::unsupported);
 }
 
 DType checked_dtype(DLDataType given, uint64_t flags, const Subject& subject) {
@@ -90,16 +114,19 @@ void copy_layout(const DLTensor& view, const Subject& subject, Tensor& tensor) {
 }
 
 void borrow_tensor(const DLTensor& view, uint64_t flags, const Subject& subject, Tensor& tensor) {
-  if (!is_host_memory(view.device)) {
-    subject.refuse(fmt::format("is on DLPack device type {}, but must be in host memory (kDLCPU)",
-                               static_cast<int32_t>(view.device.device_type)),
-                   ErrorKind::unsupported);
-  }
+  check_device(view.device, subject);
   tensor.dtype = checked_dtype(view.dtype, flags, subject);
   copy_layout(view, subject, tensor);
   const bool is_empty = std::ranges::count(tensor.shape, 0) > 0;
   if (!is_empty && view.data == nullptr) subject.refuse("has null data");
-  tensor.data = is_empty ? &nowhere : static_cast<std::byte*>(view.data) + view.byte_offset;
+  tensor.on_device = !is_empty && !is_host_memory(view.device);
+  if (!tensor.on_device) {
+    tensor.data = is_empty ? &nowhere : static_cast<std::byte*>(view.data) + view.byte_offset;
+    return;
+  }
+  if (tensor.dtype == DType::string) subject.refuse("holds strings, so must be in host memory");
+  tensor.data = subject.device->from_native({view.data, view.byte_offset});
+  if (!tensor.is_aligned()) subject.refuse("is on a device, but is not aligned to an element");
 }
 
 // Points a dense tensor of strings at RingletTexts instead.
@@ -116,13 +143,18 @@ void convert_to_texts(Tensor& tensor) {
   tensor.owner = storage;
 }
 
-DLTensor dlpack_view(Tensor& tensor) {
-  return {.data = std::ranges::count(tensor.shape, 0) > 0 ? nullptr : tensor.data,
-          .device = {kDLCPU, 0},
+DLTensor dlpack_view(Tensor& tensor, gpu::Device* device) {
+  gpu::NativeAddress address{};
+  if (std::ranges::count(tensor.shape, 0) == 0) {
+    address = tensor.on_device ? device->to_native(tensor.data) : gpu::NativeAddress{tensor.data};
+  }
+  return {.data = address.handle,
+          .device = tensor.on_device ? dlpack_device(*device) : DLDevice{kDLCPU, 0},
           .ndim = tensor.rank(),
           .dtype = to_dlpack(tensor.dtype),
           .shape = tensor.shape.data(),
-          .strides = tensor.strides.data()};
+          .strides = tensor.strides.data(),
+          .byte_offset = address.offset};
 }
 
 struct Export {
@@ -194,13 +226,14 @@ Reach::Reach(const Tensor& tensor) {
 
 using namespace ringlet;
 
-void RingletResult::assign(Datum value) {
+void RingletResult::assign(Datum value, gpu::Device* its_device) {
+  device = its_device;
   datum = std::move(value);
   views.clear();
   flags = 0;
   for (Tensor& tensor : datum.tensors) {
     if (tensor.dtype == DType::string) c::convert_to_texts(tensor);
-    views.push_back(c::dlpack_view(tensor));
+    views.push_back(c::dlpack_view(tensor, device));
     if (views.back().dtype.bits < 8) flags = DLPACK_FLAG_BITMASK_IS_SUBBYTE_TYPE_PADDED;
   }
 }
@@ -216,6 +249,22 @@ DLDataType ringlet_dtype(const char* name) {
     if (format_as(dtype) == name) return c::to_dlpack(dtype);
   }
   return {};
+}
+
+RingletStatus ringlet_copy_to_host(RingletValue tensor, void* host) {
+  return c::guarded([&] {
+    c::Subject subject{"argument", "tensor"};
+    if (tensor.kind != RINGLET_TENSOR) subject.refuse("is not a tensor");
+    const auto [type, id] = c::required(tensor.tensors, "the tensor")->device;
+    const auto dialect = std::ranges::find(c::device_types, type) - c::device_types.begin();
+    if (dialect == std::ssize(c::device_types) || id < 0) subject.refuse("is not on a GPU");
+    subject.device = &gpu::open_device({static_cast<gpu::Dialect>(dialect), id});
+    Datum datum;
+    c::borrow(tensor, subject, datum);
+    if (datum.tensor().size() == 0) return;
+    const Tensor copy = gpu::download(*subject.device, datum.tensor());
+    std::memcpy(c::required(host, "the host memory"), copy.data, copy.bytes());
+  });
 }
 
 RingletValue ringlet_result_value(const RingletResult* result) {
@@ -238,7 +287,7 @@ RingletStatus ringlet_result_export(const RingletResult* result, size_t item,
         .manager_ctx = kept,
         .deleter = [](auto* self) { delete static_cast<c::Export*>(self->manager_ctx); },
         .flags = result->flags,
-        .dl_tensor = c::dlpack_view(kept->tensor)};
+        .dl_tensor = c::dlpack_view(kept->tensor, result->device)};
     return &kept->managed;
   });
 }

@@ -6,6 +6,10 @@
 #include "support/error.hpp"
 #include "support/tensor.hpp"
 
+namespace ringlet::gpu {
+class Device;
+}
+
 namespace ringlet::c {
 
 inline RingletText text_of(std::string_view text) { return {text.data(), text.size()}; }
@@ -16,6 +20,7 @@ DLDataType to_dlpack(DType dtype);
 struct Subject {
   std::string_view role;  // "input" or "output"
   std::string_view name;
+  gpu::Device* device = nullptr;  // Where it may be, besides the host.
 
   [[noreturn]] void refuse(std::string_view reason,
                            ErrorKind kind = ErrorKind::invalid_input) const;
@@ -40,8 +45,9 @@ struct Reach {
 }  // namespace ringlet::c
 
 struct RingletResult {
-  void assign(ringlet::Datum value);
+  void assign(ringlet::Datum value, ringlet::gpu::Device* its_device = nullptr);
 
+  ringlet::gpu::Device* device = nullptr;
   ringlet::Datum datum;  // Its strings are RingletTexts.
   std::vector<DLTensor> views;
   uint64_t flags = 0;
