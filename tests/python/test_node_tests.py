@@ -87,19 +87,26 @@ def with_symbols(graph, feed):
                 dimension.dim_param = f"{declared.name}_{axis}"
 
 
-@pytest.mark.parametrize("rewrite", [as_given, with_constants, with_symbols])
-@pytest.mark.parametrize("case", list(node_tests()))
-def test_node(case, rewrite):
+def check_case(case, rewrite, target="cpu"):
     for inputs, outputs in case.data_sets:
         model = onnx.ModelProto()
         model.CopyFrom(case.model)
         names = [declared.name for declared in model.graph.input]
         feed = dict(zip(names, map(as_value, inputs), strict=False))
         rewrite(model.graph, feed)
-        actual = ringlet.backend.prepare(model, threads=1).run(feed)
+        actual = ringlet.backend.prepare(model, target=target, threads=1).run(feed)
         expected = [as_value(output) for output in outputs]
         for given, wanted in zip(actual, expected, strict=True):
             assert type(given) is type(wanted)
             if not isinstance(wanted, list):
                 given, wanted = [given], [wanted]
             Runner.assert_similar_outputs(wanted, given, case.rtol, case.atol)
+
+
+CASES = list(node_tests())
+
+
+@pytest.mark.parametrize("rewrite", [as_given, with_constants, with_symbols])
+@pytest.mark.parametrize("case", CASES)
+def test_node(case, rewrite):
+    check_case(case, rewrite)

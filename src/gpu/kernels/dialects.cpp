@@ -45,7 +45,7 @@ typedef ulong u64;
 constexpr std::string_view cuda_and_hip_prelude = R"(typedef double f64;
 typedef long long i64;
 typedef unsigned long long u64;
-#define ENTRY extern "C" __global__ void __launch_bounds__(THREADS)
+#define ENTRY extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_GROUPS)
 #define DEVICE static __device__ inline __attribute__((always_inline))
 #define GLOBAL
 #define SHARED __shared__ __attribute__((aligned(16)))

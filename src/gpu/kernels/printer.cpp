@@ -190,6 +190,7 @@ Routine Printer::print(Codebook& codes, std::string_view name, std::string_view 
   Printer whole = *this;
   whole.add(text).add("PARAMETER Index first_group;");
   whole.define("THREADS", group_size);
+  if (!numbers_.contains("RESIDENT_GROUPS")) whole.define("RESIDENT_GROUPS", 0);
   whole.define("MOST_INDEX", "(Index)(~(u64)0 >> (65 - 8 * sizeof(Index)))");
   whole.define("GROUP", "(p.first_group + (Index)GROUP_ID)");
   whole.define("ITEM", "(GROUP * THREADS + THREAD)");
@@ -200,10 +201,11 @@ Routine Printer::print(Codebook& codes, std::string_view name, std::string_view 
                fmt::format("ENTRY {}({}) {{\n  Arguments p;\n{}", entry,
                            entry_parameters(whole.signature_), whole.unpacking_));
   Linker linker(whole.definitions_);
-  linker.satisfy("THREADS");  // ENTRY names it.
+  const std::string start = prelude(codes.hardware().dialect);
+  linker.satisfy(start);
   linker.satisfy(code);
 
-  std::string source = prelude(codes.hardware().dialect);
+  std::string source = start;
   source.append(index_definition).append(linker.text()).append(code);
   whole.signature_.codes = &codes;
   whole.signature_.code = codes.add({entry, std::move(source), group_size});

@@ -199,6 +199,8 @@ int64_t depth_parts(const ProductSizes& sizes, const Hardware& hardware) {
 
 Routine print_tiles(Codebook& codes, Printer printer, int64_t side) {
   printer.define("SIDE", side).define("DEPTH", tile_elements / side).add(tile_loads_text);
+  // Left alone, the large tile takes just over half of a multiprocessor's registers.
+  if (side == large_side) printer.define("RESIDENT_GROUPS", 2);
   return printer.print(codes, "product_tiles", tiles_text);
 }
 
