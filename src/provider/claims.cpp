@@ -155,7 +155,7 @@ std::vector<std::string> constants_in_declined_bodies(const Outline& outline) {
   for (size_t position = 0; position < outline.size(); ++position) {
     if (!outline.is_declined(position)) continue;
     for (const OrtValueInfo* value : captures_of(outline.node(position))) {
-      if (outline.is_constant(*value)) names.emplace(name_of(value));
+      if (ask(ort().ValueInfo_IsConstantInitializer, value)) names.emplace(name_of(value));
     }
   }
   return {names.begin(), names.end()};

@@ -111,6 +111,10 @@ Nodes nodes_in(const OrtGraph& graph) {
   return ask_list(ort().Graph_GetNumNodes, ort().Graph_GetNodes, &graph);
 }
 
+Values initializers_of(const OrtGraph& graph) {
+  return ask_list(ort().Graph_GetNumInitializers, ort().Graph_GetInitializers, &graph);
+}
+
 std::vector<Body> bodies_of(const OrtNode& node) {
   const size_t count = ask(ort().Node_GetNumSubgraphs, &node);
   if (count == 0) return {};
@@ -199,7 +203,7 @@ onnx::Node GraphReader::read_node(const OrtNode& source) {
 
 onnx::Graph GraphReader::read_body(const OrtGraph& source) {
   onnx::Graph graph;
-  Values constants = ask_list(ort().Graph_GetNumInitializers, ort().Graph_GetInitializers, &source);
+  Values constants = initializers_of(source);
   std::ranges::sort(constants, {}, name_of);
   for (const OrtValueInfo* constant : constants) {
     graph.initializers.push_back({std::string(name_of(constant)), read_constant(*constant)});

@@ -20,6 +20,7 @@ struct Body {
 };
 
 Nodes nodes_in(const OrtGraph& graph);  // Each comes after those that it depends on.
+Values initializers_of(const OrtGraph& graph);
 std::vector<Body> bodies_of(const OrtNode& node);
 Values inputs_of(const OrtNode& node);
 Values captures_of(const OrtNode& node);

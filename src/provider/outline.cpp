@@ -24,8 +24,8 @@ bool is_sequence(const OrtValueInfo& value) {
 
 }  // namespace
 
-Outline::Outline(const OrtGraph& graph)
-    : is_main_(ask(ort().Graph_GetParentNode, &graph) == nullptr) {
+Outline::Outline(const OrtGraph& graph, Replacements& replacements)
+    : replacements_(replacements), is_main_(ask(ort().Graph_GetParentNode, &graph) == nullptr) {
   for (const OrtNode* node : nodes_in(graph)) {
     Entry entry{node, inputs_of(*node), outputs_of(*node)};
     for (const OrtValueInfo* capture : captures_of(*node)) entry.reads.push_back(capture);
@@ -50,7 +50,7 @@ void Outline::decline(size_t position, std::string reason) {
 // The host marks a body's own value as constant if an outer constant has the same name.
 bool Outline::is_constant(const OrtValueInfo& value) const {
   const Edge& edge = edges_.at(&value);
-  return !edge.writer && !edge.is_argument && ask(ort().ValueInfo_IsConstantInitializer, &value);
+  return !edge.writer && !edge.is_argument && ask(ort().ValueInfo_IsConstantInitializer, &value) && !replacements_.contains(name_of(&value));
 }
 
 bool Outline::is_only_control(const OrtValueInfo& value) const {

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "provider/graph_reader.hpp"
+#include "provider/replacements.hpp"
 
 namespace ringlet::provider {
 
@@ -12,7 +13,7 @@ using Group = std::vector<size_t>;  // Positions in an outline, rising.
 
 class Outline {
  public:
-  explicit Outline(const OrtGraph& graph);
+  Outline(const OrtGraph& graph, Replacements& replacements);
 
   bool is_main() const { return is_main_; }
   size_t size() const { return entries_.size(); }
@@ -55,6 +56,7 @@ class Outline {
   bool keeps(const Group& group, std::optional<size_t> position) const;
   bool is_read_outside(const Group& group, const Edge& edge) const;
 
+  Replacements& replacements_;
   bool is_main_;
   std::vector<Entry> entries_;
   std::unordered_map<const OrtValueInfo*, Edge> edges_;

@@ -15,7 +15,7 @@ Provider& provider_of(OrtEp* base) { return *static_cast<Provider*>(base); }
 const std::string& last_placement() { return latest_listing; }
 
 Provider::Provider(const OrtSessionOptions& session, const OrtLogger& logger)
-    : OrtEp{ORT_API_VERSION}, logger_(logger) {
+    : OrtEp{ORT_API_VERSION}, logger_(logger), replacements_(session) {
   latest_listing.clear();
   settings_ = read_settings(session);
   threads_ = std::make_shared<SessionThreads>(settings_);
@@ -49,7 +49,7 @@ void Provider::offer(const OrtGraph& graph, OrtEpGraphSupportInfo& support) {
   claims_by_output_.clear();
   GraphReader reader(graph);
   if (!is_open_to_claims(graph, reader, screen_, settings_)) return;
-  Outline outline(graph);
+  Outline outline(graph, replacements_);
   claims_ = make_claims(outline, reader, screen_, settings_);
   for (size_t index = 0; index < claims_.size(); ++index) {
     const Claim& claim = claims_[index];

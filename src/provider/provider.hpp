@@ -20,7 +20,8 @@ class Provider : public OrtEp {
   const OrtLogger& logger_;
   Settings settings_;
   std::shared_ptr<SessionThreads> threads_;
-  Screen screen_;
+  Replacements replacements_;
+  Screen screen_{replacements_};
   Placement placement_;
   Notice notice_;
   int64_t saved_contexts_ = 0;

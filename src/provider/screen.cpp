@@ -121,6 +121,9 @@ std::string Screen::objection(const OrtNode& node, GraphReader& reader) {
   }
   if (!owner_of(node).empty()) return fmt::format("taken by {}", owner_of(node));
   for (const Body& body : bodies_of(node)) {
+    for (const OrtValueInfo* value : initializers_of(*body.graph)) {
+      if (replacements_.contains(name_of(value))) return "the session replaces a body's weight";
+    }
     for (const OrtNode* inner : nodes_in(*body.graph)) {
       if (!objection(*inner, reader).empty()) return "a body holds a declined node";
     }

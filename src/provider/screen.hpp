@@ -8,17 +8,21 @@
 #include <unordered_map>
 
 #include "provider/graph_reader.hpp"
+#include "provider/replacements.hpp"
 
 namespace ringlet::provider {
 
 class Screen {
  public:
+  explicit Screen(Replacements& replacements) : replacements_(replacements) {}
+
   // Why the node, or any node in its bodies, cannot run. Empty if they all can.
   std::string objection(const OrtNode& node, GraphReader& reader);
 
  private:
   std::string own_objection(const OrtNode& node, GraphReader& reader);
 
+  Replacements& replacements_;
   // By the node's trial model, which has no names, so a model has few however often it is asked.
   std::unordered_map<std::string, std::string> verdicts_;
 };

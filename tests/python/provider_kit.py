@@ -20,11 +20,13 @@ def model_of(text, opset=18, **weights):
     return model
 
 
-def session_options(config=None, **attributes):
+def session_options(config=None, initializers=None, **attributes):
     options = ort.SessionOptions()
     options.log_severity_level = 4
     for name, value in attributes.items():
         setattr(options, name, value)
+    for name, value in (initializers or {}).items():
+        options.add_initializer(name, value)
     for key, value in (config or {}).items():
         options.add_session_config_entry(key, str(value))
     return options

@@ -229,6 +229,25 @@ def test_default_may_be_replaced():
     assert compare(model_of(text, w=draw(3, 2)), *feeds).claimed == 1
 
 
+@pytest.mark.parametrize("place", [None, "then"])
+def test_weight_that_the_session_replaces(place):
+    weight = draw(4, 4) / 4
+    initializers = {"w": ort.OrtValue.ortvalue_from_numpy(weight)}
+    placement = compare(nested(place), *NESTED_FEEDS, initializers=initializers)
+    assert placement.regions == (6 if place else 1)
+
+
+def test_body_s_weight_that_the_session_replaces():
+    text = """main (float[2] x, bool c) => (float[2] y) {
+      y = If (c) <
+        then_branch = a () => (float[1] u) <float[2,1] inner = {1, 1}> { u = MatMul (x, inner) },
+        else_branch = b () => (float[2] v) { v = Neg (x) }>
+    }"""
+    weight = f32([[3], [5]])
+    initializers = {"inner": ort.OrtValue.ortvalue_from_numpy(weight)}
+    assert compare(text, {"x": f32([1, 2]), "c": flag(1)}, initializers=initializers).claimed == 1
+
+
 def test_sequence_goes_in_and_stays_in():
     text = """main (seq(float[2]) items, float[2] x) => (float[n] y) {
       longer = SequenceInsert (items, x)
