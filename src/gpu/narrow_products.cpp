@@ -93,7 +93,7 @@ class Narrower {
 
 }  // namespace
 
-void narrow_products(Function& function, DType narrow) {
+void narrow_products(ir::Function& function, DType narrow) {
   std::vector<Node*> nodes;
   walk(function, [&](Node& node) { nodes.push_back(&node); });
   Narrower narrower(narrow);

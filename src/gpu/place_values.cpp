@@ -51,7 +51,7 @@ bool is_device_work(const Value* value) {
 // Sets the memory in each value's type.
 class Chooser {
  public:
-  void choose(Function& function, const std::function<bool(const Node&)>& has_kernel) {
+  void choose(ir::Function& function, const std::function<bool(const Node&)>& has_kernel) {
     add_values(function.arguments());
     walk(function, [&](Node& node) {
       add_values(node.results());
@@ -213,7 +213,7 @@ void erase_unused_twins(Region& region) {
 
 }  // namespace
 
-void place_values(Function& function, const std::function<bool(const Node&)>& has_kernel) {
+void place_values(ir::Function& function, const std::function<bool(const Node&)>& has_kernel) {
   Chooser().choose(function, has_kernel);
   Mover().visit(function);
   erase_unused_twins(function);

@@ -187,7 +187,7 @@ void scalarise(Node& map) {
 
 }  // namespace
 
-void scalarise_shapes(Function& function) {
+void scalarise_shapes(ir::Function& function) {
   Values read;
   walk(function, [&](Node& node) {
     if (node.is<ToHost>()) read.push_back(node.operand(0));
