@@ -110,7 +110,8 @@ struct SmallFloat {
   int first_code(int exponent) const { return (exponent + bias - 1) * (1 << mantissa_bits); }
 };
 
-[[noreturn]] void fail_not_numeric(DType dtype) {
+// Out of line, or flattening would copy the whole formatter into each caller.
+[[noreturn, gnu::noinline]] void fail_not_numeric(DType dtype) {
   fail(ErrorKind::unsupported, "cannot compute with {} elements", dtype);
 }
 
