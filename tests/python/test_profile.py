@@ -10,8 +10,8 @@ from casekit import parse
 from harness import command, save
 
 RECURRENCE = """
-main (float[3,32] x, int64 n, bool pick) => (float[3,32] y) <bool yes = {1}> {
-  y = Loop (n, yes, x) <body = step (int64 i, bool go, float[3,32] v) => (bool more, float[] u) {
+main (float[3,64] x, int64 n, bool pick) => (float[3,64] y) <bool yes = {1}> {
+  y = Loop (n, yes, x) <body = step (int64 i, bool go, float[3,64] v) => (bool more, float[] u) {
     more = Identity (go)
     u = If (pick) <
       then_branch = left () => (float[] a) { p = MatMul (v, w)  a = Tanh (p) },
@@ -39,9 +39,9 @@ def named(entries, key, value):
 
 
 def test_costs_roll_up_through_bodies(tmp_path):
-    report = profile(with_weights(tmp_path, RECURRENCE, w=(32, 32)), "--input", "n=7")
-    assert report["multiply_adds"] == 7 * 3 * 32 * 32
-    assert report["weight_bytes"] == 32 * 32 * 4
+    report = profile(with_weights(tmp_path, RECURRENCE, w=(64, 64)), "--input", "n=7")
+    assert report["multiply_adds"] == 7 * 3 * 64 * 64
+    assert report["weight_bytes"] == 64 * 64 * 4
     loop = named(report["graph"]["nodes"], "op_type", "Loop")
     assert loop["iterations"] == 7
     assert loop["multiply_adds"] == report["multiply_adds"]
@@ -49,14 +49,14 @@ def test_costs_roll_up_through_bodies(tmp_path):
     assert [body["name"] for body in branch["bodies"]] == ["then_branch"]
     product = named(branch["bodies"][0]["nodes"], "op_type", "MatMul")
     assert product["fused"] == [{"op_type": "Tanh", "name": "a"}]
-    assert product["bytes"] == 7 * (2 * 3 * 32 + 32 * 32) * 4
+    assert product["bytes"] == 7 * (2 * 3 * 64 + 64 * 64) * 4
     assert 0 < product["ms"] <= branch["ms"] <= loop["ms"] <= report["graph"]["ms"]
     for part in ("steps", "kernels"):
         assert sum(entry["ms"] for entry in report[part]) == pytest.approx(report["graph"]["ms"])
 
 
 def test_branch_that_is_not_taken_reads_no_weights(tmp_path):
-    report = profile(with_weights(tmp_path, RECURRENCE, w=(32, 32)), "--input", "pick=false")
+    report = profile(with_weights(tmp_path, RECURRENCE, w=(64, 64)), "--input", "pick=false")
     assert (report["multiply_adds"], report["weight_bytes"]) == (0, 0)
 
 
@@ -81,18 +81,18 @@ def test_gather_reads_only_what_it_picks(tmp_path):
 
 
 def test_tables(tmp_path):
-    path = with_weights(tmp_path, RECURRENCE, w=(32, 32))
+    path = with_weights(tmp_path, RECURRENCE, w=(64, 64))
     words = ["profile", path, "--runs", 1, "--input", "n=7"]
     lines = command(*words, "--top", 0).out.splitlines()
     assert any(line.endswith('  Loop "y"') and " 7 " in line for line in lines)
     assert any(line.endswith('MatMul "p" with Tanh') for line in lines)
-    assert any("matmul [3, 32] [32, 32] -> [3, 32]" in line for line in lines)
+    assert any("matmul [3, 64] [64, 64] -> [3, 64]" in line for line in lines)
     assert not any(line.endswith(" more") for line in lines)
     assert command(*words, "--top", 1).out.count(" more\n") == 4
 
 
 def test_trace_is_nested_and_bounded(tmp_path):
-    path, trace = with_weights(tmp_path, RECURRENCE, w=(32, 32)), tmp_path / "trace.json"
+    path, trace = with_weights(tmp_path, RECURRENCE, w=(64, 64)), tmp_path / "trace.json"
     printed = command("profile", path, "--runs", 1, "--input", "n=100000", "--trace", trace)
     assert "only the first" in printed.err
     events = [event for event in json.loads(trace.read_text())["traceEvents"] if event["ph"] == "X"]
@@ -119,5 +119,5 @@ def test_names_stay_text(tmp_path):
 
 
 def test_reference_target_has_no_steps(tmp_path):
-    path = with_weights(tmp_path, RECURRENCE, w=(32, 32))
+    path = with_weights(tmp_path, RECURRENCE, w=(64, 64))
     assert "--target" in command("profile", path, "--target", "reference", status=2).err
