@@ -292,6 +292,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the 
       .def("metadata", &Model::metadata)
       .def("warnings", &Model::warnings)
       .def("threads", [](const Model& model) { return ringlet_model_threads(model.handle()); })
+      .def("precision", [](const Model& model) { return ringlet_model_precision(model.handle()); })
       .def("late_compilations",
            [](const Model& model) { return ringlet_model_late_compilations(model.handle()); })
       .def("was_precompiled",

@@ -108,7 +108,7 @@ void ringlet_result_free(RingletResult* result);
 typedef struct RingletOptions RingletOptions;
 
 RingletStatus ringlet_options_create(RingletOptions** options);
-/* The keys are "target", "threads", "precision", "strict" and "cache". */
+/* The keys are "target", "threads", "precision", "calibration", "strict" and "cache". */
 RingletStatus ringlet_options_set(RingletOptions* options, const char* key, const char* value);
 void ringlet_options_free(RingletOptions* options);
 
@@ -166,6 +166,8 @@ const RingletProperty* ringlet_model_metadata(const RingletModel* model, size_t*
 const RingletText* ringlet_model_warnings(const RingletModel* model, size_t* count);
 /* How many threads a run may use. */
 int32_t ringlet_model_threads(const RingletModel* model);
+/* As it was asked for, or else as the .ringlet file was saved, or else "f32". */
+const char* ringlet_model_precision(const RingletModel* model);
 /* Whether compiling was spared, by a .ringlet file or by the cache. */
 bool ringlet_model_was_precompiled(const RingletModel* model);
 /* How often a part had to be compiled during a run, as when a rank depends on data. */

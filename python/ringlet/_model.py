@@ -44,6 +44,11 @@ class Model:
         return self._core.threads()
 
     @property
+    def precision(self) -> str:
+        """What was asked for, or else what the .ringlet file was saved with, or else "f32"."""
+        return self._core.precision()
+
+    @property
     def was_precompiled(self) -> bool:
         """Whether compiling was spared, by a .ringlet file or by the cache."""
         return self._core.was_precompiled()
@@ -75,7 +80,9 @@ class Model:
         if outputs is None and out is None and not on_device:
             return self._core.run(inputs)
         names = [port.name for port in self.outputs] if outputs is None else as_names(outputs)
-        return self._core.run_with(inputs, names, {} if out is None else as_dict(out, "out"), bool(on_device))
+        return self._core.run_with(
+            inputs, names, {} if out is None else as_dict(out, "out"), bool(on_device)
+        )
 
     def stream(
         self, output_to_input: Mapping[str, str], initial: Mapping[str, Any] | None = None
@@ -125,13 +132,43 @@ def _encode(source: object) -> tuple[bytes, bool]:
     raise InvalidInput(f"load() takes a path, bytes or a ModelProto, not {type(source).__name__}")
 
 
+def _compile(
+    source: bytes, is_path: bool, options: dict[str, bytes], calibration: object
+) -> _core.Model:
+    if calibration is None:
+        return _core.Model(source, is_path, options)
+    if isinstance(calibration, str | os.PathLike):
+        table = encode_path(calibration, "calibration")
+        return _core.Model(source, is_path, options | {"calibration": table})
+    if isinstance(calibration, Mapping) or not isinstance(calibration, Iterable):
+        kind = type(calibration).__name__
+        raise InvalidInput(f"calibration must be a path or a list of inputs, not {kind}")
+    if options["precision"] != b"int8":
+        raise InvalidInput('calibration samples are for precision="int8"')
+    import tempfile  # It is slow to import, and needed only here.
+
+    with tempfile.TemporaryDirectory() as folder:
+        path = os.path.join(folder, "calibration")
+        measuring = options | {"precision": b"calibrate", "cache": b""}
+        model = _compile(source, is_path, measuring, path)
+        count = 0
+        for sample in calibration:
+            model.run(as_dict(sample, "a calibration sample"))
+            count += 1
+        if count == 0:
+            raise InvalidInput("calibration has no samples")
+        del model
+        return _compile(source, is_path, options, path)
+
+
 def load(
     source: str | os.PathLike[str] | bytes | bytearray | memoryview | Message,
     target: str = "cpu",
     threads: int = 0,
-    precision: str = "f32",
+    precision: str | None = None,
     strict: bool = False,
     *,
+    calibration: str | os.PathLike[str] | Iterable[Mapping[str, Any]] | None = None,
     cache: str | os.PathLike[str] | None = None,
 ) -> Model:
     """Compile an ONNX model, once for every input size, or load a .ringlet file.
@@ -140,16 +177,19 @@ def load(
     `threads=0` takes every available core. A model that needs repairs gives a `ModelWarning`
     for each kind, or with `strict` raises `InvalidModel`. `cache` is a folder that keeps compiled
     models between processes.
+
+    `precision` may be "bf16", "f16", "int4" or "int8". The last needs `calibration`: sample inputs,
+    each as `run` takes them, or the table that a model of precision "calibrate" wrote as it ran.
     """
     options = {
         "target": encode_text(target, "target"),
         "threads": b"%d" % operator.index(threads),
-        "precision": encode_text(precision, "precision"),
+        "precision": b"" if precision is None else encode_text(precision, "precision"),
         "strict": b"%d" % bool(strict),
     }
     # A pickle keeps the options, but may go where this folder means nothing.
     local = {} if cache is None else {"cache": encode_path(cache, "cache")}
-    core = _core.Model(*_encode(source), options | local)
+    core = _compile(*_encode(source), options | local, calibration)
     for message in core.warnings():
         warnings.warn(message, ModelWarning, stacklevel=2)
     return Model(core, options)

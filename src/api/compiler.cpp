@@ -5,7 +5,6 @@
 
 #include "api/deferred.hpp"
 #include "cpu/isa.hpp"
-#include "cpu/target.hpp"
 #include "gpu/device_error.hpp"
 #include "gpu/target.hpp"
 #include "ir/composites.hpp"
@@ -21,18 +20,18 @@ namespace {
 
 constexpr int most_threads = 1024;
 
-std::shared_ptr<const gpu::GpuTarget> find_gpu(const Options& options, Compiler::Purpose purpose) {
-  const std::optional<gpu::DeviceName> name = gpu::parse_device_name(options.target);
-  if (!name) return nullptr;
-  return std::make_shared<gpu::GpuTarget>(*name, options.precision,
+std::shared_ptr<const gpu::GpuTarget> find_gpu(const std::string& target,
+                                               const Precision& precision,
+                                               Compiler::Purpose purpose) {
+  if (target == "cpu" || target == "reference") return nullptr;
+  const std::optional<gpu::DeviceName> name = gpu::parse_device_name(target);
+  if (!name) {
+    fail(ErrorKind::unsupported,
+         "there is no target {}; the targets are cpu, reference, cuda, hip and opencl",
+         quote(target));
+  }
+  return std::make_shared<gpu::GpuTarget>(*name, precision.name(),
                                           purpose == Compiler::Purpose::running);
-}
-
-const runtime::Target* find_target(const std::string& name) {
-  if (name == "cpu") return &cpu::target();
-  if (name == "reference") return nullptr;
-  fail(ErrorKind::unsupported,
-       "there is no target {}; the targets are cpu, reference, cuda, hip and opencl", quote(name));
 }
 
 // A reference output may be a view of an input or of a constant.
@@ -48,25 +47,24 @@ std::vector<Datum> owned(std::vector<Datum> outputs, const RunControl& control) 
 
 Compiler::Compiler(const Options& options, Purpose purpose)
     : target_name_(options.target),
-      precision_(options.precision),
-      gpu_(find_gpu(options, purpose)),
-      target_(gpu_ ? &gpu_->target() : find_target(options.target)) {
-  if (!gpu_ && options.precision != "f32") {
-    fail(ErrorKind::unsupported, "there is no precision {}; the only one is f32",
-         quote(options.precision));
-  }
+      precision_(options),
+      gpu_(find_gpu(options.target, precision_, purpose)) {
   if (options.threads < 0 || options.threads > most_threads) {
     fail(ErrorKind::invalid_input, "threads must be from 1 to {}, or 0 for every core, but is {}",
          most_threads, options.threads);
   }
   const int count = options.threads > 0 ? options.threads : available_cores();
-  threads_ = options.lent_threads ? options.lent_threads
-                                  : make_thread_pool(target_ != nullptr ? count : 1);
+  threads_ =
+      options.lent_threads ? options.lent_threads : make_thread_pool(is_reference() ? 1 : count);
+}
+
+const runtime::Target& Compiler::target() const {
+  return gpu_ ? gpu_->target() : precision_.cpu_target();
 }
 
 std::string Compiler::key() const {
   std::string key = fmt::format("build={} target={} precision={} isa={}", build_fingerprint,
-                                target_name_, precision_, cpu::current_isa());
+                                target_name_, precision_.key(), cpu::current_isa());
   if (gpu_) key += " " + gpu_->key();
   for (const std::string& pass : debug_switches().skipped) key += " skip=" + pass;
   return key;
@@ -74,18 +72,18 @@ std::string Compiler::key() const {
 
 void Compiler::optimise(ir::Function& function) const {
   if (debug_switches().verify) ir::verify(function);
-  if (target_ == nullptr) return ir::expand_composites(function);
-  passes::run_passes(function, target_->passes(*threads_));
+  if (is_reference()) return ir::expand_composites(function);
+  passes::run_passes(function, target().passes(*threads_));
 }
 
 std::unique_ptr<runtime::Program> Compiler::make_program(const ir::Function& function) const {
-  if (target_ == nullptr) fail(ErrorKind::unsupported, "the reference target has no steps");
+  if (is_reference()) fail(ErrorKind::unsupported, "the reference target has no steps");
   return std::make_unique<runtime::Program>(
-      function, *target_, threads_, [this](const ir::Node& node) { return defer(node, *this); });
+      function, target(), threads_, [this](const ir::Node& node) { return defer(node, *this); });
 }
 
 Compiler::Executable Compiler::make_executable(std::unique_ptr<ir::Function> function) const {
-  if (target_ != nullptr) {
+  if (!is_reference()) {
     std::shared_ptr<const runtime::Program> program;
     try {
       program = make_program(*function);
@@ -94,9 +92,9 @@ Compiler::Executable Compiler::make_executable(std::unique_ptr<ir::Function> fun
       if (gpu_) throw gpu::DeviceError(error);
       throw;
     }
-    return [program = std::move(program)](auto inputs, auto& control) {
+    return precision_.with_recording([program = std::move(program)](auto inputs, auto& control) {
       return program->run(inputs, control);
-    };
+    });
   }
   std::unordered_map<const ir::Node*, Executable> parts;
   walk(*function, [&](ir::Node& node) {

@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "api/model.hpp"
+#include "api/precision.hpp"
 #include "onnx/import.hpp"
 #include "runtime/program.hpp"
 
@@ -26,6 +27,8 @@ class Compiler {
 
   const gpu::GpuTarget* gpu() const { return gpu_.get(); }  // Null for any other target.
   ThreadPool& threads() const { return *threads_; }
+  const Precision& precision() const { return precision_; }
+  Precision& precision() { return precision_; }  // To settle it, before anything is compiled.
 
   // Names all that optimise() depends on besides the model, so that a function which was optimised
   // under an equal key may be used. The number of threads is not part of it.
@@ -43,10 +46,12 @@ class Compiler {
   int64_t late_compilations() const { return late_compilations_; }
 
  private:
+  bool is_reference() const { return target_name_ == "reference"; }
+  const runtime::Target& target() const;  // Of any other.
+
   std::string target_name_;
-  std::string precision_;
+  Precision precision_;
   std::shared_ptr<const gpu::GpuTarget> gpu_;
-  const runtime::Target* target_;  // Null for the reference.
   std::shared_ptr<ThreadPool> threads_;
   mutable std::atomic<int64_t> late_compilations_ = 0;
 };

@@ -13,6 +13,7 @@ namespace ringlet {
 namespace tag {
 constexpr std::string_view model = "ONNX";
 constexpr std::string_view weight = "WGHT";
+constexpr std::string_view precision = "PREC";
 constexpr std::string_view key = "CKEY";
 constexpr std::string_view code = "CODE";
 constexpr std::string_view constant = "DATA";

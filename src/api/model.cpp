@@ -104,6 +104,7 @@ struct Model::State {
 
 void Model::State::load(Source given, const Options& options) {
   source = std::move(given);
+  if (const auto* file = source->container()) compiler.precision().adopt(*file, compiler.threads());
   Compiled compiled = find_or_compile(options);
   description = std::move(compiled.description);
   if (!options.saveable) own_constants(*compiled.function);
@@ -139,6 +140,9 @@ Compiled Model::State::find_or_compile(const Options& options) {
 Compiled Model::State::compile(onnx::Model model, bool strict) const {
   Compiled compiled = import_model(std::move(model), strict);
   compiler.optimise(*compiled.function);
+  if (auto warning = compiler.precision().warning()) {
+    compiled.description.warnings.push_back(*warning);
+  }
   return compiled;
 }
 
@@ -150,6 +154,7 @@ std::vector<Bytes> Model::State::saved_pieces() {
     model = source->read(compiler.threads());
   }
   std::vector<Section> sections = source_sections(model);
+  compiler.precision().add_section(sections);
   add_compiled(sections, compiler.key(), compile(std::move(model), /*strict=*/false));
   return frame_sections(sections, compiler.threads());
 }
@@ -207,6 +212,7 @@ const std::vector<Port>& Model::inputs() const { return state_->description.inpu
 const std::vector<Port>& Model::outputs() const { return state_->description.outputs; }
 const std::vector<std::string>& Model::warnings() const { return state_->description.warnings; }
 int Model::threads() const { return state_->compiler.threads().size(); }
+const std::string& Model::precision() const { return state_->compiler.precision().name(); }
 gpu::Device* Model::device() const {
   return state_->compiler.gpu() != nullptr ? state_->compiler.gpu()->device() : nullptr;
 }

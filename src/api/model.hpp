@@ -17,17 +17,22 @@ namespace ringlet {
 namespace gpu {
 class Device;
 }
+namespace passes {
+class Ranges;
+}
 
 struct Options {
   std::string target = "cpu";
-  int threads = 0;  // Zero takes every available core.
-  std::string precision = "f32";
-  bool strict = false;  // Refuse a model that needs a repair, instead of warning.
-  std::string cache;    // A folder that keeps compiled models between processes, if not empty.
+  int threads = 0;          // Zero takes every available core.
+  std::string precision;    // If empty, what a .ringlet file was saved with, and otherwise f32.
+  std::string calibration;  // A table of ranges, which "int8" reads and "calibrate" adds to.
+  bool strict = false;      // Refuse a model that needs a repair, instead of warning.
+  std::string cache;        // A folder that keeps compiled models between processes, if not empty.
   // False lets go of a source that is in memory, and the model then cannot be saved. Unless an
   // input has a default, weights that have no owner need then last only until the model is made.
   bool saveable = true;
   std::shared_ptr<ThreadPool> lent_threads;  // A host's own, which then stand in for `threads`.
+  std::shared_ptr<passes::Ranges> ranges;    // Stands in for `calibration`.
 };
 
 // An input or an output, with its type as the file declares it.
@@ -58,6 +63,7 @@ class Model {
   const std::vector<std::pair<std::string, std::string>>& metadata() const;
   const std::vector<std::string>& warnings() const;  // For each kind of repair, and a failed cache.
   int threads() const;
+  const std::string& precision() const;
   gpu::Device* device() const;  // Null unless the target is a GPU.
   // Whether compiling was spared, by a .ringlet file's compiled part or by the cache.
   bool was_precompiled() const;

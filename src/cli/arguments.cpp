@@ -35,7 +35,9 @@ void add_common_flags(CLI::App& command, Arguments& arguments) {
   command.add_option("--threads", arguments.threads, "How many threads to use [0: every core]")
       ->check(at_least(0));
   command.add_option("--precision", arguments.precision, "The arithmetic to allow [f32]")
-      ->check(one_of({"f32", "bf16", "f16", "tf32", "int8"}));
+      ->check(one_of({"f32", "bf16", "f16", "tf32", "int8", "int4", "calibrate"}));
+  command.add_option("--calibration", arguments.calibration, "For int8: samples, or a table")
+      ->type_name("PATH");
   command.add_option("--cache", arguments.cache, "Keep compiled models in this folder")
       ->type_name("DIR");
   command.add_flag("--strict", arguments.strict, "Refuse a model that needs a repair");
@@ -108,21 +110,24 @@ void add_commands(CLI::App& app, Arguments& arguments) {
       ->type_name("");
   executing->positionals_at_end();  // The command's flags are its own, even with no "--".
   executing->add_flag("--compare", arguments.compare, "Also run each call on the CPU provider");
-  executing->add_option("--report", arguments.report, "Write the report here, not to standard error")
+  executing
+      ->add_option("--report", arguments.report, "Write the report here, not to standard error")
       ->type_name("FILE");
 
   for (CLI::App* command : {running, timing, profiling, verifying}) {
     add_input_flags(*command, arguments.input_flags);
   }
-  for (CLI::App* command :
-       {running, timing, profiling, verifying, inspecting, compiling, executing, listing, surveying}) {
+  for (CLI::App* command : {running, timing, profiling, verifying, inspecting, compiling, executing,
+                            listing, surveying}) {
     add_common_flags(*command, arguments);
   }
 }
 
 // CLI11 takes "[a,b]" for two words, so exec's command is read again as it was typed.
-std::vector<std::string> command_as_typed(const CLI::App& exec, std::span<const char* const> words) {
-  const auto command = words.last(std::ranges::count(exec.parse_order(), exec.get_option("COMMAND")));
+std::vector<std::string> command_as_typed(const CLI::App& exec,
+                                          std::span<const char* const> words) {
+  const auto command =
+      words.last(std::ranges::count(exec.parse_order(), exec.get_option("COMMAND")));
   return {command.begin(), command.end()};
 }
 

@@ -33,7 +33,8 @@ struct Arguments {
 
   std::string model;
   std::string target = "cpu";
-  std::string precision = "f32";
+  std::string precision;
+  std::string calibration;
   std::string cache;
   int threads = 0;
   bool strict = false;

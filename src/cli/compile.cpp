@@ -1,5 +1,6 @@
 // `ringlet compile`: compiles a model, and saves it or prints its listing at one stage.
 #include "api/source.hpp"
+#include "cli/calibration.hpp"
 #include "cli/report.hpp"
 
 namespace ringlet::cli {
@@ -13,8 +14,9 @@ Stage stage_named(std::string_view name) {
 }
 
 Status print_listing(const Arguments& arguments) {
+  const Options options = calibrated(arguments.model, options_of(arguments));
   const std::string listing =
-      emit(read_source_file(arguments.model), options_of(arguments), stage_named(arguments.stage));
+      emit(read_source_file(arguments.model), options, stage_named(arguments.stage));
   if (arguments.json) {
     print_json(Json::object({{"stage", arguments.stage}, {"listing", listing}}));
   } else {

@@ -50,6 +50,9 @@ std::string settings_of(const Arguments& arguments, const std::string& folder) {
   if (arguments.target != defaults.target) options.set("target", arguments.target);
   if (arguments.threads != defaults.threads) options.set("threads", arguments.threads);
   if (arguments.precision != defaults.precision) options.set("precision", arguments.precision);
+  if (!arguments.calibration.empty()) {
+    options.set("calibration", std::filesystem::absolute(arguments.calibration).string());
+  }
   if (!arguments.cache.empty()) {
     options.set("cache", std::filesystem::absolute(arguments.cache).string());
   }
@@ -59,9 +62,9 @@ std::string settings_of(const Arguments& arguments, const std::string& folder) {
 
 int run_and_report(const Arguments& arguments) {
   const TemporaryFolder folder;
-  const int status = run_command(arguments.words,
-                                 {{"PYTHONPATH", python_path()},
-                                  {"RINGLET_EXEC", settings_of(arguments, folder.path)}});
+  const int status = run_command(
+      arguments.words,
+      {{"PYTHONPATH", python_path()}, {"RINGLET_EXEC", settings_of(arguments, folder.path)}});
   try {
     const std::string report = report_on_command(folder.path, arguments);
     if (arguments.report.empty()) {

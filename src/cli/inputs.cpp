@@ -43,17 +43,6 @@ Given read_npz(const Model& model, const std::string& path) {
   });
 }
 
-Given read_data(const Model& model, const std::string& path) {
-  if (path.empty()) return Given(model.inputs().size());
-  if (!is_folder(path)) return read_npz(model, path);
-  Given given = read_data_set(path, "input", model.inputs());
-  if (!given.empty() && std::ranges::none_of(given, &std::optional<Datum>::has_value)) {
-    fail(ErrorKind::invalid_input, "{} has no input_I.pb files: name a test_data_set_K folder",
-         quote(path));
-  }
-  return given;
-}
-
 Datum read_input_file(const Port& port, const std::string& path) {
   const Bytes bytes = map_file(path, ErrorKind::invalid_input);
   return reading(path, [&] {
@@ -130,6 +119,17 @@ Symbols parse_dims(const std::vector<std::string>& flags) {
 }
 
 }  // namespace
+
+Given read_data(const Model& model, const std::string& path) {
+  if (path.empty()) return Given(model.inputs().size());
+  if (!is_folder(path)) return read_npz(model, path);
+  Given given = read_data_set(path, "input", model.inputs());
+  if (!given.empty() && std::ranges::none_of(given, &std::optional<Datum>::has_value)) {
+    fail(ErrorKind::invalid_input, "{} has no input_I.pb files: name a test_data_set_K folder",
+         quote(path));
+  }
+  return given;
+}
 
 std::vector<Datum> gather_inputs(const Model& model, const InputFlags& flags) {
   const std::vector<Port>& ports = model.inputs();

@@ -5,6 +5,7 @@
 #include <new>
 #include <system_error>
 
+#include "cli/calibration.hpp"
 #include "support/element.hpp"
 
 namespace ringlet::cli {
@@ -32,12 +33,13 @@ Options options_of(const Arguments& arguments) {
   return {.target = arguments.target,
           .threads = arguments.threads,
           .precision = arguments.precision,
+          .calibration = arguments.calibration,
           .strict = arguments.strict,
           .cache = arguments.cache};
 }
 
 Model load(const std::string& path, const Options& options) {
-  Model model = Model::load_file(path, options);
+  Model model = Model::load_file(path, calibrated(path, options));
   for (const std::string& warning : model.warnings()) note("warning: " + warning);
   return model;
 }

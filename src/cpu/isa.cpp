@@ -20,8 +20,11 @@ struct Isa {
 };
 
 // Off x86, and in a build for one machine, there is only what the compiler was told to assume.
-constexpr std::array known_isas{Isa{"avx512-vnni", HWY_AVX3_DL}, Isa{"avx512", HWY_AVX3},
-                                Isa{"avx2", HWY_AVX2}, Isa{"sse2", HWY_SSE2},
+constexpr std::array known_isas{Isa{"avx512-vnni", HWY_AVX3_DL},
+                                Isa{"avx512", HWY_AVX3},
+                                Isa{"avx2", HWY_AVX2},
+                                Isa{"sse2", HWY_SSE2},
+                                Isa{"neon", HWY_NEON_WITHOUT_AES},
                                 Isa{"native", HWY_STATIC_TARGET}};
 
 int64_t machine_targets() {
@@ -83,6 +86,16 @@ std::string_view current_isa() {
     if (isa.target == current_target()) return isa.name;
   }
   fail(ErrorKind::internal, "the current instruction set has no name");
+}
+
+// Intel's cores issue at most half as many of these instructions as they do float32 multiply-adds.
+bool has_bfloat16_dots() {
+#if HWY_ARCH_X86_64
+  return current_target() <= HWY_AVX3_DL && __builtin_cpu_supports("avx512bf16") != 0 &&
+         __builtin_cpu_is("amd") != 0;
+#else
+  return false;
+#endif
 }
 
 void force_isa(std::string_view name) {

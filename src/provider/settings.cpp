@@ -22,12 +22,14 @@ void set_option(Options& options, std::string_view name, std::string_view value)
     options.target = value;
   } else if (name == "precision") {
     options.precision = value;
+  } else if (name == "calibration") {
+    options.calibration = value;
   } else if (name == "cache") {
     options.cache = value;
   } else if (name != "threads") {
     fail(ErrorKind::invalid_input,
-         "{} has no option {}; its options are target, threads, precision and cache", provider_name,
-         quote(name));
+         "{} has no option {}; its options are target, threads, precision, calibration and cache",
+         provider_name, quote(name));
   } else if (const std::optional<int> count = parse_count(value)) {
     options.threads = *count;
   } else {
@@ -64,6 +66,7 @@ Settings read_settings(const OrtSessionOptions& session) {
   // Otherwise a misspelt target would only make every node decline.
   try {
     const Compiler trial(settings.options);
+    trial.precision().cpu_target();
   } catch (const Error& error) {
     fail(ErrorKind::invalid_input, "{}", error.what());
   }

@@ -65,7 +65,10 @@ def test_old_host_is_refused(monkeypatch):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"thread": 2}, 'no option "thread"; its options are target, threads, precision and cache'),
+        (
+            {"thread": 2},
+            'no option "thread"; its options are target, threads, precision, calibration',
+        ),
         ({"threads": "two"}, "threads must be a whole number"),
         ({"threads": -1}, "threads must be from 1"),
         ({"target": "abacus"}, 'no target "abacus"'),

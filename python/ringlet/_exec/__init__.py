@@ -14,6 +14,7 @@ def install(
     target: str | None = None,
     threads: int | None = None,
     precision: str | None = None,
+    calibration: str | os.PathLike[str] | None = None,
     cache: str | os.PathLike[str] | None = None,
 ) -> None:
     """Put Ringlet first in every `onnxruntime.InferenceSession` that is made from now on.
@@ -25,6 +26,7 @@ def install(
     from . import sessions  # It imports onnxruntime.
 
     register()
-    folder = None if cache is None else os.path.abspath(cache)
-    options = {"target": target, "threads": threads, "precision": precision, "cache": folder}
+    paths = {"calibration": calibration, "cache": cache}
+    options = {"target": target, "threads": threads, "precision": precision}
+    options |= {name: os.path.abspath(path) for name, path in paths.items() if path is not None}
     sessions.install({name: value for name, value in options.items() if value is not None})

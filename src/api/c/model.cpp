@@ -52,6 +52,7 @@ constexpr auto option_keys = std::to_array<OptionKey>({
     {"target", set_member<&Options::target>},
     {"threads", set_member<&Options::threads>},
     {"precision", set_member<&Options::precision>},
+    {"calibration", set_member<&Options::calibration>},
     {"strict", set_member<&Options::strict>},
     {"cache", set_member<&Options::cache>},
 });
@@ -230,6 +231,10 @@ const RingletText* ringlet_model_warnings(const RingletModel* model, size_t* cou
 
 int32_t ringlet_model_threads(const RingletModel* model) {
   return model != nullptr ? model->model.threads() : 0;
+}
+
+const char* ringlet_model_precision(const RingletModel* model) {
+  return model != nullptr ? model->model.precision().c_str() : "";
 }
 
 bool ringlet_model_was_precompiled(const RingletModel* model) {

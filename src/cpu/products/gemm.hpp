@@ -28,6 +28,7 @@ struct Problem {
   std::optional<Panels> panels;  // If `b` is packed, these replace its row and column steps.
 
   std::vector<Stream> members;  // Of the Output.
+  const Microkernels* kernels = &microkernels();
 };
 
 class Gemm {

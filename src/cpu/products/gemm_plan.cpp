@@ -42,7 +42,7 @@ int64_t block_elements() {
 }  // namespace
 
 Gemm::Gemm(Problem problem, int threads)
-    : problem_(std::move(problem)), kernels_(&microkernels()), threads_(threads) {
+    : problem_(std::move(problem)), kernels_(problem_.kernels), threads_(threads) {
   fold_rows();
   choose_method();
   choose_blocks();

@@ -53,8 +53,8 @@ void with_rows(const Tile& tile) {
 
 // Matrix times matrix ---------------------------------------------------------------------------
 
-template <int Rows>
-struct Multiply {
+template <int Rows, class Stored>
+struct MultiplyAs {
   template <int Vectors>
   static HWY_NOINLINE void panel(const Tile& tile, int64_t left, const float* b,
                                  const std::byte* upcoming) {
@@ -73,11 +73,12 @@ struct Multiply {
         RINGLET_UNROLLED for (int i = 0; i < unrolling; ++i, b += b_step) {
           // A low tile has instructions to spare, and is likely to be waiting for memory.
           if (i == 0 || Rows < tile_rows) __builtin_prefetch(upcoming + i * upcoming_step, 0, 2);
-          sums.multiply_add(a, k + i, b);
+          sums.template multiply_add<Stored>(a, k + i, b);
         }
         upcoming += unrolling * upcoming_step;
       }
-      RINGLET_ROLLED for (; k < depth; ++k, b += b_step) sums.multiply_add(a, k, b);
+      RINGLET_ROLLED for (; k < depth; ++k, b += b_step)
+          sums.template multiply_add<Stored>(a, k, b);
     }
     store_clipped(sums, tile, left);
   }
@@ -111,6 +112,11 @@ struct Multiply {
   }
 };
 
+template <int Rows>
+using Multiply = MultiplyAs<Rows, float>;
+template <int Rows>
+using MultiplyPairs = MultiplyAs<Rows, Pair>;
+
 // Row times matrix ------------------------------------------------------------------------------
 
 // Eight sums hide the latency of two multiply-add units.
@@ -130,7 +136,7 @@ int64_t multiply_row_by_runs(const Tile& tile) {
       const Vector factor = hn::Set(floats, a[k]);
       RINGLET_UNROLLED for (int stream = 0; stream < memory_streams; ++stream) {
         sums[stream].each([&](Vector& sum, int, int64_t column) HWY_ATTR {
-          sum = hn::MulAdd(factor, load_widened(b + stream * run_step + column), sum);
+          sum = accumulate_as<Stored>(factor, load_widened(b + stream * run_step + column), sum);
         });
       }
     }
@@ -157,7 +163,7 @@ void multiply_row_by(const Tile& tile, int64_t left) {
       const Stored* row = b + k * tile.b_row_step;
       sums.each([&](Vector& sum, int, int64_t column) HWY_ATTR {
         const Stored* from = row + column / panel_width * tile.b_panel_step + column % panel_width;
-        sum = hn::MulAdd(factor, load_widened(from), sum);
+        sum = accumulate_as<Stored>(factor, load_widened(from), sum);
       });
     };
     for (int64_t k = 0; k < run; ++k) {
@@ -288,6 +294,21 @@ const Microkernels* microkernel_table() {
   return &table;
 }
 
+const Microkernels* paired_table() {
+#if RINGLET_HAS_PAIRS
+  using namespace products;
+  static constexpr Microkernels table{
+      .lanes = lanes,
+      .panel_width = panel_width,
+      .multiply = with_rows<MultiplyPairs>,
+      .multiply_row = [](const Tile& tile, DType) { multiply_row_by_panels<Pair>(tile); },
+  };
+  return &table;
+#else
+  return nullptr;
+#endif
+}
+
 }  // namespace ringlet::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 // NOLINTEND(*-avoid-c-arrays)
@@ -296,8 +317,10 @@ HWY_AFTER_NAMESPACE();
 namespace ringlet::cpu {
 
 HWY_EXPORT(microkernel_table);
+HWY_EXPORT(paired_table);
 
 const Microkernels& microkernels() { return *HWY_DYNAMIC_DISPATCH(microkernel_table)(); }
+const Microkernels& paired_microkernels() { return *HWY_DYNAMIC_DISPATCH(paired_table)(); }
 
 }  // namespace ringlet::cpu
 #endif

@@ -101,5 +101,8 @@ struct Microkernels {
 
 // Those of the current instruction set.
 const Microkernels& microkernels();
+// Just a `multiply` and a `multiply_row`, which take each float of `a` and of packed `b` for a pair
+// of bf16, and sum both products. Only where has_bfloat16_dots().
+const Microkernels& paired_microkernels();
 
 }  // namespace ringlet::cpu

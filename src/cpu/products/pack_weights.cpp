@@ -8,13 +8,11 @@
 #include "cpu/products/products.hpp"
 #include "cpu/products/weights.hpp"
 #include "ir/builder.hpp"
+#include "passes/weights.hpp"
 #include "support/files.hpp"
 
 namespace ringlet::cpu {
 namespace {
-
-// Smaller weights stay in the cache, where there is no time to save by narrowing them.
-constexpr int64_t least_narrowed_elements = 1 << 16;
 
 std::optional<Tensor> pack_as(const Matrices& from, DType storage, ThreadPool& threads) {
   const Panels panels = Panels::of(from.rows(), from.columns, storage);
@@ -38,27 +36,6 @@ Tensor pack_narrowest(const Matrices& from, ThreadPool& threads) {
   return *pack_as(from, DType::f32, threads);
 }
 
-// The constant that a value is, or is an exact widening of.
-const Tensor* widened_constant(const ir::Value* value) {
-  const auto* map = value->made_by<ir::Map>();
-  if (map == nullptr) return ir::constant_of(value);
-  const auto& code = map->formula.code;
-  if (code.size() != 2 || code[0].op != ir::ScalarOp::operand || code[1].op != ir::ScalarOp::cast ||
-      (code[0].dtype != DType::f16 && code[0].dtype != DType::bf16)) {
-    return nullptr;
-  }
-  const ir::Value* narrow = value->producer()->operand(code[0].integer);
-  return narrow->shape() == value->shape() ? ir::constant_of(narrow) : nullptr;
-}
-
-std::optional<Tensor> weights_of(const ir::Value* value) {
-  const auto* transpose = value->made_by<ir::Transpose>();
-  const Tensor* source =
-      widened_constant(transpose != nullptr ? value->producer()->operand(0) : value);
-  if (source == nullptr) return std::nullopt;
-  return transpose != nullptr ? source->transposed(transpose->permutation) : *source;
-}
-
 bool repeats_elements(const Tensor& tensor) {
   for (int axis = 0; axis < tensor.rank(); ++axis) {
     if (tensor.strides[axis] == 0 && tensor.shape[axis] > 1) return true;
@@ -73,7 +50,7 @@ class WeightPacker {
   void visit(ir::Node& node) {
     if (!is_float_product(node)) return;
     const ir::Value* weights = node.operand(1);
-    const std::optional<Tensor> source = weights_of(weights);
+    const std::optional<Tensor> source = passes::constant_weights(weights);
     if (!source || source->size() == 0) return;
     // A broadcast matrix would be multiplied in size, and matmul can read it as it is.
     if (node.is<ir::MatMul>() && repeats_elements(*source)) return;
@@ -90,11 +67,9 @@ class WeightPacker {
     from.data = source.data;
     from.dtype = source.dtype;
     from.owner = source.owner;
-    const auto* conv = node.as<ir::Conv>();
-    // A depthwise kernel reads only f32, and a float32 convolution is seldom short of bandwidth.
-    const bool may_narrow = source.size() >= least_narrowed_elements &&
-                            (conv == nullptr || !is_depthwise(*conv, source.shape)) &&
-                            (source.dtype != DType::f32 || node.is<ir::MatMul>());
+    // A float32 convolution is seldom short of bandwidth.
+    const bool may_narrow =
+        may_be_narrow(node, source) && (source.dtype != DType::f32 || node.is<ir::MatMul>());
     Key key{from.data,
             {{static_cast<int64_t>(from.dtype), from.depth, from.columns, from.row_step,
               from.column_step, may_narrow ? 1 : 0},

@@ -17,6 +17,8 @@ template <class Stored>
 HWY_INLINE Vector load_widened(const Stored* from) {
   if constexpr (std::is_same_v<Stored, float>) {
     return hn::LoadU(floats, from);
+  } else if constexpr (std::is_same_v<Stored, Pair>) {
+    return hn::LoadU(floats, &from->bits);
   } else {
     return hn::PromoteTo(floats, hn::LoadU(hn::Rebind<Stored, Floats>(), from));
   }

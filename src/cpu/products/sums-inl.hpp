@@ -56,6 +56,26 @@ HWY_INLINE Vector accumulate(Vector a, Vector b, Vector sum) {
 #endif
 }
 
+// Two bf16 of neighbouring depths. They travel as a float, on which no arithmetic may be done.
+struct Pair {
+  float bits;
+};
+
+// Spelt as an instruction, it needs no compilation of every kernel for one more instruction set.
+#undef RINGLET_HAS_PAIRS
+#define RINGLET_HAS_PAIRS (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL)
+template <class Stored>
+HWY_INLINE Vector accumulate_as(Vector a, Vector b, Vector sum) {
+  if constexpr (std::is_same_v<Stored, Pair>) {
+#if RINGLET_HAS_PAIRS
+    asm volatile("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+    return sum;
+#endif
+  } else {
+    return accumulate(a, b, sum);
+  }
+}
+
 template <int Rows, int Vectors>
 struct Sums {
   Vector at[Rows][Vectors];  // NOLINT(*-avoid-c-arrays): a template would drop the alignment.
@@ -75,7 +95,7 @@ struct Sums {
   }
 
   // Adds the outer product of the numbers `left[row][k]` and the vectors at `right`.
-  template <class Left>
+  template <class Stored = float, class Left>
   HWY_INLINE void multiply_add(const Left& left, int64_t k, const float* right) {
     Vector loaded[Vectors];  // NOLINT(*-avoid-c-arrays)
     RINGLET_UNROLLED for (int vector = 0; vector < Vectors; ++vector) {
@@ -84,7 +104,7 @@ struct Sums {
     RINGLET_UNROLLED for (int row = 0; row < Rows; ++row) {
       const Vector factor = hn::Set(floats, left[row][k]);
       RINGLET_UNROLLED for (int vector = 0; vector < Vectors; ++vector) {
-        at[row][vector] = accumulate(factor, loaded[vector], at[row][vector]);
+        at[row][vector] = accumulate_as<Stored>(factor, loaded[vector], at[row][vector]);
       }
     }
   }

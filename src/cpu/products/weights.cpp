@@ -71,6 +71,15 @@ bool is_depthwise(const ir::Conv& conv, DimsView weights) {
          Panels::of(0, conv.groups).width > 1;
 }
 
+// Small weights stay in the cache, where narrowing saves no time. A depthwise kernel reads only
+// f32.
+bool may_be_narrow(const ir::Node& node, const Tensor& weights) {
+  constexpr int64_t least_narrowed_elements = 1 << 16;
+  const auto* conv = node.as<ir::Conv>();
+  return weights.size() >= least_narrowed_elements &&
+         (conv == nullptr || !is_depthwise(*conv, weights.shape));
+}
+
 Dims taps_of_phase(int64_t taps, int64_t stride, int64_t dilation, int64_t remainder) {
   Dims found;
   for (int64_t tap = 0; tap < taps; ++tap) {

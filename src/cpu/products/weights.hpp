@@ -17,6 +17,9 @@ std::optional<DType> packed_storage(const ir::Node& node);
 // Whether a convolution with weights of this shape gives each channel a filter of its own.
 bool is_depthwise(const ir::Conv& conv, DimsView weights);
 
+// Whether these weights of a product would be packed in 16 bits, if they had no more.
+bool may_be_narrow(const ir::Node& node, const Tensor& weights);
+
 // A transposed convolution's taps along one axis that reach the outputs whose position, before
 // cropping, leaves this remainder when divided by the stride.
 Dims taps_of_phase(int64_t taps, int64_t stride, int64_t dilation, int64_t remainder);
