@@ -115,7 +115,9 @@ def onnx_runtime(model: bytes) -> Runner:
         raise Absent from None
     if "CUDAExecutionProvider" not in onnxruntime.get_available_providers():
         raise Absent
-    session = onnxruntime.InferenceSession(model, providers=[("CUDAExecutionProvider", {"use_tf32": 0})])
+    session = onnxruntime.InferenceSession(
+        model, providers=[("CUDAExecutionProvider", {"use_tf32": 0})]
+    )
     if session.get_providers()[0] != "CUDAExecutionProvider":
         raise Absent
     return lambda x: session.run(None, {"x": x})[0]
@@ -185,7 +187,7 @@ def main() -> int:
     subprocess.run([PROGRAM, "devices"], check=True)
     is_right = check_cases(arguments.target)
     print(f"\nMilliseconds a run, with PyTorch {torch.__version__} on {DEVICE}\n")
-    print("| Model | Precision | Ringlet | PyTorch | PyTorch graph | ONNX Runtime | Best peer / Ringlet |")
+    print("| Model | Precision | Ringlet | PyTorch | PyTorch graph | ONNX Runtime | Speed-up |")
     print("| --- " * 7 + "|")
     for name, make in workloads(arguments.small).items():
         if time.monotonic() > deadline:

@@ -4,18 +4,22 @@
 #include <cstdint>
 #include <string_view>
 
+#include "support/dtype.hpp"
+
 namespace ringlet::gpu {
 
 enum class Dialect : uint8_t { opencl, cuda, hip };
 std::string_view name_of(Dialect dialect);  // The name of its target.
 
-// The defaults hold for every CUDA and HIP device that Ringlet supports.
+// The default limits hold for every CUDA and HIP device that Ringlet supports.
 struct Hardware {
   Dialect dialect = Dialect::opencl;
   int most_threads = 256;           // In one group. Kernels may count on 256.
   int64_t shared_bytes = 32 << 10;  // For one group. Kernels may count on 32 KiB.
   int64_t parameter_bytes = 4096;   // For one launch. At least 1024.
   bool has_f64 = true;
+  bool has_tensor_cores = false;    // NVIDIA's, from sm_80 on.
+  DType narrow = DType::undefined;  // What the precision lets tensor cores round float32 to.
   // These two may choose among kernels and size their grids, but must not change their source.
   int compute_units = 108;
   bool is_cpu = false;

@@ -19,12 +19,6 @@ using namespace ir;
 
 namespace {
 
-Formula casting(DType from, DType to) {
-  Formula formula;
-  formula.append({ScalarOp::cast, to, {formula.operand(0, from)}});
-  return formula;
-}
-
 class Narrower {
  public:
   explicit Narrower(DType narrow) : narrow_(narrow) {}
@@ -45,12 +39,7 @@ class Narrower {
 
  private:
   Value* narrowed(Builder& builder, Value* value) {
-    Node* producer = value->producer();
-    if (const auto* map = value->made_by<Map>(); map != nullptr &&
-                                                 map->formula == casting(narrow_, DType::f32) &&
-                                                 map->shape == producer->operand(0)->shape()) {
-      return producer->operand(0);
-    }
+    if (Value* source = cast_source(value, narrow_)) return source;
     const Tensor* weights = constant_of(value);
     if (weights == nullptr) return cast({builder, value}, narrow_).value();
     Value*& known = weights_[value];
@@ -58,17 +47,23 @@ class Narrower {
       const Map op{casting(DType::f32, narrow_), value->shape()};
       Tensor rounded = reference::compute(op, std::span(weights, 1))[0];
       release_pages(*weights);
-      known = Builder(*producer).insert(Const{std::move(rounded)}).result();
+      known = Builder(*value->producer()).insert(Const{std::move(rounded)}).result();
     }
     return known;
   }
 
-  Formula widening_product(const Formula& epilogue, const Node& node) const {
+  // It also widens for itself the other operands that are stored narrow.
+  Formula widening_product(const Formula& epilogue, Node& node) const {
     Formula formula = casting(narrow_, DType::f32);
     if (epilogue.empty()) return formula;
     std::vector<int32_t> operands{1};
     for (size_t i = 2; i < node.operands().size(); ++i) {
-      operands.push_back(formula.operand(static_cast<int64_t>(i) - 1, node.operand(i)->dtype()));
+      const DType dtype = node.operand(i)->dtype();
+      Value* source = cast_source(node.operand(i), narrow_);
+      if (source != nullptr) node.set_operand(i, source);
+      const int32_t read = formula.operand(static_cast<int64_t>(i) - 1, node.operand(i)->dtype());
+      operands.push_back(source != nullptr ? formula.append({ScalarOp::cast, dtype, {read}})
+                                           : read);
     }
     return formula.ending_at(formula.splice(epilogue, operands));
   }

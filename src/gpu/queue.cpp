@@ -12,6 +12,8 @@ namespace {
 // Staging memory is locked in RAM, so it starts small and doubles each time that it fills.
 constexpr int64_t least_staging_bytes = 1 << 16;
 constexpr int64_t most_staging_bytes = 1 << 25;
+// The device copies one piece of an upload while the host stages the next.
+constexpr int64_t upload_piece_bytes = 1 << 20;
 // A larger download goes straight to its place, which saves a copy.
 constexpr int64_t most_staged_download = 1 << 12;
 // Bounds the driver's own memory, and how long a bad index in an endless loop goes unreported.
@@ -119,8 +121,8 @@ void DeviceQueue::upload(std::byte* to, const std::byte* from, int64_t bytes) {
                    numbers);
   }
   replayer_.submit();
-  for (int64_t done = 0; done < bytes; done += most_staging_bytes) {
-    const int64_t piece = std::min(bytes - done, most_staging_bytes);
+  for (int64_t done = 0; done < bytes; done += upload_piece_bytes) {
+    const int64_t piece = std::min(bytes - done, upload_piece_bytes);
     std::byte* staged = stage(piece);
     std::memcpy(staged, from + done, piece);
     ++unfinished_;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "support/error.hpp"
+
 namespace ringlet::gpu {
 namespace {
 
@@ -61,8 +63,8 @@ void Replayer::end_iteration() {
 void Replayer::submit() {
   try {
     Recording* recording = batch_.size() >= shortest_graph ? &find_recording() : nullptr;
-    if (recording != nullptr &&
-        (recording->graph || ++recording->sightings >= sightings_to_record)) {
+    if (recording != nullptr && ++recording->sightings == sightings_to_record) record(*recording);
+    if (recording != nullptr && recording->graph) {
       replay(*recording);
     } else {
       launch_batch();
@@ -91,15 +93,22 @@ void Replayer::launch_batch() {
   for (size_t i = 0; i < batch_.size(); ++i) stream_.launch(batch_[i]);
 }
 
-void Replayer::replay(Recording& recording) {
-  if (recording.graph) {
-    for (size_t i = 0; i < batch_.size(); ++i) {
-      if (!has_same_arguments(batch_[i], recording.batch[i])) recording.graph->update(i, batch_[i]);
-    }
-  } else {
-    std::vector<Command> commands;
-    for (size_t i = 0; i < batch_.size(); ++i) commands.push_back(batch_[i]);
+// A library may do what a graph cannot hold. Its batch is then launched plainly, as it was before,
+// and any failure that was not the graph's own shows there.
+void Replayer::record(Recording& recording) {
+  std::vector<Command> commands;
+  for (size_t i = 0; i < batch_.size(); ++i) commands.push_back(batch_[i]);
+  recording.batch = batch_;
+  try {
     recording.graph = stream_.record(commands);
+  } catch (const Error&) {
+    recording.graph = nullptr;
+  }
+}
+
+void Replayer::replay(Recording& recording) {
+  for (size_t i = 0; i < batch_.size(); ++i) {
+    if (!has_same_arguments(batch_[i], recording.batch[i])) recording.graph->update(i, batch_[i]);
   }
   std::swap(recording.batch, batch_);
   recording.graph->launch();

@@ -46,12 +46,13 @@ class Replayer {
  private:
   struct Recording {
     Batch batch;  // With the arguments that the graph has now.
-    int sightings = 0;
+    int64_t sightings = 0;
     std::unique_ptr<Graph> graph;
   };
 
   Recording& find_recording();
   void launch_batch();
+  void record(Recording& recording);
   void replay(Recording& recording);
 
   CommandStream& stream_;

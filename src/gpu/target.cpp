@@ -26,8 +26,11 @@ std::optional<DType> narrow_type(Dialect dialect, std::string_view precision) {
        name_of(dialect), quote(precision), is_cuda ? "tf32, " : "");
 }
 
-Hardware hardware_for(Dialect dialect, const Device* device) {
-  Hardware hardware = device != nullptr ? device->hardware : Hardware{dialect};
+Hardware hardware_for(Dialect dialect, const Device* device, std::optional<DType> narrow) {
+  Hardware hardware = device != nullptr ? device->hardware
+                                        : Hardware{.dialect = dialect,
+                                                   .has_tensor_cores = dialect == Dialect::cuda};
+  hardware.narrow = narrow.value_or(DType::undefined);
   if (const int units = debug_switches().compute_units; units > 0) {
     hardware.compute_units = units;
     hardware.is_cpu = false;
@@ -51,7 +54,7 @@ GpuTarget::GpuTarget(DeviceName name, std::string_view precision, bool will_run)
     : narrow_(narrow_type(name.dialect, precision)),
       allows_tf32_(precision == "tf32"),
       device_(will_run || name.dialect == Dialect::opencl ? &open_device(name) : nullptr),
-      codes_(hardware_for(name.dialect, device_)),
+      codes_(hardware_for(name.dialect, device_, narrow_)),
       target_(cpu::target()) {
   target_.passes = [this](ThreadPool& threads) { return pass_list(threads); };
   target_.kernel_for = [this](const ir::Node& node) { return kernel_for(node); };
@@ -81,6 +84,8 @@ std::vector<passes::Pass> GpuTarget::pass_list(ThreadPool& threads) const {
     // Tensor cores want a 16-bit model as it is.
     std::erase_if(list, [](const passes::Pass& pass) { return pass.name == "widen_floats"; });
   }
+  list.insert(std::ranges::find(list, "recognise_attention", &passes::Pass::name),
+              {"absorb_casts", absorb_casts});
   append(list, early_passes(hardware, threads));
   list.push_back(expand);
   append(list, passes::fusion_passes());

@@ -9,7 +9,7 @@ namespace ringlet::gpu {
 
 class GpuTarget {
  public:
-  // If nothing will run, CUDA and HIP need no device: their kernels are the same for every one.
+  // If nothing will run, CUDA and HIP need no device: they print for any recent one.
   GpuTarget(DeviceName name, std::string_view precision, bool will_run);
 
   const runtime::Target& target() const { return target_; }

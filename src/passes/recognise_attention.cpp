@@ -44,8 +44,9 @@ bool multiplies_activations(const Node& node) {
   const auto* product = node.as<MatMul>();
   if (product == nullptr || !product->epilogue.empty()) return false;
   int budget = most_attention_steps;
-  return node.operand(0)->dtype() == DType::f32 && node.operand(0) != node.operand(1) &&
-         !comes_from_constants(node.operand(1), budget);
+  const DType dtype = node.operand(0)->dtype();  // Only a GPU leaves products in 16 bits.
+  return (dtype == DType::f32 || dtype == DType::f16 || dtype == DType::bf16) &&
+         node.operand(0) != node.operand(1) && !comes_from_constants(node.operand(1), budget);
 }
 
 // The path of the scores ------------------------------------------------------------------------
@@ -115,8 +116,8 @@ Values find_path(Value* weights) {
   }
   Values path;
   int budget = most_attention_steps;
-  if (after.back()->made_by<Softmax>()->log || after.back()->dtype() != DType::f32 ||
-      !find_scores(weights, path, budget)) {
+  if (after.back()->made_by<Softmax>()->log || !find_scores(weights, path, budget) ||
+      path[0]->dtype() != weights->dtype()) {
     return {};
   }
   path.insert(path.end(), after.rbegin(), after.rend());
@@ -200,7 +201,7 @@ class AttentionMatch {
 
   bool follow_path() {
     FormulaWriter writer;
-    int32_t scores = writer.add_operand(path_[0], DType::f32);
+    int32_t scores = writer.add_operand(path_[0], path_[0]->dtype());
     for (size_t step = 1; step < path_.size(); ++step) {
       const Node& node = *path_[step]->producer();
       if (const auto* softmax = node.as<Softmax>()) {

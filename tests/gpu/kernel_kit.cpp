@@ -47,7 +47,8 @@ Tensor disguised(const Tensor& x) {
   return x.sliced(starts, steps, x.shape).transposed(reversed_axes(x.rank())).clone();
 }
 
-void build(ir::Function& function, const testing::Body& body, const Inputs& like, bool is_disguised) {
+void build(ir::Function& function, const testing::Body& body, const Inputs& like,
+           bool is_disguised) {
   ir::Builder builder(function);
   builder.origins = {std::make_shared<ir::Origin>("Test", "body")};
   ir::Exprs arguments;
@@ -63,7 +64,8 @@ void build(ir::Function& function, const testing::Body& body, const Inputs& like
 
 std::vector<Datum> data_of(const Inputs& inputs, bool is_disguised) {
   std::vector<Datum> data;
-  for (const Tensor& input : inputs) data.push_back(Datum::of(is_disguised ? disguised(input) : input));
+  for (const Tensor& input : inputs)
+    data.push_back(Datum::of(is_disguised ? disguised(input) : input));
   return data;
 }
 
@@ -106,7 +108,8 @@ std::string gpu_difference(const testing::Body& body, const std::vector<Inputs>&
       for (size_t i = 0; i < expected[run].size(); ++i) {
         const std::string found = difference(actual.at(i), expected[run][i], trial.tolerance);
         if (found.empty()) continue;
-        return fmt::format("run {}{}, result {}: {}", run, is_disguised ? " with strides" : "", i, found);
+        return fmt::format("run {}{}, result {}: {}", run, is_disguised ? " with strides" : "", i,
+                           found);
       }
     }
   }
@@ -119,7 +122,8 @@ std::string gpu_difference(const testing::Body& body, const std::vector<Inputs>&
 testing::Body primitive(ir::Op op) {
   return [op = std::move(op)](const ir::Exprs& operands) {
     ir::Builder& builder = operands[0].builder();
-    const bool binds = std::holds_alternative<ir::NonZero>(op) || std::holds_alternative<ir::Nms>(op);
+    const bool binds =
+        std::holds_alternative<ir::NonZero>(op) || std::holds_alternative<ir::Nms>(op);
     const ir::Node& node =
         builder.insert(op, values_of(operands), ir::Extents(binds ? 1 : 0, ir::Extent::symbol()));
     ir::Exprs results;

@@ -12,8 +12,10 @@ using ir::Exprs;
 TEST_CASE("a map broadcasts, with 32-bit and 64-bit indices") {
   testing::Random random;
   std::vector<Inputs> runs;
-  for (const Dims& shape : {Dims{3, 7, 5, 2, 11}, {1, 1, 1, 1, 1}, {2, 0, 3, 1, 2}, {1, 1, 1, 1, 1025}}) {
-    runs.push_back({random.tensor(DType::f32, shape), random.tensor(DType::f32, {shape[1], 1, shape[3], 1})});
+  for (const Dims& shape :
+       {Dims{3, 7, 5, 2, 11}, {1, 1, 1, 1, 1}, {2, 0, 3, 1, 2}, {1, 1, 1, 1, 1025}}) {
+    runs.push_back(
+        {random.tensor(DType::f32, shape), random.tensor(DType::f32, {shape[1], 1, shape[3], 1})});
   }
   const testing::Body body = [](const Exprs& x) { return Exprs{x[0] * x[1]}; };
   CHECK(gpu_difference(body, runs) == "");
@@ -47,9 +49,11 @@ TEST_CASE("concat joins many parts, of which some are empty") {
 
 TEST_CASE("pad fills, reflects, repeats and wraps, however far") {
   testing::Random random;
-  for (const auto mode : {ir::PadMode::constant, ir::PadMode::reflect, ir::PadMode::edge, ir::PadMode::wrap}) {
+  for (const auto mode :
+       {ir::PadMode::constant, ir::PadMode::reflect, ir::PadMode::edge, ir::PadMode::wrap}) {
     std::vector<Inputs> runs;
-    for (const Dims& shape : {Dims{2, 3, 40}, {1, 1, 2}, {2, mode == ir::PadMode::constant ? 0 : 9, 1}}) {
+    for (const Dims& shape :
+         {Dims{2, 3, 40}, {1, 1, 2}, {2, mode == ir::PadMode::constant ? 0 : 9, 1}}) {
       runs.push_back({random.tensor(DType::f32, shape), random.tensor(DType::f32, {})});
     }
     CHECK(gpu_difference(primitive(ir::Pad{{0, 7, 1}, {0, 2, 9}, mode}), runs) == "");
@@ -93,8 +97,8 @@ TEST_CASE("scatter applies updates of one element in order") {
 
 TEST_CASE("resample weighs its taps") {
   testing::Random random;
-  const Inputs inputs{random.tensor(DType::f32, {2, 9, 35}), random.tensor(DType::i64, {13, 3}, 0, 8),
-                      random.tensor(DType::f32, {13, 3})};
+  const Inputs inputs{random.tensor(DType::f32, {2, 9, 35}),
+                      random.tensor(DType::i64, {13, 3}, 0, 8), random.tensor(DType::f32, {13, 3})};
   CHECK(gpu_difference(primitive(ir::Resample{1}), {inputs}, {{1e-6, 1e-6}}) == "");
 }
 

@@ -22,7 +22,8 @@ ir::Formula adding_operand() {
 
 TEST_CASE("matmul is thin, tiled, or cut along its depth") {
   testing::Random random;
-  const auto operands = [&](int64_t left_batch, int64_t right_batch, int64_t m, int64_t k, int64_t n) {
+  const auto operands = [&](int64_t left_batch, int64_t right_batch, int64_t m, int64_t k,
+                            int64_t n) {
     return Inputs{random.tensor(f32, {left_batch, m, k}), random.tensor(f32, {right_batch, k, n}),
                   random.tensor(f32, {m, n})};
   };
@@ -50,11 +51,14 @@ Expr dequantised(ir::Builder& builder, const ir::Dequantise& op, int64_t rows, b
   testing::Random random;
   const Dims blocks{rows, (op.columns + op.block - 1) / op.block};
   const Tensor levels = random.tensor(f32, {1 << op.bits});
-  for (int code = 0; code < levels.size() && is_linear; ++code) levels.as<float>()[code] = static_cast<float>(code);
-  return make(op, {constant(builder, random.tensor(u8, {rows, (op.columns * op.bits + 7) / 8}, 0, 255)),
-                   constant(builder, random.tensor(f32, blocks, 0, 0.1)),
-                   constant(builder, is_linear ? random.tensor(f32, blocks, 0, 9) : Tensor::zeros(f32, blocks)),
-                   constant(builder, levels)});
+  for (int code = 0; code < levels.size() && is_linear; ++code)
+    levels.as<float>()[code] = static_cast<float>(code);
+  return make(
+      op,
+      {constant(builder, random.tensor(u8, {rows, (op.columns * op.bits + 7) / 8}, 0, 255)),
+       constant(builder, random.tensor(f32, blocks, 0, 0.1)),
+       constant(builder, is_linear ? random.tensor(f32, blocks, 0, 9) : Tensor::zeros(f32, blocks)),
+       constant(builder, levels)});
 }
 
 TEST_CASE("products and gathers read quantised weights in place") {
@@ -147,15 +151,18 @@ TEST_CASE("pools skip what is outside") {
   const Inputs inputs{testing::with_special_values(random.tensor(f32, {2, 9, 8, 5}), random)};
   const ir::Window window{{2, 1}, {1, 2}, {3, 1}, {7, 8}};
   CHECK(gpu_difference(primitive(ir::Pool{ir::Combine::max, {3, 2}, window}), {inputs}) == "");
-  CHECK(gpu_difference(primitive(ir::Pool{ir::Combine::add, {3, 2}, window}), {inputs}, {sum_tolerance}) == "");
+  CHECK(gpu_difference(primitive(ir::Pool{ir::Combine::add, {3, 2}, window}), {inputs},
+                       {sum_tolerance}) == "");
 }
 
 TEST_CASE("attention takes few queries and many, and is NaN or zero where its definition is") {
   constexpr float infinity = std::numeric_limits<float>::infinity();
   testing::Random random;
-  const auto operands = [&](int64_t group, int64_t queries, int64_t keys, int64_t depth, int64_t width) {
-    return Inputs{random.tensor(f32, {2, group, queries, depth}), random.tensor(f32, {2, 1, keys, depth}),
-                  random.tensor(f32, {2, 1, keys, width}), random.tensor(f32, {queries, keys}, -9, 9)};
+  const auto operands = [&](int64_t group, int64_t queries, int64_t keys, int64_t depth,
+                            int64_t width) {
+    return Inputs{random.tensor(f32, {2, group, queries, depth}),
+                  random.tensor(f32, {2, 1, keys, depth}), random.tensor(f32, {2, 1, keys, width}),
+                  random.tensor(f32, {queries, keys}, -9, 9)};
   };
   std::vector<Inputs> runs{operands(2, 1, 530, 19, 70), operands(1, 3, 37, 7, 5),
                            operands(1, 67, 70, 17, 5),  operands(2, 9, 5, 3, 131),

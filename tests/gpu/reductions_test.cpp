@@ -15,7 +15,8 @@ using ir::Exprs;
 std::vector<Inputs> rows_of(DType dtype, bool with_specials = false) {
   testing::Random random;
   std::vector<Inputs> runs;
-  for (const Dims& shape : {Dims{1, 1, 1}, {70, 3, 1}, {5, 131, 1}, {2, 37, 19}, {1, 8209, 1}, {1, 4099, 3}}) {
+  for (const Dims& shape :
+       {Dims{1, 1, 1}, {70, 3, 1}, {5, 131, 1}, {2, 37, 19}, {1, 8209, 1}, {1, 4099, 3}}) {
     const Tensor x = random.tensor(dtype, shape);
     runs.push_back({x});
     if (with_specials) runs.push_back({testing::with_special_values(x, random)});
@@ -37,7 +38,9 @@ TEST_CASE("a map is reduced as it is computed") {
   testing::Random random;
   const testing::Body body = [](const Exprs& x) {
     ir::Formula formula;
-    formula.append({ir::ScalarOp::mul, DType::f32, {formula.operand(0, DType::f32), formula.operand(1, DType::f32)}});
+    formula.append({ir::ScalarOp::mul,
+                    DType::f32,
+                    {formula.operand(0, DType::f32), formula.operand(1, DType::f32)}});
     return Exprs{make(ir::MapReduce{{formula, x[0].shape()}, {Combine::add, {0, 2}}}, x)};
   };
   const Inputs inputs{random.tensor(DType::f32, {5, 7, 33}), random.tensor(DType::f32, {7, 1})};
@@ -47,15 +50,18 @@ TEST_CASE("a map is reduced as it is computed") {
 TEST_CASE("arg-reduce finds the first or the last of equals, and NaN before all") {
   for (const Combine combine : {Combine::min, Combine::max}) {
     for (const bool last : {false, true}) {
-      CHECK(gpu_difference(primitive(ir::ArgReduce{combine, 1, last}), rows_of(DType::f32, true)) == "");
-      CHECK(gpu_difference(primitive(ir::ArgReduce{combine, 1, last}), rows_of(DType::i64), {.wide = true}) == "");
+      CHECK(gpu_difference(primitive(ir::ArgReduce{combine, 1, last}), rows_of(DType::f32, true)) ==
+            "");
+      CHECK(gpu_difference(primitive(ir::ArgReduce{combine, 1, last}), rows_of(DType::i64),
+                           {.wide = true}) == "");
     }
   }
 }
 
 TEST_CASE("softmax and layer norm") {
   std::vector<Inputs> runs = rows_of(DType::f32, true);
-  runs.push_back({Tensor::of<float>({1, 2, 1}, std::vector(2, -std::numeric_limits<float>::infinity()))});
+  runs.push_back(
+      {Tensor::of<float>({1, 2, 1}, std::vector(2, -std::numeric_limits<float>::infinity()))});
   runs.push_back({Tensor::of<float>({1, 2, 1}, {0, -40})});
   CHECK(gpu_difference(primitive(ir::Softmax{1}), runs, {{1e-5, 0}}) == "");
   CHECK(gpu_difference(primitive(ir::Softmax{1, true}), runs, {{1e-5, 0}}) == "");
@@ -112,7 +118,8 @@ TEST_CASE("suppression keeps the very boxes that its definition does") {
 TEST_CASE("the Fourier transform takes any length") {
   testing::Random random;
   std::vector<Inputs> runs;
-  for (const int64_t length : {1, 2, 64, 400, 127, 131}) runs.push_back({random.tensor(DType::f32, {3, length, 2})});
+  for (const int64_t length : {1, 2, 64, 400, 127, 131})
+    runs.push_back({random.tensor(DType::f32, {3, length, 2})});
   for (const bool inverse : {false, true}) {
     CHECK(gpu_difference(primitive(ir::Fourier{inverse}), runs, {{1e-6, 1e-6}}) == "");
   }

@@ -42,7 +42,8 @@ class Choices {
     Inputs inputs{Tensor::of_integers(i32, {std::ssize(numbers), 1}, numbers)};
     inputs.insert(inputs.end(), inputs_.begin(), inputs_.end());
     const testing::Body body = [&](const ir::Exprs& x) {
-      return ir::Exprs{make(ir::Map{formula_.ending_at(chosen), {x[0].extent(0), x[1].extent(0)}}, x)};
+      return ir::Exprs{
+          make(ir::Map{formula_.ending_at(chosen), {x[0].extent(0), x[1].extent(0)}}, x)};
     };
     return gpu_difference(body, {inputs}, {tolerance});
   }
@@ -58,13 +59,15 @@ class Choices {
 std::array<Tensor, 2> pairs_of(const Tensor& values) {
   const int64_t count = values.size();
   const Tensor square = values.broadcast_to({count, count});
-  return {square.reshaped({count * count}), square.transposed(Dims{1, 0}).reshaped({count * count})};
+  return {square.reshaped({count * count}),
+          square.transposed(Dims{1, 0}).reshaped({count * count})};
 }
 
 Tensor awkward_reals(DType dtype) {
   using Limits = std::numeric_limits<double>;
   std::vector<double> values{Limits::quiet_NaN()};
-  for (const double size : {0.0, 1e-40, 1e-3, 0.5, 1.0, 1.5, 2.5, 3.0, 30.0, 1e30, Limits::infinity()}) {
+  for (const double size :
+       {0.0, 1e-40, 1e-3, 0.5, 1.0, 1.5, 2.5, 3.0, 30.0, 1e30, Limits::infinity()}) {
     values.insert(values.end(), {size, -size});
   }
   return Tensor::of_reals(dtype, {std::ssize(values)}, values);
@@ -87,7 +90,8 @@ Tensor awkward_integers(DType dtype) {
 Tensor rounding_cases(DType dtype) {
   std::vector<double> values = awkward_reals(f64).reals();
   const double nudge = dtype == f64 ? 0x1p-40 : 0x1p-23;
-  for (int exponent = -150; exponent <= 128; exponent += std::abs(exponent + 5) < 22 || std::abs(exponent) > 120 ? 1 : 2) {
+  for (int exponent = -150; exponent <= 128;
+       exponent += std::abs(exponent + 5) < 22 || std::abs(exponent) > 120 ? 1 : 2) {
     for (const int bit : {1, 2, 3, 4, 8, 11}) {
       const double half = std::ldexp(1, -bit);
       for (const double significand : {1 + half - nudge, -1 - half, 1 + half + nudge, 2 - half}) {
@@ -112,7 +116,8 @@ TEST_CASE("float functions agree with their definitions on awkward numbers") {
       const auto op = static_cast<ScalarOp>(code);
       if (op < bit_not || op > bitcast) choices.add(choices.apply(op, dtype, a, b));
     }
-    for (const ScalarOp op : {equal, less, less_equal}) choices.add(choices.apply(op, boolean, a, b));
+    for (const ScalarOp op : {equal, less, less_equal})
+      choices.add(choices.apply(op, boolean, a, b));
     CHECK(choices.difference({dtype == f32 ? 2e-6 : 1e-14, 1e-44}) == "");
   }
 }
@@ -139,8 +144,9 @@ TEST_CASE("integer functions wrap, and are defined for every divisor and shift")
       const auto [first, second] = pairs_of(awkward_integers(dtype));
       const int32_t a = choices.input(first);
       const int32_t b = choices.input(second);
-      for (const ScalarOp op : {neg, abs, sign, round, sqrt, bit_not, add, sub, mul, div, rem, mod, pow,
-                                min, max, bit_and, bit_or, bit_xor, shift_left, shift_right}) {
+      for (const ScalarOp op :
+           {neg, abs, sign, round, sqrt, bit_not, add,    sub,     mul,        div,
+            rem, mod, pow,  min,   max,  bit_and, bit_or, bit_xor, shift_left, shift_right}) {
         choices.add(choices.apply(op, dtype, a, b));
       }
       choices.add(choices.apply(less, boolean, a, b));

@@ -69,7 +69,9 @@ def compile_text(text, architecture, more_options=()):
     options = [option.encode() for option in (*options, *more_options)]
     program, size = ctypes.c_void_p(), ctypes.c_size_t()
     call("CreateProgram", ctypes.byref(program), text.encode(), b"kernels", 0, None, None)
-    status = call("CompileProgram", program, len(options), (ctypes.c_char_p * len(options))(*options))
+    status = call(
+        "CompileProgram", program, len(options), (ctypes.c_char_p * len(options))(*options)
+    )
     call("GetProgramLogSize", program, ctypes.byref(size))
     log = ctypes.create_string_buffer(size.value + 1)
     call("GetProgramLog", program, log)
@@ -100,7 +102,11 @@ def main():
         kernels = sources[target_of(architecture)]
         logs = failures(kernels, architecture)
         print(*logs, sep="\n", end="")
-        print(f"{architecture}: {len(kernels)} kernels,", "FAILED" if logs else "all compiled", flush=True)
+        print(
+            f"{architecture}: {len(kernels)} kernels,",
+            "FAILED" if logs else "all compiled",
+            flush=True,
+        )
         status |= bool(logs)
     return status
 

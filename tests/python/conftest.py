@@ -15,7 +15,7 @@ KERNEL_CACHE = tempfile.TemporaryDirectory()
 os.environ.setdefault("RINGLET_CACHE_DIR", KERNEL_CACHE.name)
 os.environ.setdefault("POCL_CACHE_DIR", f"{KERNEL_CACHE.name}/pocl")
 os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
-os.environ["RINGLET_DEBUG"] = os.environ.get("RINGLET_DEBUG", "") + ",lazy"
+os.environ["RINGLET_DEBUG"] = os.environ.get("RINGLET_DEBUG", "") + ",lazy,no_host_floats"
 pytest.register_assert_rewrite("harness")
 
 

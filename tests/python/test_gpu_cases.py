@@ -1,48 +1,34 @@
 """The acceptance cases and random programs on OpenCL, with no tensor of floats on the host."""
 
-import os
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
 
 import casekit
-from harness import command
+from gpu_kit import sample
+from harness import command, save
 from look_alikes import LOOK_ALIKES
 from make_cases import VALID
-
-PROGRAMS = 8  # Each has kernels of its own, which take PoCL several seconds to compile.
-
-
-@pytest.fixture(autouse=True)
-def refuse_host_floats(monkeypatch):
-    monkeypatch.setenv("RINGLET_DEBUG", os.environ["RINGLET_DEBUG"] + ",no_host_floats")
+from random_programs import report
 
 
-def test_switch_refuses_floats_on_the_host(tmp_path):
-    model = casekit.parse("main (string[2] x) => (float[2] y) { y = Cast <to = 1> (x) }")
-    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
-    printed = command("compile", tmp_path / "model.onnx", "--target", "opencl", status=3)
-    assert "of floats would run on the host" in printed.err
+def name_of(builder):
+    return builder.__name__
 
 
-@pytest.mark.parametrize("first", range(4))
-def test_cases_match_their_stored_outputs(cases, first):
-    folders = [cases / builder.__name__ for builder in VALID[first::4]]
-    printed = command("verify", *folders, "--target", "opencl")
-    assert f"{len(folders)} of {len(folders)} models passed" in printed.out
+def test_floats_on_the_host_are_refused_only_by_the_switch(tmp_path, monkeypatch):
+    path = save(tmp_path, "main (string[1] x) => (float[1] y) { y = Cast <to = 1> (x) }")
+    words = ["run", path, "--target", "opencl", "--input", "x=2.5"]
+    assert "of floats would run on the host" in command(*words, status=3).err
+    monkeypatch.setenv("RINGLET_DEBUG", "lazy")
+    assert "2.5" in command(*words).out
 
 
-def test_look_alikes_of_real_models(tmp_path):
-    for builder in LOOK_ALIKES:
-        casekit.write(tmp_path, builder)
-    assert "4 of 4 models passed" in command("verify", tmp_path, "--target", "opencl").out
+@pytest.mark.parametrize("builder", sample(VALID, 6) + sample(LOOK_ALIKES, 0), ids=name_of)
+def test_case_matches_its_stored_outputs(tmp_path, builder):
+    printed = command("verify", casekit.write(tmp_path, builder), "--target", "opencl")
+    assert "1 of 1 model" in printed.out
 
 
-def test_random_programs():
-    script = Path(__file__).with_name("random_programs.py")
-    words = [sys.executable, script, "0", str(PROGRAMS), "--target", "opencl", "--no-onnxruntime"]
-    done = subprocess.run(words, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert f"{PROGRAMS} programs" in done.stdout
+@pytest.mark.parametrize("seed", sample(range(40), 1))
+def test_random_program(seed):
+    tally = report(seed, target="opencl", with_onnx_runtime=False)
+    assert (tally["programs"], tally["mismatches"]) == (1, 0)

@@ -67,7 +67,11 @@ def compile_assertions(driver, conditions):
     lines += [f"namespace ours = ringlet::gpu::{driver};", ALIKE]
     lines += [f"static_assert({condition});" for condition in conditions]
     # HIP's C++ overloads would hide its C functions.
-    defines = ["-DCL_TARGET_OPENCL_VERSION=120", "-D__HIP_PLATFORM_AMD__", "-D__HIP_DISABLE_CPP_FUNCTIONS__"]
+    defines = [
+        "-DCL_TARGET_OPENCL_VERSION=120",
+        "-D__HIP_PLATFORM_AMD__",
+        "-D__HIP_DISABLE_CPP_FUNCTIONS__",
+    ]
     flags = ["-std=c++20", "-fsyntax-only", "-w", f"-I{SOURCES}", "-idirafter", folder, *defines]
     words = [os.environ.get("CXX", "c++"), *flags, "-xc++", "-"]
     return subprocess.run(words, input="\n".join(lines), capture_output=True, text=True).stderr

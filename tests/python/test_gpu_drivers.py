@@ -7,13 +7,14 @@ import subprocess
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pytest
 from onnx.reference import ReferenceEvaluator
 
 import casekit
 from casekit import Case, parse
-from look_alikes import merged_decoder, selective_scan, table_reader
 from harness import PROGRAM
+from look_alikes import merged_decoder, selective_scan, table_reader
 
 ROOT = Path(__file__).parents[2]
 MOCK = ROOT / "tests" / "gpu" / "mock"
@@ -83,7 +84,9 @@ def test_devices_lists_what_was_found(machine):
     assert (found["hip"]["usable"], found["hip"]["name"]) == (True, "Mock GPU")
 
 
-@pytest.mark.parametrize(("target", "wait"), [("cuda", "cuStreamSynchronize"), ("hip", "hipStreamSynchronize")])
+@pytest.mark.parametrize(
+    ("target", "wait"), [("cuda", "cuStreamSynchronize"), ("hip", "hipStreamSynchronize")]
+)
 def test_run_waits_only_at_its_end(machine, target, wait):
     calls = machine.verify(merged_decoder, target=target)
     assert calls[wait] == 3  # For the weights, and for each of two runs.
@@ -123,14 +126,21 @@ def evaluated(text, shapes, runs=1, **weights):
 
 
 def layers(runs=1):
-    text = """main (float[1, 16, h, w] x) => (float[1, 32, h, k] y) {
+    text = """main (float[1, 16, h, w] x) => (float[1, h, w, 128] y) {
         a = Conv <pads = [1, 1, 1, 1]> (x, filters, bias)
         b = Relu (a)
-        c = MatMul (b, matrix)
+        pixels = Transpose <perm = [0, 2, 3, 1]> (b)
+        c = MatMul (pixels, matrix)
         y = Add (c, shift)
     }"""
     weights = {"filters": (32, 16, 3, 3), "bias": (32,), "matrix": (32, 128), "shift": (128,)}
     return evaluated(text, [(1, 16, 10, 32)], runs, **weights)
+
+
+def test_library_that_cannot_be_captured_is_called_plainly(machine):
+    calls = machine.verify(layers(runs=8), MOCK_GPU_CANNOT_CAPTURE=1)
+    assert calls["cuStreamBeginCapture_v2"] == calls["cuStreamEndCapture"] > 0
+    assert (calls["cuGraphLaunch"], calls["f32_product"]) == (0, 8)
 
 
 def test_whole_run_is_replayed_with_its_library_calls(machine):
@@ -142,7 +152,12 @@ def test_whole_run_is_replayed_with_its_library_calls(machine):
 
 @pytest.mark.parametrize(
     ("precision", "kind", "tolerance"),
-    [("f32", "f32", 1e-5), ("tf32", "tf32", 1e-5), ("f16", "narrow", 1e-2), ("bf16", "narrow", 1e-1)],
+    [
+        ("f32", "f32", 1e-5),
+        ("tf32", "tf32", 1e-5),
+        ("f16", "narrow", 1e-2),
+        ("bf16", "narrow", 1e-1),
+    ],
 )
 def test_tensor_cores_are_used_only_if_asked_for(machine, precision, kind, tolerance):
     calls = machine.verify(layers(), "--precision", precision, "--atol", tolerance)
@@ -184,7 +199,12 @@ def test_product_of_any_layout(machine, a, b, transposed, is_taken):
 @pytest.mark.parametrize(
     ("shape", "filters", "attributes", "is_taken"),
     [
-        ((2, 16, 41, 30), (32, 8, 3, 2), "group = 2, strides = [2, 1], dilations = [1, 3], pads = [2, 1, 2, 1]", True),
+        (
+            (2, 16, 41, 30),
+            (32, 8, 3, 2),
+            "group = 2, strides = [2, 1], dilations = [1, 3], pads = [2, 1, 2, 1]",
+            True,
+        ),
         ((2, 16, 300), (32, 16, 5), "pads = [2, 2]", True),
         ((2, 16, 300), (32, 16, 5), "pads = [0, 2]", False),
     ],
@@ -193,6 +213,39 @@ def test_convolution_of_any_window(machine, shape, filters, attributes, is_taken
     extents = ", ".join("?" * len(shape))
     text = f"main (float[{extents}] x) => (float[{extents}] y) {{ y = Conv <{attributes}> (x, w) }}"
     assert machine.verify(evaluated(text, [shape], w=filters))["f32_convolution"] == is_taken
+
+
+@pytest.mark.parametrize(
+    ("dtype", "precision", "depth", "width", "tolerance"),
+    [("float16", "f32", 19, 40, 4e-3), ("float", "bf16", 16, 7, 2e-2)],
+)
+def test_attention_on_tensor_cores(machine, dtype, precision, depth, width, tolerance):
+    text = f"""main ({dtype}[b, m, {depth}] q, {dtype}[b, {depth}, n] k, {dtype}[b, n, {width}] v,
+                     {dtype}[m, n] mask) => ({dtype}[b, m, {width}] y) {{
+        products = MatMul (q, k)
+        scores = Add (products, mask)
+        weights = Softmax (scores)
+        y = MatMul (weights, v)
+    }}"""
+
+    def attention(draw):
+        def operands(batch, queries, keys):
+            mask = np.where(np.tri(queries, keys, keys // 2), draw(queries, keys), -np.inf)
+            q, k = draw(batch, queries, depth) / 2, draw(batch, depth, keys)
+            arrays = q, k, draw(batch, keys, width), mask[:, ::-1]
+            return [each.astype("f2" if dtype == "float16" else "f4") for each in arrays]
+
+        def expect(q, k, v, mask):
+            weights = np.exp(q.astype(float) @ k + mask)
+            return [(weights / weights.sum(-1, keepdims=True) @ v).astype(q.dtype)]
+
+        return Case(parse(text), expect, [operands(1, 131, 139), operands(2, 9, 5)])
+
+    flags = ["--precision", precision]
+    machine.verify(attention, *flags, "--atol", tolerance)
+    path = machine.folder / "attention" / "model.onnx"
+    machine.run("compile", path, "--target", "cuda", *flags, "--emit", "kernels")
+    assert "ringlet_attention_cores(" in machine.printed
 
 
 def test_kernels_are_compiled_at_load_and_only_once_ever(machine):
@@ -211,7 +264,10 @@ def test_kernels_are_compiled_at_load_and_only_once_ever(machine):
 @pytest.mark.parametrize(
     ("setting", "message"),
     [
-        ("MOCK_GPU_REFUSES", r'cannot compile the kernel \w+ for "Mock GPU": .*\n.*refuses to compile'),
+        (
+            "MOCK_GPU_REFUSES",
+            r'cannot compile the kernel \w+ for "Mock GPU": .*\n.*refuses to compile',
+        ),
         ("MOCK_GPU_BYTES", r'out of memory on "Mock GPU": cannot allocate \d+ bytes'),
     ],
 )
@@ -233,4 +289,6 @@ def test_real_nvrtc_is_called_as_it_expects(mock_library, tmp_path):
     machine = Machine(mock_library, tmp_path, DRIVERS)
     path = casekit.write(tmp_path, merged_decoder) / "model.onnx"
     assert machine.run("compile", path, "--target", "cuda")["cuModuleLoadData"] > 2
-    assert all(b"\x7fELF" in path.read_bytes() for path in (tmp_path / "cache" / "kernels").iterdir())
+    assert all(
+        b"\x7fELF" in path.read_bytes() for path in (tmp_path / "cache" / "kernels").iterdir()
+    )

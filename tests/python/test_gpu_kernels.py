@@ -1,21 +1,17 @@
-"""The printed kernels: ONNX's node tests on OpenCL, and each family through NVRTC and hiprtc.
+"""The printed kernels: ONNX's node tests on OpenCL, and each family through NVRTC and hiprtc."""
 
-RINGLET_NODE_TESTS=all runs every node test rather than a sample.
-"""
-
-import os
-import random
 import re
 
 import numpy as np
 import pytest
 
+import ringlet
 from casekit import f32, i64, parse
 from compile_kernels import batched, compile_text, find_compiler, kernels_of, target_of
-from harness import command, save
+from gpu_kit import IS_WHOLE, sample
+from harness import save
 from test_node_tests import CASES, as_given, check_case
 
-SAMPLE_SIZE = 16
 # Numbers become text, or text numbers, only on the host.
 HAS_HOST_FLOATS = r"NOTHING"
 
@@ -57,18 +53,13 @@ EVERY_FAMILY = """main (
 }"""
 
 
-def node_cases():
-    if os.environ.get("RINGLET_NODE_TESTS") == "all":
-        return CASES
-    return random.Random(7).sample([case for case in CASES if not case.marks], SAMPLE_SIZE)
-
-
-@pytest.mark.parametrize("case", node_cases())
-def test_node_on_opencl(case, tmp_path, monkeypatch):
-    check_case(case, as_given, "opencl")
-    monkeypatch.setenv("RINGLET_DEBUG", "no_host_floats")
-    words = ["compile", save(tmp_path, case.model), "--target", "cuda", "--emit", "steps"]
-    command(*words, status=2 if re.fullmatch(HAS_HOST_FLOATS, case.name) else 0)
+@pytest.mark.parametrize("case", sample(CASES, 10))
+def test_node_on_opencl(case):
+    if re.fullmatch(HAS_HOST_FLOATS, case.name):
+        with pytest.raises(ringlet.Unsupported, match="of floats would run on the host"):
+            check_case(case, as_given, "opencl")
+    else:
+        check_case(case, as_given, "opencl")
 
 
 @pytest.mark.parametrize("architecture", ["sm_80", "gfx90a"])

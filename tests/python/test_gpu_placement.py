@@ -5,8 +5,8 @@ import re
 import pytest
 
 from casekit import Draw, f32, i64, parse
-from look_alikes import LOOK_ALIKES, merged_decoder, scaled_resize, selective_scan, table_reader
 from harness import command, save
+from look_alikes import LOOK_ALIKES, merged_decoder, scaled_resize, selective_scan, table_reader
 
 
 def steps_of(folder, model, target="cuda"):
@@ -28,7 +28,12 @@ def listing(folder, model, stage="optimized", *flags, target="cuda"):
 @pytest.mark.parametrize("target", ["cuda", "hip", "opencl"])
 @pytest.mark.parametrize(
     ("builder", "expected"),
-    [(selective_scan, []), (merged_decoder, []), (table_reader, [("move", 1)]), (scaled_resize, [])],
+    [
+        (selective_scan, []),
+        (merged_decoder, []),
+        (table_reader, [("move", 1)]),
+        (scaled_resize, []),
+    ],
 )
 def test_host_waits_only_for_what_depends_on_the_device(tmp_path, builder, expected, target):
     model = builder(Draw("seed")).model
@@ -54,7 +59,9 @@ def test_input_for_a_loop_is_uploaded_outside_it(tmp_path):
 
 
 @pytest.mark.parametrize(("dtype", "expected"), [("bool", []), ("float", [("nonzero", 0)])])
-def test_size_that_depends_on_data_waits_only_if_the_data_is_on_the_device(tmp_path, dtype, expected):
+def test_size_that_depends_on_data_waits_only_if_the_data_is_on_the_device(
+    tmp_path, dtype, expected
+):
     steps = steps_of(tmp_path, f"main ({dtype}[n] x) => (int64[1, k] y) {{ y = NonZero (x) }}")
     assert waits(steps) == expected
 
@@ -82,7 +89,8 @@ def test_integer_network_stays_on_the_device_though_a_condition_needs_it(tmp_pat
     assert waits(steps) == [("move", 0)]
 
 
-def test_strings_stay_on_the_host_and_inspect_says_so(tmp_path):
+def test_strings_stay_on_the_host_and_inspect_says_so(tmp_path, monkeypatch):
+    monkeypatch.setenv("RINGLET_DEBUG", "verify")
     text = """main (string[n] words) => (float[n] y) {
         numbers = Cast <to = 1> (words)
         y = Mul (numbers, two)
@@ -107,6 +115,17 @@ def test_kernels_are_printed_once_each_with_no_device(tmp_path, builder, target)
     sources = re.split(r"// ---- kernel \d+\n", text)[1:]
     assert len(set(sources)) == len(sources) > 2
     assert all("__global__" in source for source in sources)
+
+
+@pytest.mark.parametrize(("scale", "maps"), [("f2", 0), ("f4", 2)])
+def test_norm_of_16_bit_floats_needs_no_casts_unless_its_scale_would_round(tmp_path, scale, maps):
+    text = """main (float16[n, 4] x) => (float16[n, 4] y) {
+        wide = Cast <to = 1> (x)
+        normal = LayerNormalization (wide, scale)
+        y = Cast <to = 10> (normal)
+    }"""
+    model = parse(text, scale=f32(f32([0.1, 0.2, 0.3, 0.4]).astype(scale)))
+    assert listing(tmp_path, model).count("= map(") == maps
 
 
 @pytest.mark.parametrize("precision", ["f16", "bf16"])

@@ -99,8 +99,8 @@ def test_stream_grows_its_cache_on_the_device_and_forks():
     first, second = advance(stream, past, [1, 2]), advance(fork, past, [3])
     with pytest.raises(ringlet.RunError):
         stream.run({"cached": [True], "ids": [99]})
-    assert_same(stream.state("past"), first)
-    assert_same(fork.state("past"), second)
+    assert_same(stream.state()["past"], first)
+    assert_same(fork.state()["past"], second)
     advance(pickle.loads(pickle.dumps(stream)), first, [4])
 
 
@@ -163,7 +163,9 @@ def test_narrow_precision_rounds_operands_but_sums_in_float32(precision, unit):
 
 
 def test_new_shape_compiles_nothing(tmp_path, monkeypatch):
-    path = save(tmp_path, "main (float[m, k] a, float[k, n] b) => (float[m, n] y) { y = MatMul (a, b) }")
+    path = save(
+        tmp_path, "main (float[m, k] a, float[k, n] b) => (float[m, n] y) { y = MatMul (a, b) }"
+    )
     monkeypatch.setenv("RINGLET_DEBUG", "")
     monkeypatch.setenv("RINGLET_CACHE_DIR", str(tmp_path))
 
@@ -189,8 +191,12 @@ def test_forked_child_is_refused_rather_than_left_to_hang(tmp_path):
         os.wait()
         print(model.run({{"x": [[2.0]]}})["y"])
     """
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=60)
-    assert re.fullmatch(r"a GPU cannot be used after fork.*\n\[\[-2\.\]\]\n", done.stdout), done.stderr
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, timeout=60
+    )
+    assert re.fullmatch(r"a GPU cannot be used after fork.*\n\[\[-2\.\]\]\n", done.stdout), (
+        done.stderr
+    )
 
 
 def test_provider_runs_on_the_target_that_it_is_given():
@@ -199,7 +205,9 @@ def test_provider_runs_on_the_target_that_it_is_given():
 
     def session(target):
         providers = [("RingletExecutionProvider", {"target": target})]
-        return onnxruntime.InferenceSession(case.model.SerializeToString(), providers=providers, enable_fallback=False)
+        return onnxruntime.InferenceSession(
+            case.model.SerializeToString(), providers=providers, enable_fallback=False
+        )
 
     feed = dict(zip(["cached", "ids", "past"], case.inputs[1], strict=True))
     np.testing.assert_equal(session("opencl").run(None, feed), case.expect(*case.inputs[1]))

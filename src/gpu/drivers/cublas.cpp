@@ -112,9 +112,7 @@ class Multiplier final : public cuda::Library {
     const Status status = api().cublasLtMatmulAlgoGetHeuristic(
         handle_.get(), plan.product.get(), plan.b.get(), plan.a.get(), plan.result.get(),
         plan.result.get(), preference_.get(), 1, &plan.choice, &count);
-    if (status == not_supported) return {};
-    check(status, "cublasLtMatmulAlgoGetHeuristic");
-    if (count == 0 || plan.choice.state != 0) return {};
+    if (status != 0 || count == 0 || plan.choice.state != 0) return {};
     return plan;
   }
 

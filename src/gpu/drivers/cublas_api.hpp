@@ -11,7 +11,6 @@ namespace ringlet::gpu::cublas {
 using cuda::Handle;
 using cuda::Status;
 
-constexpr Status not_supported = 15;   // CUBLAS_STATUS_NOT_SUPPORTED
 constexpr int real_f32 = 0;            // CUDA_R_32F
 constexpr int real_f16 = 2;            // CUDA_R_16F
 constexpr int real_bf16 = 14;          // CUDA_R_16BF
@@ -44,7 +43,7 @@ struct Heuristic {  // cublasLtMatmulHeuristicResult_t
 };
 
 struct Api {
-  SharedLibrary library{"cuBLASLt", cuda::toolkit_files("libcublasLt")};
+  SharedLibrary library{"cuBLASLt", cuda::toolkit_files("libcublasLt", "cublas")};
 
   size_t (*cublasLtGetVersion)() = library["cublasLtGetVersion"];
   const char* (*cublasLtGetStatusString)(Status status) = library["cublasLtGetStatusString"];

@@ -1,4 +1,6 @@
 // The CUDA driver. It shares each device's primary context with the rest of the process.
+#include <cstdlib>
+
 #include "gpu/devices.hpp"
 #include "gpu/drivers/cuda_libraries.hpp"
 
@@ -225,7 +227,9 @@ class CudaDevice final : public Device {
     size_t bytes = 0;
     check(api().cuDeviceTotalMem_v2(&bytes, device), "cuDeviceTotalMem");
     memory_bytes = static_cast<int64_t>(bytes);
-    hardware = {.dialect = Dialect::cuda, .compute_units = attribute(multiprocessor_count)};
+    hardware = {.dialect = Dialect::cuda,
+                .has_tensor_cores = attribute(capability_major) >= 8,
+                .compute_units = attribute(multiprocessor_count)};
     has_graphs = !is_switched_off("graphs");
 
     architecture_ = fmt::format("--gpu-architecture=sm_{}{}", attribute(capability_major),
@@ -233,6 +237,8 @@ class CudaDevice final : public Device {
     int major = 0;
     int minor = 0;
     nvrtc().nvrtcVersion(&major, &minor);
+    // NVRTC asks for this by its bare name, which fails where its folder is not on the path.
+    nvrtc().library.load_neighbour(fmt::format("libnvrtc-builtins.so.{}.{}", major, minor));
     compiler = fmt::format("NVRTC {}.{};", major, minor);
     for (const char* option : options()) compiler += fmt::format(" {}", option);
     check(api().cuDevicePrimaryCtxRetain(&context_, device), "cuDevicePrimaryCtxRetain");
@@ -316,15 +322,27 @@ int count_cuda_devices() {
 
 }  // namespace
 
-std::vector<std::string> toolkit_files(std::string_view stem) {
+std::vector<std::string> places_of(std::string_view file, std::string_view wheel) {
+  // $ORIGIN is a folder of the Python package, so NVIDIA's wheels are two levels above it.
+  std::vector<std::string> places{std::string(file),
+                                  fmt::format("$ORIGIN/../../nvidia/{}/lib/{}", wheel, file)};
+  for (const char* root : {std::getenv("CUDA_HOME"), std::getenv("CUDA_PATH")}) {
+    if (root != nullptr) places.push_back(fmt::format("{}/lib64/{}", root, file));
+  }
+  places.push_back(fmt::format("/usr/local/cuda/lib64/{}", file));
+  return places;
+}
+
+std::vector<std::string> toolkit_files(std::string_view stem, std::string_view wheel) {
   int version = 0;
   check(api().cuDriverGetVersion(&version), "cuDriverGetVersion");
   std::vector<std::string> files;
-  for (const char* folder : {"", "/usr/local/cuda/lib64/"}) {
-    for (int release = std::max(version / 1000, oldest_release); release >= oldest_release;
-         --release) {
-      files.push_back(fmt::format("{}{}.so.{}", folder, stem, release));
-    }
+  for (int release = std::max(version / 1000, oldest_release); release >= oldest_release;
+       --release) {
+    // From CUDA 13, the toolkit's wheels share one folder.
+    const std::string folder = release == 12 ? std::string(wheel) : fmt::format("cu{}", release);
+    const auto places = places_of(fmt::format("{}.so.{}", stem, release), folder);
+    files.insert(files.end(), places.begin(), places.end());
   }
   return files;
 }

@@ -87,11 +87,15 @@ struct Api {
   Status (*cuGraphExecDestroy)(Handle executable) = library["cuGraphExecDestroy"];
 };
 
-// The names that a library of the toolkit may have, the newest that the driver can run first.
-std::vector<std::string> toolkit_files(std::string_view stem);
+// Where to look for one of NVIDIA's libraries: the system's path, its Python wheel, and the
+// toolkit.
+std::vector<std::string> places_of(std::string_view file, std::string_view wheel);
+// Those of each release of a library of the toolkit, the newest that the driver can run first.
+std::vector<std::string> toolkit_files(std::string_view stem, std::string_view wheel);
 
 struct CompilerApi {
-  SharedLibrary library{"NVRTC, the CUDA toolkit's compiler,", toolkit_files("libnvrtc")};
+  SharedLibrary library{"NVRTC, the CUDA toolkit's compiler,",
+                        toolkit_files("libnvrtc", "cuda_nvrtc")};
 
   Status (*nvrtcVersion)(int* major, int* minor) = library["nvrtcVersion"];
   const char* (*nvrtcGetErrorString)(Status status) = library["nvrtcGetErrorString"];

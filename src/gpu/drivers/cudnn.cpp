@@ -20,9 +20,6 @@ void check(Status status, std::string_view call) {
        api().cudnnGetErrorString(status));
 }
 
-// Statuses come in families of a thousand.
-bool is_refusal(Status status) { return status / 1000 == not_supported / 1000; }
-
 OwnedHandle create(Status (*function)(Handle*), Status (*destroy)(Handle)) {
   Handle made = nullptr;
   check(function(&made), "creating a handle or a descriptor");
@@ -110,8 +107,7 @@ class Convolver final : public cuda::Library {
     const Status status = api().cudnnGetConvolutionForwardAlgorithm_v7(
         handle_.get(), plan.x.get(), plan.filter.get(), plan.window.get(), plan.y.get(),
         candidates.size(), &count, candidates.data());
-    if (is_refusal(status)) return {};
-    check(status, "cudnnGetConvolutionForwardAlgorithm");
+    if (status != 0) return {};  // It calls some problems bad parameters, and others unsupported.
     for (const Candidate& candidate : std::span(candidates).first(count)) {
       plan.algorithm = candidate.algo;
       if (candidate.status == 0 &&

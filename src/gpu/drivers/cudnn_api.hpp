@@ -11,15 +11,14 @@ namespace ringlet::gpu::cudnn {
 using cuda::Handle;
 using cuda::Status;
 
-constexpr Status not_supported = 3000;  // CUDNN_STATUS_NOT_SUPPORTED
-constexpr int data_f32 = 0;             // CUDNN_DATA_FLOAT
-constexpr int data_f16 = 2;             // CUDNN_DATA_HALF
-constexpr int data_bf16 = 9;            // CUDNN_DATA_BFLOAT16
-constexpr int channels_last = 1;        // CUDNN_TENSOR_NHWC
-constexpr int cross_correlation = 1;    // CUDNN_CROSS_CORRELATION
-constexpr int tensor_cores = 1;         // CUDNN_TENSOR_OP_MATH
-constexpr int no_tensor_cores = 3;      // CUDNN_FMA_MATH
-constexpr int algorithm_count = 8;      // CUDNN_CONVOLUTION_FWD_ALGO_COUNT
+constexpr int data_f32 = 0;           // CUDNN_DATA_FLOAT
+constexpr int data_f16 = 2;           // CUDNN_DATA_HALF
+constexpr int data_bf16 = 9;          // CUDNN_DATA_BFLOAT16
+constexpr int channels_last = 1;      // CUDNN_TENSOR_NHWC
+constexpr int cross_correlation = 1;  // CUDNN_CROSS_CORRELATION
+constexpr int tensor_cores = 1;       // CUDNN_TENSOR_OP_MATH
+constexpr int no_tensor_cores = 3;    // CUDNN_FMA_MATH
+constexpr int algorithm_count = 8;    // CUDNN_CONVOLUTION_FWD_ALGO_COUNT
 
 struct Candidate {  // cudnnConvolutionFwdAlgoPerf_t
   int algo;
@@ -32,7 +31,7 @@ struct Candidate {  // cudnnConvolutionFwdAlgoPerf_t
 };
 
 struct Api {
-  SharedLibrary library{"cuDNN", {"libcudnn.so.9", "/usr/local/cuda/lib64/libcudnn.so.9"}};
+  SharedLibrary library{"cuDNN", cuda::places_of("libcudnn.so.9", "cudnn")};
 
   size_t (*cudnnGetVersion)() = library["cudnnGetVersion"];
   const char* (*cudnnGetErrorString)(Status status) = library["cudnnGetErrorString"];

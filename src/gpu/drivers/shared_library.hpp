@@ -21,6 +21,8 @@ class SharedLibrary {
     }
   };
   Symbol operator[](const char* name) const;  // Throws if the library lacks it.
+  // Loads another library too, if this one was found by its path and that one is beside it.
+  void load_neighbour(std::string_view file) const;
 
  private:
   void* handle_ = nullptr;

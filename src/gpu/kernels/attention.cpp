@@ -1,10 +1,11 @@
 // Attention, whose scores never reach the device's memory.
 //
-// A score that is NaN or infinite, or a row that is all masked, makes the row's total of weights NaN
-// or zero. The division by that total is then NaN, as the softmax would be.
+// A score that is NaN or infinite, or a row that is all masked, makes the row's total of weights
+// NaN or zero. The division by that total is then NaN, as the softmax would be.
 #include "gpu/kernels/families.hpp"
 #include "gpu/kernels/products.hpp"
 #include "gpu/kernels/teams.hpp"
+#include "gpu/kernels/tensor_cores.hpp"
 #include "gpu/kernels/types.hpp"
 
 namespace ringlet::gpu::kernels {
@@ -123,8 +124,8 @@ KERNEL {
 )";
 
 // A group has 64 queries and WIDTH columns, and takes the keys 64 at a time. It rescales its sums
-// whenever a row's top score rises, as in FlashAttention. A thread has 4 queries, and 4 in 64 of the
-// keys or the columns.
+// whenever a row's top score rises, as in FlashAttention. A thread has 4 queries, and 4 in 64 of
+// the keys or the columns.
 constexpr std::string_view query_tiles_text = R"(
 PARAMETER Index queries;
 PARAMETER Divisor query_tiles, column_tiles;
@@ -250,7 +251,8 @@ class AttentionPlanner {
     Printer printer;
     printer.define("LOWEST", identity_of(ir::Combine::max, dtype)).output("y", dtype);
     printer.add(weighing_text);
-    if (queries.low <= most_lone_queries && node.operand(1)->shape().back().range().high > group_size) {
+    if (queries.low <= most_lone_queries &&
+        node.operand(1)->shape().back().range().high > group_size) {
       join_shares_ = printer.print(codes, "attention_shares", join_shares_text);
     }
     printer.define("decode(x)", decoded(dtype, "x")).define("encode(x)", encoded(dtype, "x"));
@@ -260,9 +262,12 @@ class AttentionPlanner {
     terms_.print(printer, {"Rows", "Keys"});
     printer.add(scores_text);
     if (queries.low <= most_lone_queries) {
-      lone_query_ = Printer(printer).add(lanes_text).print(codes, "attention_lone", lone_query_text);
+      lone_query_ =
+          Printer(printer).add(lanes_text).print(codes, "attention_lone", lone_query_text);
     }
-    if (queries.high > most_lone_queries) {
+    if (queries.high <= most_lone_queries) return;
+    cores_ = print_core_attention(codes, printer, node);
+    if (!cores_) {
       printer.define("SIDE", attention_side).define("DEPTH", 16).define("WIDTH", width_);
       query_tiles_ = printer.add(tile_loads_text).print(codes, "attention_tiles", query_tiles_text);
     }
@@ -273,6 +278,13 @@ class AttentionPlanner {
     const int64_t queries = y.shape[y.rank() - 2];
     const int64_t width = y.shape.back();
     const int64_t rows = y.size() / width;
+    if (queries > most_lone_queries && cores_) {
+      const int64_t query_tiles = divide_up(queries, core_queries);
+      bind(plan.add(cores_, rows / queries * query_tiles), call)
+          .set("queries", queries)
+          .set("query_tiles", query_tiles);
+      return;
+    }
     if (queries > most_lone_queries) {
       const int64_t query_tiles = divide_up(queries, attention_side);
       const int64_t column_tiles = divide_up(width, width_);
@@ -284,7 +296,8 @@ class AttentionPlanner {
       return;
     }
     const int64_t parts = std::max<int64_t>(groups_for(call.operands[1].shape.back()), 1);
-    const Place shares = parts > 1 ? plan.scratch(rows * parts * (width + 2), sizeof(float)) : Place{};
+    const Place shares =
+        parts > 1 ? plan.scratch(rows * parts * (width + 2), sizeof(float)) : Place{};
     bind(plan.add(lone_query_, rows * parts), call).point("shares", shares).set("parts", parts);
     if (parts == 1) return;
     bind_result(plan.add(join_shares_, groups_for(y.size())), call)
@@ -305,7 +318,9 @@ class AttentionPlanner {
     Dims shape(call.results[0].shape.begin(), call.results[0].shape.end());
     const int64_t last = std::ssize(shape) - 1;
     shape[last] = call.operands[1].shape.back();
-    const auto strides = [&](size_t operand) { return broadcast_strides(call.operands[operand], shape.size()); };
+    const auto strides = [&](size_t operand) {
+      return broadcast_strides(call.operands[operand], shape.size());
+    };
     Dims q = strides(0);
     Dims k = strides(1);
     Dims v = strides(2);
@@ -315,7 +330,9 @@ class AttentionPlanner {
     q[last] = k[last] = v[last] = k[last - 1] = v[last - 1] = 0;
     const Space space = terms_.space(call, shape, {q, k, v});
     launch.walk("Rows", space.without(Dims{last})).walk("Keys", space.only(Dims{last}));
-    launch.point("q", Place::operand(0)).point("k", Place::operand(1)).point("v", Place::operand(2));
+    launch.point("q", Place::operand(0))
+        .point("k", Place::operand(1))
+        .point("v", Place::operand(2));
     terms_.bind(launch.set("keys", shape[last]).set("depth", call.operands[0].shape.back()));
     return bind_result(launch, call);
   }
@@ -326,6 +343,7 @@ class AttentionPlanner {
   Routine lone_query_;
   Routine join_shares_;
   Routine query_tiles_;
+  Routine cores_;
 };
 
 }  // namespace

@@ -105,7 +105,8 @@ struct Phases {
   explicit Phases(const Sliding& sliding) {
     for (size_t axis = 0; axis < sliding.strides.size(); ++axis) {
       const int64_t stride = sliding.strides[axis];
-      const int64_t count = sliding.dilations[axis] == 1 && stride <= sliding.outputs[axis] ? stride : 1;
+      const int64_t count =
+          sliding.dilations[axis] == 1 && stride <= sliding.outputs[axis] ? stride : 1;
       counts.push_back(count);
       outputs.push_back(divide_up(sliding.outputs[axis], count));
       taps.push_back(divide_up(sliding.taps[axis], count));
@@ -130,7 +131,8 @@ Kernel kernel_of(const ir::ConvTranspose& op, const ir::Node& node, Codebook& co
   const Product product(codes, epilogue, printer, 1, least, most);
 
   Kernel kernel = planned("conv_transpose", [=, groups = op.groups, strides = op.window.strides,
-                                             dilations = op.window.dilations](Plan& plan, const Call& call) {
+                                             dilations = op.window.dilations](Plan& plan,
+                                                                              const Call& call) {
     const DimsView weights = call.operands[1].shape;
     const Sliding sliding(call, strides, dilations, weights.subspan(1, weights.size() - 2));
     const Phases phases(sliding);
@@ -143,7 +145,9 @@ Kernel kernel_of(const ir::ConvTranspose& op, const ir::Node& node, Codebook& co
       launch.point("w", Place::operand(1)).set("filter_size", element_count(weights.subspan(1)));
       launch.set("phases", phases.counts).set("skews", phases.skews);
       launch.set("phase_outputs", phases.outputs).set("phase_taps", phases.taps);
-      launch.set("outputs", sliding.outputs).set("taps", sliding.taps).set("strides", sliding.strides);
+      launch.set("outputs", sliding.outputs)
+          .set("taps", sliding.taps)
+          .set("strides", sliding.strides);
       launch.set("group_channels", channels).set("group_features", weights.back());
     });
   });

@@ -256,9 +256,9 @@ Kernel kernel_of(const ir::ArgReduce& op, const ir::Node& node, Codebook& codes)
   const auto bind_term = [op](Launch& launch) {
     launch.set("flip", op.combine == ir::Combine::max ? -1 : 0).set("wants_last", op.last);
   };
-  Kernel kernel = reduction("arg_reduce", codes, rows_of_operand(node, {op.axis}, codes),
-                            printer_of_positions(node.operand(0)->dtype()), position_term_text,
-                            bind_term);
+  Kernel kernel =
+      reduction("arg_reduce", codes, rows_of_operand(node, {op.axis}, codes),
+                printer_of_positions(node.operand(0)->dtype()), position_term_text, bind_term);
   kernel.scalars = node.operand(0)->shape();
   return kernel;
 }
@@ -268,7 +268,8 @@ Kernel kernel_of(const ir::Cumulative& op, const ir::Node& node, Codebook& codes
   const Rows rows = rows_of_operand(node, {op.axis}, codes);
   Printer printer = rows.printed(printer_of_totals(op.combine, dtype), value_term_text);
   const Routine fold = rows.may_be_cut() ? printer.print(codes, "fold", fold_text) : nullptr;
-  const Routine scan = printer.output("y", dtype).add(emit_total_text).print(codes, "scan", scan_text);
+  const Routine scan =
+      printer.output("y", dtype).add(emit_total_text).print(codes, "scan", scan_text);
 
   return planned("cumulative", [=](Plan& plan, const Call& call) {
     const DimsView shape = call.operands[0].shape;
@@ -290,14 +291,16 @@ Kernel kernel_of(const ir::Cumulative& op, const ir::Node& node, Codebook& codes
 Kernel kernel_of(const ir::NonZero& /*op*/, const ir::Node& node, Codebook& codes) {
   const ir::Value* x = node.operand(0);
   ir::Formula is_set = identity_formula(x->dtype());
-  is_set.append({ir::ScalarOp::cast, DType::i64, {is_set.append({ir::ScalarOp::cast, DType::boolean})}});
+  is_set.append(
+      {ir::ScalarOp::cast, DType::i64, {is_set.append({ir::ScalarOp::cast, DType::boolean})}});
   Dims axes(x->rank());
   std::iota(axes.begin(), axes.end(), 0);
   const Rows rows({is_set, node}, x->shape(), axes, codes.hardware());
   Printer printer = rows.printed(printer_of_totals(ir::Combine::add, DType::i64), value_term_text);
   const Routine count = printer.print(codes, "fold", fold_text);
-  const Routine write =
-      printer.define("RANK", x->rank()).add(emit_coordinates_text).print(codes, "nonzero", scan_text);
+  const Routine write = printer.define("RANK", x->rank())
+                            .add(emit_coordinates_text)
+                            .print(codes, "nonzero", scan_text);
 
   return planned("nonzero", [=](Plan& plan, const Call& call) {
     const DimsView shape = call.operands[0].shape;

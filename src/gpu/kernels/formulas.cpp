@@ -71,7 +71,8 @@ std::string applied_to_floats(ScalarOp op, DType dtype, std::string_view a, std:
 
 // Saturates to 32 or 64 bits. A narrower type wraps the i32.
 std::string truncated(DType from, DType to, std::string_view value) {
-  return helper_call(fmt::format("{}_of", c_name(bit_width(to) < 32 ? DType::i32 : to)), from, value);
+  return helper_call(fmt::format("{}_of", c_name(bit_width(to) < 32 ? DType::i32 : to)), from,
+                     value);
 }
 
 std::string applied_to_integers(ScalarOp op, DType dtype, std::string_view a, std::string_view b) {
@@ -87,10 +88,12 @@ std::string applied_to_integers(ScalarOp op, DType dtype, std::string_view a, st
     case floor:
     case ceil:
     case round: return std::string(a);
-    case bit_not: return dtype == DType::boolean ? fmt::format("({} ^ 1)", a) : fmt::format("(~{})", a);
+    case bit_not:
+      return dtype == DType::boolean ? fmt::format("({} ^ 1)", a) : fmt::format("(~{})", a);
     case add:
     case sub:
-    case mul: return fmt::format("({0})(({1}){2} {3} ({1}){4})", type, wrapping, a, infix_of(op), b);
+    case mul:
+      return fmt::format("({0})(({1}){2} {3} ({1}){4})", type, wrapping, a, infix_of(op), b);
     default:
       if (infix_of(op).empty()) return helper_call(op_name(op), dtype, a, b);
       return fmt::format("({} {} {})", a, infix_of(op), b);
@@ -146,7 +149,8 @@ bool is_worth_a_literal(const ir::Formula& formula, int32_t index) {
 std::string applied(ScalarOp op, DType dtype, std::string_view a, std::string_view b) {
   if (op == ScalarOp::min) return helper_call("smaller", dtype, a, b);
   if (op == ScalarOp::max) return helper_call("larger", dtype, a, b);
-  return is_float(dtype) ? applied_to_floats(op, dtype, a, b) : applied_to_integers(op, dtype, a, b);
+  return is_float(dtype) ? applied_to_floats(op, dtype, a, b)
+                         : applied_to_integers(op, dtype, a, b);
 }
 
 std::string combined(ir::Combine combine, DType dtype, std::string_view a, std::string_view b) {
@@ -217,7 +221,8 @@ std::vector<std::string> Terms::tensors(std::vector<std::string> own) const {
 
 Space Terms::space(const Call& call, DimsView shape, std::vector<Dims> own) const {
   for (const auto& [instruction, read] : reads_) {
-    if (!read.is_scalar) own.push_back(broadcast_strides(call.operands[read.operand], shape.size()));
+    if (!read.is_scalar)
+      own.push_back(broadcast_strides(call.operands[read.operand], shape.size()));
   }
   return {{shape.begin(), shape.end()}, std::move(own)};
 }
@@ -252,7 +257,8 @@ void Terms::print(Printer& printer, std::initializer_list<std::string_view> walk
 }
 
 void Terms::bind(Launch& launch) const {
-  for (const auto& [instruction, read] : reads_) launch.point(read.name, Place::operand(read.operand));
+  for (const auto& [instruction, read] : reads_)
+    launch.point(read.name, Place::operand(read.operand));
   for (const auto& [instruction, bits] : constants_) {
     launch.set(fmt::format("constant{}", instruction), bits);
   }

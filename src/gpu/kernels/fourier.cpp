@@ -163,9 +163,11 @@ class FourierPlanner {
     const int64_t rows = x.size() / (2 * length);
     const bool convolves = !radices_of(length);
     const int64_t padded =
-        convolves ? static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(2 * length - 1))) : length;
+        convolves ? static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(2 * length - 1)))
+                  : length;
     const int64_t count = (rows + (convolves ? 1 : 0)) * padded;
-    Buffers buffers{plan.scratch(2 * count, size_of(real_)), plan.scratch(2 * count, size_of(real_))};
+    Buffers buffers{plan.scratch(2 * count, size_of(real_)),
+                    plan.scratch(2 * count, size_of(real_))};
 
     add(plan, load_, count, padded)
         .point("x", Place::operand(0))

@@ -278,7 +278,8 @@ Holes holes_of_small_float(DType dtype) {
 // The word before a function's parameters, or before a type's last semicolon.
 std::string_view defined_name(std::string_view paragraph) {
   const size_t function = paragraph.find("DEVICE ");
-  const size_t end = function != paragraph.npos ? paragraph.find('(', function) : paragraph.rfind(';');
+  const size_t end =
+      function != paragraph.npos ? paragraph.find('(', function) : paragraph.rfind(';');
   const size_t start = paragraph.rfind(' ', end) + 1;
   return paragraph.substr(start, end - start);
 }

@@ -123,7 +123,8 @@ class Indices {
     }
     printer.define("INDICES", count_).walk("Picks", rank, tensors).add(checked_index_text);
     printer.add(fmt::format(
-        "DEVICE bool follow(const Arguments p, Picks at, Index* offset) {{\n  return {};\n}}", calls));
+        "DEVICE bool follow(const Arguments p, Picks at, Index* offset) {{\n  return {};\n}}",
+        calls));
   }
 
   // Strides on the shape that a gather gives, from those of the indexed tensor.
@@ -185,7 +186,8 @@ Kernel kernel_of(const ir::Gather& op, const ir::Node& node, Codebook& codes) {
     const Dims strides = packed ? packed->strides() : broadcast_strides(x, x.rank());
     Launch& launch = plan.add(routine, groups_for(y.size()));
     launch.point("y", Place::result()).set("count", y.size());
-    indices.bind(launch, call, strides, indices.space(call, y.shape, indices.around(call, strides)));
+    indices.bind(launch, call, strides,
+                 indices.space(call, y.shape, indices.around(call, strides)));
     if (packed) {
       packed->bind(launch, Place::operand(0));
     } else {
@@ -207,10 +209,10 @@ Kernel kernel_of(const ir::Scatter& op, const ir::Node& node, Codebook& codes) {
     sorter = {codes, printer, DType::u64, most_elements(index_shape)};
   }
   printer.define("Key", DType::u64).define("Element", dtype);
-  printer.define("updated(a, b)", replaces ? "b"
-                                           : encoded(dtype, combined(op.combine, dtype,
-                                                                     decoded(dtype, "a"),
-                                                                     decoded(dtype, "b"))));
+  printer.define("updated(a, b)",
+                 replaces ? "b"
+                          : encoded(dtype, combined(op.combine, dtype, decoded(dtype, "a"),
+                                                    decoded(dtype, "b"))));
   printer.input("updates", dtype).output("y", dtype);
   printer.walk("Blocks", most_axes(node.operand(1)->shape()), {"y", "updates", "slot"});
   const Routine routine = printer.print(codes, "scatter", scatter_text);

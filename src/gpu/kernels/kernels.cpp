@@ -18,7 +18,8 @@ concept Printable = requires(const Primitive& op, const ir::Node& node, Codebook
 
 bool has_element_type(const ir::Node& node, DType dtype) {
   const auto has_it = [&](const ir::Value* value) { return value->dtype() == dtype; };
-  return std::ranges::any_of(node.operands(), has_it) || std::ranges::any_of(node.results(), has_it);
+  return std::ranges::any_of(node.operands(), has_it) ||
+         std::ranges::any_of(node.results(), has_it);
 }
 
 bool can_print(const ir::Formula& formula, const Hardware& hardware) {
@@ -73,7 +74,8 @@ std::vector<passes::Pass> early_passes(const Hardware& /*hardware*/, ThreadPool&
 }
 
 std::vector<passes::Pass> late_passes(const Hardware& /*hardware*/, ThreadPool& threads) {
-  return {{"pack_weights", [&](ir::Function& function) { kernels::pack_weights(function, threads); }}};
+  return {
+      {"pack_weights", [&](ir::Function& function) { kernels::pack_weights(function, threads); }}};
 }
 
 }  // namespace ringlet::gpu

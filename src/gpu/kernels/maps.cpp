@@ -142,7 +142,9 @@ Kernel kernel_of(const ir::Dequantise& op, const ir::Node& node, Codebook& codes
 
   return planned("dequantise", [=](Plan& plan, const Call& call) {
     const View& y = call.results[0];
-    const auto strides = [&](size_t operand) { return broadcast_strides(call.operands[operand], 2); };
+    const auto strides = [&](size_t operand) {
+      return broadcast_strides(call.operands[operand], 2);
+    };
     const Space space{{y.shape[0], 1}, {strides(0), strides(1), strides(2)}};
     plan.add(routine, groups_for(y.size()))
         .point("y", Place::result())

@@ -99,14 +99,18 @@ Kernel kernel_of(const ir::MatMul& op, const ir::Node& node, Codebook& codes) {
     const Space factors = space.without(Dims{last});
     const bool is_shared = std::ranges::count(factors.strides[1], 0) == last;
     const int64_t rows = is_shared ? factors.size() : y.shape[last - 1];
-    const ProductSizes sizes{factors.size() / rows, rows, y.shape[last], call.operands[0].shape.back()};
-    const Orientation orientation{std::abs(a_step) == 1 || std::abs(space.strides[0][last - 1]) != 1,
-                                  !packed && std::abs(b_step) == 1};
+    const ProductSizes sizes{factors.size() / rows, rows, y.shape[last],
+                             call.operands[0].shape.back()};
+    const Orientation orientation{
+        std::abs(a_step) == 1 || std::abs(space.strides[0][last - 1]) != 1,
+        !packed && std::abs(b_step) == 1};
     product.plan(plan, call, sizes, orientation, [&](Launch& launch) {
       launch.point("a", Place::operand(0)).walk("Factors", factors);
       launch.set("batch_rows", rows).set("a_step", a_step);
       if (packed) return packed->bind(launch, Place::operand(1));
-      launch.point("b", Place::operand(1)).set("b_step", b_step).set("b_column_step", b_column_step);
+      launch.point("b", Place::operand(1))
+          .set("b_step", b_step)
+          .set("b_column_step", b_column_step);
     });
   });
 }

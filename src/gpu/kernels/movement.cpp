@@ -218,7 +218,8 @@ Kernel kernel_of(const ir::Concat& op, const ir::Node& node, Codebook& codes) {
       if (call.operands[i].shape[op.axis] > 0) parts.push_back(i);
       end += call.operands[i].shape[op.axis];
       if (parts.size() == parts_at_once || (i + 1 == call.operands.size() && !parts.empty())) {
-        plan_parts(plan, call, routine, op.axis, std::exchange(parts, {}), std::exchange(start, end));
+        plan_parts(plan, call, routine, op.axis, std::exchange(parts, {}),
+                   std::exchange(start, end));
       }
     }
   });

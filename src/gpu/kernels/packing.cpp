@@ -76,10 +76,12 @@ std::pair<Codes, Tensor> pack_codes(const QuantisedSource& source, ThreadPool& t
   const Tensor data = Tensor::empty(DType::u32, {codes.scales_start() + std::ssize(reals)});
   std::ranges::copy(reals, data.as<float>() + codes.scales_start());
   const auto pack_panels = [&](int64_t begin, int64_t end) {
-    for (int64_t left = begin * packed_columns; left < end * packed_columns; left += packed_columns) {
+    for (int64_t left = begin * packed_columns; left < end * packed_columns;
+         left += packed_columns) {
       const int64_t right = std::min(left + packed_columns, codes.columns);
       auto* line = data.as<uint32_t>();
-      for (int64_t top = 0; top < codes.depth; top += codes.codes_in_word(), line += codes.columns) {
+      for (int64_t top = 0; top < codes.depth;
+           top += codes.codes_in_word(), line += codes.columns) {
         for (int64_t column = left; column < right; ++column) {
           line[column] = word_at(source, codes, top, column);
         }
@@ -139,9 +141,11 @@ Dims order_for(const ir::Node& product, const Tensor& weights) {
   std::iota(order.begin(), order.end(), 0);
   const auto* conv = product.as<ir::Conv>();
   if (product.is<ir::MatMul>()) {
-    std::ranges::stable_sort(order, std::greater(), [&](int64_t axis) { return weights.strides[axis]; });
+    std::ranges::stable_sort(order, std::greater(),
+                             [&](int64_t axis) { return weights.strides[axis]; });
   } else if (conv != nullptr && has_narrow_groups(*conv, product.operand(1)->shape())) {
-    std::ranges::rotate(order, order.begin() + 1);  // Neighbouring threads read neighbouring filters.
+    std::ranges::rotate(order,
+                        order.begin() + 1);  // Neighbouring threads read neighbouring filters.
   }
   return order;
 }
@@ -175,7 +179,8 @@ class Packer {
     }
     const Dims order = integers ? Dims{} : order_for(product, *weights);
     const auto [entry, is_new] = constants_.try_emplace(
-        {weights->data, weights->dtype, weights->shape, weights->strides, order}, *weights, ir::Packed{});
+        {weights->data, weights->dtype, weights->shape, weights->strides, order}, *weights,
+        ir::Packed{});
     ir::Packed& form = entry->second.second;
     if (is_new) form = integers ? pack_integers(*integers) : pack_strided(*weights, order);
     replace_with_packed(product, 1, form);

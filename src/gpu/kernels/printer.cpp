@@ -158,7 +158,8 @@ void Printer::declare(std::string_view declaration) {
   while (!list.empty()) {
     std::string_view item = take_until(list, ',').substr(1);
     const std::string_view name = take_until(item, '[');
-    const int64_t count = item.empty() ? not_an_array : numbers_.at(std::string(take_until(item, ']')));
+    const int64_t count =
+        item.empty() ? not_an_array : numbers_.at(std::string(take_until(item, ']')));
     declare(declaration.substr(0, type_end), name, count);
   }
 }
@@ -196,7 +197,8 @@ Routine Printer::print(Codebook& codes, std::string_view name, std::string_view 
   whole.define("ITEM", "(GROUP * THREADS + THREAD)");
 
   const std::string entry = fmt::format("ringlet_{}", name);
-  std::string code = fmt::format("typedef struct {{\n{}}} Arguments;\n{}", whole.members_, whole.body_);
+  std::string code =
+      fmt::format("typedef struct {{\n{}}} Arguments;\n{}", whole.members_, whole.body_);
   code.replace(code.find(kernel_mark), kernel_mark.size(),
                fmt::format("ENTRY {}({}) {{\n  Arguments p;\n{}", entry,
                            entry_parameters(whole.signature_), whole.unpacking_));

@@ -84,8 +84,8 @@ KERNEL {
 )";
 
 // A group has a tile of SIDE x SIDE results, and a thread SPAN x SPAN of them in registers, in
-// squares of 4 x 4 so that it reads shared memory 16 bytes at a time. While the group multiplies one
-// slice of the depth, the loads of the next are in flight.
+// squares of 4 x 4 so that it reads shared memory 16 bytes at a time. While the group multiplies
+// one slice of the depth, the loads of the next are in flight.
 constexpr std::string_view tiles_text = R"(
 PARAMETER Number* partial_sums;
 PARAMETER Index batches, rows, columns, depth, part_depth;
@@ -230,9 +230,9 @@ Printer Epilogue::printer() const {
   printer.define("Number", number()).define("as_product(sum)", encoded(product_, "sum"));
   printer.define("plus(a, b)", applied(ir::ScalarOp::add, number(), "(a)", "(b)"));
   printer.define("multiply_add(a, b, c)",
-                 is_float(number())
-                     ? "fma(a, b, c)"
-                     : fmt::format("plus({}, c)", applied(ir::ScalarOp::mul, number(), "(a)", "(b)")));
+                 is_float(number()) ? "fma(a, b, c)"
+                                    : fmt::format("plus({}, c)", applied(ir::ScalarOp::mul,
+                                                                         number(), "(a)", "(b)")));
   printer.output("y", terms_.dtype()).walk("Rows", rank_, terms_.tensors({"y"}));
   printer.walk("Columns", 1, terms_.tensors({"y"}));
   terms_.print(printer, {"Rows", "Columns"});
@@ -284,8 +284,8 @@ void Product::plan_thin(Plan& plan, const ProductSizes& sizes, Orientation orien
                         const Binder& bind) const {
   const int64_t row_blocks = divide_up(sizes.rows, thin_rows_);
   // Reads of the larger factor should coalesce.
-  const bool is_contiguous =
-      sizes.columns > most_thin_columns ? orientation.right_along_depth : orientation.left_along_depth;
+  const bool is_contiguous = sizes.columns > most_thin_columns ? orientation.right_along_depth
+                                                               : orientation.left_along_depth;
   const Teams teams = Teams::of(hardware_, sizes.batches * row_blocks * sizes.columns,
                                 divide_up(sizes.depth, run_), is_contiguous);
   bind(teams.add(plan, thin_)).set("depth", sizes.depth).set("row_blocks", row_blocks);
@@ -301,7 +301,8 @@ void Product::plan_tiles(Plan& plan, const ProductSizes& sizes, Orientation orie
   const int64_t column_tiles = divide_up(sizes.columns, side);
   const int64_t count = sizes.batches * sizes.rows * sizes.columns;
   const Place sums = parts > 1 ? plan.scratch(parts * count, size_of(epilogue_.number())) : Place{};
-  bind(plan.add(is_large ? large_tiles_ : small_tiles_, sizes.batches * parts * row_tiles * column_tiles))
+  bind(plan.add(is_large ? large_tiles_ : small_tiles_,
+                sizes.batches * parts * row_tiles * column_tiles))
       .point("partial_sums", sums)
       .set("batches", sizes.batches)
       .set("depth", sizes.depth)

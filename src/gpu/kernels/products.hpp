@@ -7,7 +7,8 @@
 //   Index result_row(p, batch, row)        Index result_column(p, batch, column)
 //
 // The last two count in the result's last axis and in all its others, and a row of -1 is dropped.
-// A text may also define RUN and right_run(p, Column, k, Number* run), which reads that many at once.
+// A text may also define RUN and right_run(p, Column, k, Number* run), which reads that many at
+// once.
 #pragma once
 
 #include "gpu/kernels/formulas.hpp"

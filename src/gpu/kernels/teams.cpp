@@ -79,9 +79,9 @@ Teams Teams::of(const Hardware& hardware, int64_t rows, int64_t length, bool is_
   const int64_t busy_threads = hardware.compute_units * busy_groups_per_unit * group_size;
   const int64_t wanted = threads_for(divide_up(busy_threads, std::max<int64_t>(rows, 1)));
   const int64_t useful = threads_for(divide_up(length, least_lane_elements));
-  const int64_t lanes = is_contiguous
-                            ? std::max(wanted, warp_size)
-                            : std::min(wanted, group_size / threads_for(std::min(rows, sector_elements)));
+  const int64_t lanes =
+      is_contiguous ? std::max(wanted, warp_size)
+                    : std::min(wanted, group_size / threads_for(std::min(rows, sector_elements)));
   return {rows, length, is_contiguous, std::min(lanes, useful)};
 }
 
@@ -97,7 +97,9 @@ Teams Teams::cut(const Hardware& hardware) const {
 
 Launch& Teams::add(Plan& plan, const Routine& routine) const {
   const int64_t teams = group_size / lanes;
-  const auto shift_of = [](int64_t count) { return std::countr_zero(static_cast<uint64_t>(count)); };
+  const auto shift_of = [](int64_t count) {
+    return std::countr_zero(static_cast<uint64_t>(count));
+  };
   return plan.add(routine, divide_up(rows, teams) * parts)
       .set("team_rows", rows)
       .set("team_length", length)

@@ -56,11 +56,13 @@ std::optional<Codes> Codes::of(const ir::Value* value) {
   const ir::Packed* packed = packed_as(value, format);
   if (packed == nullptr) return {};
   const auto at = [&](size_t index) { return packed->parameters.at(index); };
-  return Codes{at(0), at(1), at(2), at(3), at(4), at(5) != 0, at(6) != 0, at(7), at(8) != 0, at(9), at(10)};
+  return Codes{at(0),      at(1), at(2),      at(3), at(4), at(5) != 0,
+               at(6) != 0, at(7), at(8) != 0, at(9), at(10)};
 }
 
 Dims Codes::parameters() const {
-  return {depth_axis, depth, columns, bits, block, has_scales, has_zeros, zero, is_linear, flip, lowest};
+  return {depth_axis, depth, columns,   bits, block, has_scales,
+          has_zeros,  zero,  is_linear, flip, lowest};
 }
 
 void Codes::print(Printer& printer) const {

@@ -34,7 +34,9 @@ struct Codes {
 
   int64_t codes_in_word() const { return 32 / bits; }
   // How many weights a thread can take from a word with one scale.
-  int64_t run() const { return block % codes_in_word() == 0 || block >= depth ? codes_in_word() : 1; }
+  int64_t run() const {
+    return block % codes_in_word() == 0 || block >= depth ? codes_in_word() : 1;
+  }
   int64_t scale_count() const { return divide_up(depth, block) * columns; }
   int64_t scales_start() const { return divide_up(depth, codes_in_word()) * columns; }
   int64_t zeros_start() const { return scales_start() + (has_scales ? scale_count() : 0); }

@@ -169,7 +169,8 @@ Sliding::Sliding(const Call& call, DimsView own_strides, DimsView own_dilations,
       strides(on_two_axes(own_strides, 1)),
       dilations(on_two_axes(own_dilations, 1)),
       before(on_two_axes(call.scalars, 0)),
-      steps(on_two_axes(inner_axes(broadcast_strides(call.operands[0], call.operands[0].rank())), 0)) {}
+      steps(on_two_axes(inner_axes(broadcast_strides(call.operands[0], call.operands[0].rank())),
+                        0)) {}
 
 void Sliding::print(Printer& printer, const ir::Window& window, DType dtype) {
   printer.define("AXES", axes_of(window)).input("x", dtype).add(sliding_text);
@@ -178,7 +179,8 @@ void Sliding::print(Printer& printer, const ir::Window& window, DType dtype) {
 void Sliding::bind(Plan& plan, Launch& launch, const Call& call) const {
   for (size_t axis = 0; axis < inputs.size(); ++axis) {
     const auto real = [&](const Dims& values) { return static_cast<double>(values[axis]); };
-    plan.reach(real(outputs) * real(strides) + real(taps) * real(dilations) + std::abs(real(before)));
+    plan.reach(real(outputs) * real(strides) + real(taps) * real(dilations) +
+               std::abs(real(before)));
   }
   const Dims all_steps = broadcast_strides(call.operands[0], call.operands[0].rank());
   launch.point("x", Place::operand(0)).set("inputs", inputs).set("dilations", dilations);
@@ -214,7 +216,8 @@ Kernel kernel_of(const ir::Conv& op, const ir::Node& node, Codebook& codes) {
   Printer printer = epilogue.printer();
   Sliding::print(printer, op.window, node.operand(0)->dtype());
   printer.input("w", weights.dtype()).add(window_text).add(filters_text);
-  const auto sliding_of = [strides = op.window.strides, dilations = op.window.dilations](const Call& call) {
+  const auto sliding_of = [strides = op.window.strides,
+                           dilations = op.window.dilations](const Call& call) {
     return Sliding(call, strides, dilations, inner_axes(call.operands[1].shape));
   };
 
@@ -223,14 +226,15 @@ Kernel kernel_of(const ir::Conv& op, const ir::Node& node, Codebook& codes) {
     printer.define("IS_DEPTHWISE", filters.back() == 1).add(narrow_group_text);
     const Routine routine = printer.print(codes, "narrow_conv", slide_text);
     kernel = planned("narrow_conv", [=](Plan& plan, const Call& call) {
-      Launch& launch = plan_slide(plan, call, routine, sliding_of(call), call.operands[1].size() == 0);
+      Launch& launch =
+          plan_slide(plan, call, routine, sliding_of(call), call.operands[1].size() == 0);
       epilogue.bind(launch, call);
       bind_filters(launch, call, weights, groups);
     });
   } else {
     const auto bound = [&](int64_t (*count)(std::span<const ir::Extent>)) {
-      return ProductSizes{groups, count(shape.first(shape.size() - 1)), count(shape.last(1)) / groups,
-                          count(filters.subspan(1))};
+      return ProductSizes{groups, count(shape.first(shape.size() - 1)),
+                          count(shape.last(1)) / groups, count(filters.subspan(1))};
     };
     const Product product(codes, epilogue, printer.add(conv_factors_text), 1, bound(least_elements),
                           bound(most_elements));

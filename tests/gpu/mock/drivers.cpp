@@ -30,7 +30,8 @@ std::set<void*>& pinned() {
 mock::Work bind_node(const KernelNode* node) {
   if (node->blockDimY != 1 || node->blockDimZ != 1 || node->extra != nullptr) return {};
   return mock::bind(static_cast<mock::Kernel*>(node->func),
-                    {node->gridDimX, node->gridDimY, node->gridDimZ}, node->blockDimX, node->kernelParams);
+                    {node->gridDimX, node->gridDimY, node->gridDimZ}, node->blockDimX,
+                    node->kernelParams);
 }
 
 int launch(const KernelNode& node, void* stream) {
@@ -42,7 +43,8 @@ int launch(const KernelNode& node, void* stream) {
 
 // A node's handle is its position plus one. Any graph but a chain would let its nodes race.
 int add_node(size_t* node, Graph* graph, const size_t* after, size_t count, mock::Work work) {
-  const bool is_chained = graph->nodes.empty() ? count == 0 : count == 1 && *after == graph->nodes.size();
+  const bool is_chained =
+      graph->nodes.empty() ? count == 0 : count == 1 && *after == graph->nodes.size();
   if (!work || !is_chained) return mock::invalid_value;
   graph->nodes.push_back(std::move(work));
   *node = graph->nodes.size();
@@ -78,7 +80,9 @@ int allocate(uint64_t* address, size_t bytes) {
   return *address == 0 ? mock::out_of_memory : 0;
 }
 
-int allocate_pinned(void** pointer, size_t bytes) { return give(pointer, *pinned().insert(std::malloc(bytes)).first); }
+int allocate_pinned(void** pointer, size_t bytes) {
+  return give(pointer, *pinned().insert(std::malloc(bytes)).first);
+}
 
 int free_pinned(void* pointer) {
   if (pinned().erase(pointer) == 0) std::abort();
@@ -105,15 +109,17 @@ int find_function(void** function, void* module, const char* name) {
 }  // namespace
 
 // Defines a function that counts its calls. One of the driver's needs a current context.
-#define PLAIN(name, parameters, ...)   \
-  extern "C" int name parameters {     \
-    const mock::Call call(#name);      \
-    return __VA_ARGS__;                \
+#define PLAIN(name, parameters, ...) \
+  extern "C" int name parameters {   \
+    const mock::Call call(#name);    \
+    return __VA_ARGS__;              \
   }
-#define IN_CONTEXT(name, parameters, ...) PLAIN(name, parameters, context_depth == 0 ? invalid_context : (__VA_ARGS__))
+#define IN_CONTEXT(name, parameters, ...) \
+  PLAIN(name, parameters, context_depth == 0 ? invalid_context : (__VA_ARGS__))
 
 // clang-format off
 PLAIN(cuInit, (unsigned flags), give(&is_initialised, flags == 0))
+PLAIN(cuGetExportTable, (const void**, const void*), mock::invalid_value)  // The real NVRTC asks.
 PLAIN(cuDriverGetVersion, (int* version), give(version, 13000))
 PLAIN(cuGetErrorString, (int, const char** text), give(text, "an error of the mock"))
 PLAIN(cuDeviceGetCount, (int* count), is_initialised ? give(count, 1) : mock::invalid_value)

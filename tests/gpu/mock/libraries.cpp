@@ -1,5 +1,6 @@
 // cuBLASLt's product and cuDNN's convolution, as their manuals define them, on the pretend GPU.
 #include <bit>
+#include <cstdlib>
 #include <cstring>
 #include <map>
 
@@ -13,6 +14,7 @@ namespace cudnn = ringlet::gpu::cudnn;
 namespace {
 
 constexpr int bad_argument = 7;
+constexpr int not_supported = 15;
 constexpr size_t workspace_bytes = 1000;
 
 // Every kind of descriptor.
@@ -30,7 +32,8 @@ struct Descriptor {
 class Elements {
  public:
   Elements(int type, uint64_t address, int64_t count)
-      : type_(type), data_(address % 16 == 0 ? mock::resolve(address, count * (type == 0 ? 4 : 2)) : nullptr) {}
+      : type_(type),
+        data_(address % 16 == 0 ? mock::resolve(address, count * (type == 0 ? 4 : 2)) : nullptr) {}
 
   explicit operator bool() const { return data_ != nullptr; }
 
@@ -96,7 +99,10 @@ void multiply(const Matrices& a, const Matrices& b, const Matrices& d) {
 // Tensors and filters are described as N, C, H and W, and lie as N, H, W and C.
 struct Image {
   Image(const Descriptor& tensor, uint64_t address)
-      : count(tensor.numbers[0]), channels(tensor.numbers[1]), height(tensor.numbers[2]), width(tensor.numbers[3]),
+      : count(tensor.numbers[0]),
+        channels(tensor.numbers[1]),
+        height(tensor.numbers[2]),
+        width(tensor.numbers[3]),
         elements(tensor.type, address, count * channels * height * width) {}
 
   float at(int64_t item, int64_t row, int64_t column, int64_t channel) const {
@@ -121,7 +127,8 @@ void convolve(const Image& x, const Image& w, const Descriptor& window, const Im
       const int64_t row = k / w.channels / w.width;
       const int64_t column = k / w.channels % w.width;
       sum += w.at(filter, row, column, k % w.channels) *
-             x.at(pixel / y.width / y.height, top + row * gap_down, left + column * gap_across, first + k % w.channels);
+             x.at(pixel / y.width / y.height, top + row * gap_down, left + column * gap_across,
+                  first + k % w.channels);
     }
     y.elements.set(i, sum);
   }
@@ -130,7 +137,10 @@ void convolve(const Image& x, const Image& w, const Descriptor& window, const Im
 // The workspace is overwritten, so it had better be nothing else.
 int enqueue(void* stream, uint64_t workspace, size_t bytes, const mock::Work& work) {
   char* memory = mock::resolve(workspace, bytes);
-  if (stream == nullptr || memory == nullptr || bytes < workspace_bytes || workspace % 256 != 0) return bad_argument;
+  if (stream == nullptr || memory == nullptr || bytes < workspace_bytes || workspace % 256 != 0)
+    return bad_argument;
+  const bool is_captured = static_cast<mock::Stream*>(stream)->capture != nullptr;
+  if (is_captured && std::getenv("MOCK_GPU_CANNOT_CAPTURE") != nullptr) return not_supported;
   static_cast<mock::Stream*>(stream)->add([=] { work(), std::memset(memory, 0xFF, bytes); });
   return 0;
 }
@@ -146,7 +156,8 @@ int assign(Descriptor* descriptor, bool is_valid, int type, std::array<int64_t, 
   return is_valid ? 0 : bad_argument;
 }
 
-int set_attribute(Descriptor* descriptor, int what, const void* value, size_t size, size_t documented) {
+int set_attribute(Descriptor* descriptor, int what, const void* value, size_t size,
+                  size_t documented) {
   if (size != documented) return bad_argument;
   std::memcpy(&descriptor->attributes[what], value, size);
   return 0;
@@ -154,20 +165,20 @@ int set_attribute(Descriptor* descriptor, int what, const void* value, size_t si
 
 }  // namespace
 
-// clang-format off
-#define DESTROYER(name) extern "C" int name(Descriptor* descriptor) { return delete descriptor, 0; }
-#define CREATOR(name) extern "C" int name(Descriptor** made) { return make(made); }
-CREATOR(cublasLtCreate) DESTROYER(cublasLtDestroy)
-CREATOR(cublasLtMatmulPreferenceCreate) DESTROYER(cublasLtMatmulPreferenceDestroy)
-DESTROYER(cublasLtMatmulDescDestroy) DESTROYER(cublasLtMatrixLayoutDestroy)
-CREATOR(cudnnCreate) DESTROYER(cudnnDestroy)
-CREATOR(cudnnCreateTensorDescriptor) DESTROYER(cudnnDestroyTensorDescriptor)
-CREATOR(cudnnCreateFilterDescriptor) DESTROYER(cudnnDestroyFilterDescriptor)
-CREATOR(cudnnCreateConvolutionDescriptor) DESTROYER(cudnnDestroyConvolutionDescriptor)
-// clang-format on
+#define DESCRIPTOR(create, destroy)                               \
+  extern "C" int create(Descriptor** made) { return make(made); } \
+  extern "C" int destroy(Descriptor* descriptor) { return delete descriptor, 0; }
+DESCRIPTOR(cublasLtCreate, cublasLtDestroy)
+DESCRIPTOR(cublasLtMatmulPreferenceCreate, cublasLtMatmulPreferenceDestroy)
+DESCRIPTOR(cudnnCreate, cudnnDestroy)
+DESCRIPTOR(cudnnCreateTensorDescriptor, cudnnDestroyTensorDescriptor)
+DESCRIPTOR(cudnnCreateFilterDescriptor, cudnnDestroyFilterDescriptor)
+DESCRIPTOR(cudnnCreateConvolutionDescriptor, cudnnDestroyConvolutionDescriptor)
 
 extern "C" {
 
+int cublasLtMatmulDescDestroy(Descriptor* product) { return delete product, 0; }
+int cublasLtMatrixLayoutDestroy(Descriptor* layout) { return delete layout, 0; }
 size_t cublasLtGetVersion() { return 100; }
 size_t cudnnGetVersion() { return 100; }
 const char* cublasLtGetStatusString(int /*status*/) { return "an error of the mock"; }
@@ -176,7 +187,8 @@ const char* cudnnGetErrorString(int /*status*/) { return "an error of the mock";
 int cublasLtMatmulDescCreate(Descriptor** made, int compute, int scale_type) {
   return scale_type == cublas::real_f32 ? make(made, {compute}) : bad_argument;
 }
-int cublasLtMatrixLayoutCreate(Descriptor** made, int type, int64_t rows, int64_t columns, int64_t leading) {
+int cublasLtMatrixLayoutCreate(Descriptor** made, int type, int64_t rows, int64_t columns,
+                               int64_t leading) {
   return leading >= rows ? make(made, {type, {rows, columns, leading}}) : bad_argument;
 }
 int cublasLtMatmulDescSetAttribute(Descriptor* product, int what, const void* value, size_t size) {
@@ -185,76 +197,93 @@ int cublasLtMatmulDescSetAttribute(Descriptor* product, int what, const void* va
 int cublasLtMatrixLayoutSetAttribute(Descriptor* layout, int what, const void* value, size_t size) {
   return set_attribute(layout, what, value, size, what == cublas::batch_offset ? 8 : 4);
 }
-int cublasLtMatmulPreferenceSetAttribute(Descriptor* preference, int what, const void* value, size_t size) {
+int cublasLtMatmulPreferenceSetAttribute(Descriptor* preference, int what, const void* value,
+                                         size_t size) {
   return set_attribute(preference, what, value, size, what == cublas::workspace_limit ? 8 : 4);
 }
 
 // It has no algorithm for 77 columns, which stands for whatever a real one declines.
-int cublasLtMatmulAlgoGetHeuristic(void* /*handle*/, void* /*product*/, void* /*a*/, void* /*b*/, void* /*c*/,
-                                   Descriptor* d, void* /*preference*/, int /*room*/, cublas::Heuristic* results, int* count) {
+int cublasLtMatmulAlgoGetHeuristic(void* /*handle*/, void* /*product*/, void* /*a*/, void* /*b*/,
+                                   void* /*c*/, Descriptor* d, void* /*preference*/, int /*room*/,
+                                   cublas::Heuristic* results, int* count) {
   *results = {.workspaceSize = workspace_bytes};
   *count = 1;
-  return d->numbers[0] == 77 ? cublas::not_supported : 0;
+  return d->numbers[0] == 77 ? not_supported : 0;
 }
 
-int cublasLtMatmul(void* /*handle*/, Descriptor* product, const float* alpha, uint64_t a, Descriptor* a_layout,
-                   uint64_t b, Descriptor* b_layout, const float* beta, uint64_t /*c*/, Descriptor* /*c_layout*/, uint64_t d,
-                   Descriptor* d_layout, void* /*algorithm*/, uint64_t workspace, size_t bytes, void* stream) {
+int cublasLtMatmul(void* /*handle*/, Descriptor* product, const float* alpha, uint64_t a,
+                   Descriptor* a_layout, uint64_t b, Descriptor* b_layout, const float* beta,
+                   uint64_t /*c*/, Descriptor* /*c_layout*/, uint64_t d, Descriptor* d_layout,
+                   void* /*algorithm*/, uint64_t workspace, size_t bytes, void* stream) {
   const char* kind = product->type == cublas::compute_tf32 ? "tf32_product" : "f32_product";
   const mock::Call call(a_layout->type == cublas::real_f32 ? kind : "narrow_product");
   const Matrices first(*a_layout, a, product->get(cublas::first_operation, 0) != 0);
   const Matrices second(*b_layout, b, product->get(cublas::second_operation, 0) != 0);
   const Matrices result(*d_layout, d, false);
   if (*alpha != 1 || *beta != 0 || first.columns != second.rows || first.rows != result.rows ||
-      second.columns != result.columns || first.count != result.count || second.count != result.count ||
-      !first.elements || !second.elements || !result.elements) {
+      second.columns != result.columns || first.count != result.count ||
+      second.count != result.count || !first.elements || !second.elements || !result.elements) {
     return bad_argument;
   }
   return enqueue(stream, workspace, bytes, [=] { multiply(first, second, result); });
 }
 
 int cudnnSetStream(Descriptor* handle, int64_t stream) { return assign(handle, true, 0, {stream}); }
-int cudnnSetTensor4dDescriptor(Descriptor* tensor, int format, int type, int n, int c, int h, int w) {
+int cudnnSetTensor4dDescriptor(Descriptor* tensor, int format, int type, int n, int c, int h,
+                               int w) {
   return assign(tensor, format == cudnn::channels_last, type, {n, c, h, w});
 }
-int cudnnSetFilter4dDescriptor(Descriptor* filter, int type, int format, int k, int c, int h, int w) {
+int cudnnSetFilter4dDescriptor(Descriptor* filter, int type, int format, int k, int c, int h,
+                               int w) {
   return assign(filter, format == cudnn::channels_last, type, {k, c, h, w});
 }
-int cudnnSetConvolution2dDescriptor(Descriptor* window, int pad_h, int pad_w, int u, int v, int dilation_h,
-                                    int dilation_w, int mode, int compute) {
+int cudnnSetConvolution2dDescriptor(Descriptor* window, int pad_h, int pad_w, int u, int v,
+                                    int dilation_h, int dilation_w, int mode, int compute) {
   return assign(window, mode == cudnn::cross_correlation && compute == cudnn::data_f32, compute,
                 {pad_h, pad_w, u, v, dilation_h, dilation_w});
 }
-int cudnnSetConvolutionGroupCount(Descriptor* window, int groups) { return set_attribute(window, 0, &groups, 4, 4); }
-int cudnnSetConvolutionMathType(Descriptor* window, int math) { return set_attribute(window, 1, &math, 4, 4); }
+int cudnnSetConvolutionGroupCount(Descriptor* window, int groups) {
+  return set_attribute(window, 0, &groups, 4, 4);
+}
+int cudnnSetConvolutionMathType(Descriptor* window, int math) {
+  return set_attribute(window, 1, &math, 4, 4);
+}
 
 // The first is not supported, and the second needs too much memory.
-int cudnnGetConvolutionForwardAlgorithm_v7(void* /*handle*/, void* /*x*/, void* /*w*/, void* /*window*/, void* /*y*/,
-                                           int /*room*/, int* count, cudnn::Candidate* candidates) {
-  for (*count = 0; *count < 3; ++*count) candidates[*count] = {*count, *count == 0 ? cudnn::not_supported : 0};
+int cudnnGetConvolutionForwardAlgorithm_v7(void* /*handle*/, void* /*x*/, void* /*w*/,
+                                           void* /*window*/, void* /*y*/, int /*room*/, int* count,
+                                           cudnn::Candidate* candidates) {
+  for (*count = 0; *count < 3; ++*count)
+    candidates[*count] = {*count, *count == 0 ? not_supported : 0};
   return 0;
 }
-int cudnnGetConvolutionForwardWorkspaceSize(void* /*handle*/, void* /*x*/, void* /*w*/, void* /*window*/, void* /*y*/,
-                                            int algorithm, size_t* bytes) {
+int cudnnGetConvolutionForwardWorkspaceSize(void* /*handle*/, void* /*x*/, void* /*w*/,
+                                            void* /*window*/, void* /*y*/, int algorithm,
+                                            size_t* bytes) {
   *bytes = algorithm == 1 ? size_t{1} << 40 : workspace_bytes;
   return 0;
 }
 
-int cudnnConvolutionForward(Descriptor* handle, const float* alpha, Descriptor* x_tensor, uint64_t x, Descriptor* filter,
-                            uint64_t w, Descriptor* window, int algorithm, uint64_t workspace, size_t bytes,
-                            const float* beta, Descriptor* y_tensor, uint64_t y) {
-  const char* kind = window->get(1, 0) == cudnn::no_tensor_cores ? "f32_convolution" : "tf32_convolution";
+int cudnnConvolutionForward(Descriptor* handle, const float* alpha, Descriptor* x_tensor,
+                            uint64_t x, Descriptor* filter, uint64_t w, Descriptor* window,
+                            int algorithm, uint64_t workspace, size_t bytes, const float* beta,
+                            Descriptor* y_tensor, uint64_t y) {
+  const char* kind =
+      window->get(1, 0) == cudnn::no_tensor_cores ? "f32_convolution" : "tf32_convolution";
   const mock::Call call(filter->type == cudnn::data_f32 ? kind : "narrow_convolution");
   const Image input(*x_tensor, x);
   const Image weights(*filter, w);
   const Image output(*y_tensor, y);
   const auto length = [&](size_t axis, int64_t extent, int64_t taps) {
     const auto& numbers = window->numbers;
-    return 1 + (extent + 2 * numbers[axis] - (taps - 1) * numbers[4 + axis] - 1) / numbers[2 + axis];
+    return 1 +
+           (extent + 2 * numbers[axis] - (taps - 1) * numbers[4 + axis] - 1) / numbers[2 + axis];
   };
-  if (*alpha != 1 || *beta != 0 || algorithm != 2 || input.channels != weights.channels * window->get(0, 1) ||
-      output.channels != weights.count || output.height != length(0, input.height, weights.height) ||
-      output.width != length(1, input.width, weights.width) || !input.elements || !weights.elements || !output.elements) {
+  if (*alpha != 1 || *beta != 0 || algorithm != 2 ||
+      input.channels != weights.channels * window->get(0, 1) || output.channels != weights.count ||
+      output.height != length(0, input.height, weights.height) ||
+      output.width != length(1, input.width, weights.width) || !input.elements ||
+      !weights.elements || !output.elements) {
     return bad_argument;
   }
   return enqueue(std::bit_cast<void*>(handle->numbers[0]), workspace, bytes,

@@ -33,7 +33,8 @@ State& state() {
   const char* path = std::getenv("MOCK_GPU_LOG");
   std::FILE* file = path != nullptr ? std::fopen(path, "w") : nullptr;
   if (file == nullptr) return;
-  for (const auto& [name, count] : state().counts) std::fprintf(file, "%s %ld\n", name.c_str(), count);
+  for (const auto& [name, count] : state().counts)
+    std::fprintf(file, "%s %ld\n", name.c_str(), count);
   std::fprintf(file, "leaked_bytes %zu\n", state().allocated);
   std::fclose(file);
 }
@@ -53,7 +54,9 @@ class Group {
     static Group group;
     group.entry_ = &entry;
     group.words_ = words;
-    *entry.barrier = [] { swapcontext(&group.fibers_[group.entry_->indices[0]].context, &group.home_); };
+    *entry.barrier = [] {
+      swapcontext(&group.fibers_[group.entry_->indices[0]].context, &group.home_);
+    };
     for (unsigned thread = 0; thread < threads; ++thread) {
       Fiber& fiber = group.fibers_[thread];
       getcontext(&fiber.context);
@@ -86,7 +89,8 @@ class Group {
 std::string read_file(const std::string& path) {
   std::string content;
   std::FILE* file = std::fopen(path.c_str(), "rb");
-  for (int next = 0; file != nullptr && (next = std::fgetc(file)) != EOF;) content += static_cast<char>(next);
+  for (int next = 0; file != nullptr && (next = std::fgetc(file)) != EOF;)
+    content += static_cast<char>(next);
   if (file != nullptr) std::fclose(file);
   return content;
 }
@@ -107,18 +111,22 @@ void Stream::synchronise() {
 uint64_t allocate(size_t bytes) {
   const char* limit = std::getenv("MOCK_GPU_BYTES");
   if (state().allocated + bytes > (limit != nullptr ? std::stoull(limit) : 1ULL << 32)) return 0;
-  auto* memory = static_cast<char*>(mmap(nullptr, bytes + page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  auto* memory = static_cast<char*>(
+      mmap(nullptr, bytes + page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
   mprotect(memory, bytes, PROT_READ | PROT_WRITE);
   std::memset(memory, 0xFF, bytes);  // NaN, in every float type.
   state().allocated += bytes;
-  return state().allocations.emplace(reinterpret_cast<uint64_t>(memory) | device_bit, bytes).first->first;
+  return state()
+      .allocations.emplace(reinterpret_cast<uint64_t>(memory) | device_bit, bytes)
+      .first->first;
 }
 
 int release(uint64_t address) {
   const auto found = state().allocations.find(address);
   if (found == state().allocations.end()) std::abort();
   // The addresses stay reserved, so that no later allocation hides a stale pointer.
-  mmap(resolve(address, 0), found->second, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+  mmap(resolve(address, 0), found->second, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1,
+       0);
   state().allocated -= found->second;
   state().allocations.erase(found);
   return 0;
@@ -144,17 +152,25 @@ int enqueue_copy(void* stream, uint64_t device, void* host, size_t bytes, bool t
 bool compile(Program& program) {
   program.log = "the mock refuses to compile this";
   if (std::getenv("MOCK_GPU_REFUSES") != nullptr) return false;
-  const std::string& text = program.text;
-  const size_t name = text.find_first_of(" \n", std::min(text.rfind("\nENTRY"), text.rfind("\nKERNEL(")) + 1) + 1;
+  std::string text = program.text;
+  if (const size_t at = text.find("asm volatile(\"mma.sync.aligned.m16n8k16.row.col.f32.");
+      at != std::string::npos) {
+    text.replace(at, std::strlen("asm volatile"), "MULTIPLY_IN_WARP");
+  }
+  const size_t name =
+      text.find_first_of(" \n", std::min(text.rfind("\nENTRY"), text.rfind("\nKERNEL(")) + 1) + 1;
   const std::string stem = MOCK_GPU_FOLDER "/" + std::to_string(std::hash<std::string>()(text));
-  const bool has_barriers = std::min(text.find("sync_shared();"), text.find("sync_global();")) != std::string::npos;
+  const bool has_barriers =
+      std::min(text.find("sync_shared();"), text.find("sync_global();")) != std::string::npos;
   program.binary = (has_barriers ? "B" : "-") + stem + ".so";
   if (access((stem + ".so").c_str(), F_OK) == 0) return true;
 
   std::FILE* file = std::fopen((stem + ".cpp").c_str(), "w");
-  std::fprintf(file, "%s\nEXPORT(%s)\n", text.c_str(), text.substr(name, text.find('(', name) - name).c_str());
+  std::fprintf(file, "%s\nEXPORT(%s)\n", text.c_str(),
+               text.substr(name, text.find('(', name) - name).c_str());
   std::fclose(file);
-  const std::string command = MOCK_GPU_COMPILE " '" + stem + ".cpp' -o '" + stem + ".so' 2>'" + stem + ".log'";
+  const std::string command =
+      MOCK_GPU_COMPILE " '" + stem + ".cpp' -o '" + stem + ".so' 2>'" + stem + ".log'";
   const int status = std::system(command.c_str());  // NOLINT(bugprone-command-processor)
   program.log = read_file(stem + ".log");
   return status == 0;
@@ -192,7 +208,8 @@ Work bind(const Kernel* kernel, std::array<unsigned, 3> grid, unsigned threads, 
         Group::run(entry, words.data(), threads);
         continue;
       }
-      for (entry.indices[0] = 0; entry.indices[0] < threads; ++entry.indices[0]) entry.run(words.data());
+      for (entry.indices[0] = 0; entry.indices[0] < threads; ++entry.indices[0])
+        entry.run(words.data());
     }
   };
 }

@@ -1,9 +1,10 @@
 // A pretend GPU, behind which the host's compiler and processor do the work. It is stricter than a
-// real one: nothing runs until its stream is synchronised, and the host faults if it reads through a
-// device address, as a kernel does if it uses freed memory.
+// real one: nothing runs until its stream is synchronised, and the host faults if it reads through
+// a device address, as a kernel does if it uses freed memory.
 //
-// MOCK_GPU_LOG names a file for the count of each call, MOCK_GPU_BYTES limits the memory, and
-// MOCK_GPU_REFUSES makes every compilation fail.
+// MOCK_GPU_LOG names a file for the count of each call, MOCK_GPU_BYTES limits the memory,
+// MOCK_GPU_REFUSES makes every compilation fail, and MOCK_GPU_CANNOT_CAPTURE keeps the libraries
+// out of graphs.
 #pragma once
 
 #include <array>
@@ -37,7 +38,9 @@ struct Stream {
   std::vector<Work> pending;
   Graph* capture = nullptr;
 
-  void add(Work work) { (capture != nullptr ? capture->nodes : pending).push_back(std::move(work)); }
+  void add(Work work) {
+    (capture != nullptr ? capture->nodes : pending).push_back(std::move(work));
+  }
   void synchronise();
 };
 
