@@ -41,7 +41,13 @@ target_link_libraries(ringlet_options INTERFACE ringlet_deps Threads::Threads)
 if(RINGLET_NATIVE_ONLY)
   target_compile_definitions(ringlet_options INTERFACE HWY_COMPILE_ONLY_STATIC)
   target_compile_options(ringlet_options INTERFACE -march=native)
-else()
+endif()
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  # Every such processor has NEON. The kernels keep vectors in arrays, which SVE's cannot be.
+  target_compile_definitions(ringlet_options INTERFACE
+    HWY_COMPILE_ONLY_STATIC HWY_DISABLED_TARGETS=HWY_ALL_SVE)
+  target_compile_options(ringlet_options INTERFACE -Wno-psabi)
+elseif(NOT RINGLET_NATIVE_ONLY)
   target_compile_definitions(ringlet_options INTERFACE
     "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2)")
 endif()

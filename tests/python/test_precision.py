@@ -243,6 +243,19 @@ def folder(tmp_path):
     return tmp_path
 
 
+def test_verify_reports_the_cost_and_keeps_its_tolerance(folder):
+    exact, rough = result(ringlet.load(layers())), result(load(layers(), "int8"))
+    same = (exact.argmax(-1) == rough.argmax(-1)).sum()
+    words = "verify", folder, "--precision", "int8", "--calibration", folder
+    (cost,) = command(*words, "--json", status=1).json()["models"][0]["cost"]["outputs"]
+    assert cost["relative_error"] == pytest.approx(error(rough, exact), rel=1e-4)
+    assert cost["largest_difference"] == pytest.approx(abs(rough - exact).max(), rel=1e-4)
+    assert (cost["same_choices"], cost["choices"]) == (same, 200)
+    printed = command(*words, "--atol", 100).out
+    assert re.search(f'int8 against f32, output "y": relative .* argmax in {same} of 200', printed)
+    assert "against f32" not in command("verify", folder).out
+
+
 def test_command_calibrates_on_each_kind_of_sample(folder):
     (folder / "samples").mkdir()
     np.savez(folder / "samples" / "one.npz", **FEED)
