@@ -74,6 +74,25 @@ bool append_piece(void* pieces, const void* data, size_t size) {
   });
 }
 
+// What the Python function raises is left set, and ends the watch.
+bool pass_sighting(void* function, const RingletSighting* sighting) {
+  return with_gil([&] {
+    try {
+      nb::list iterations;
+      for (const int64_t number : std::span(sighting->iterations, sighting->iteration_count)) {
+        iterations.append(number);
+      }
+      return nb::cast<bool>(nb::handle(static_cast<PyObject*>(function))(
+          to_str(sighting->name), to_python(sighting->value), iterations, to_str(sighting->place)));
+    } catch (nb::python_error& error) {
+      error.restore();
+    } catch (const std::exception& error) {
+      PyErr_SetString(PyExc_RuntimeError, error.what());
+    }
+    return false;
+  });
+}
+
 class Model {
  public:
   Model(const nb::bytes& source, bool is_path, const nb::dict& options)
@@ -128,10 +147,7 @@ class Model {
     };
     const std::unique_ptr<Call, decltype(put_back)> call(take_call().release(), put_back);
     RingletCall* const handle = call->handle.get();
-    for (const auto [name, value] : values) {
-      const size_t index = inputs_.index_of(name);
-      check(ringlet_call_set_input(handle, index, inputs_.lend(index, value, call->loans)));
-    }
+    set_inputs(*call, values);
     const std::vector<nb::object> bound = bind_outputs(*call, out);
     ringlet_call_keep_on_device(handle, on_device);
     if (wanted.size() < outputs_.size()) {
@@ -159,7 +175,28 @@ class Model {
     return run(stream, values, wanted, out, on_device);
   }
 
+  // `names` holds bytes.
+  void watch(const nb::dict& values, const nb::list& names, nb::handle seen) const {
+    Call call(handle());
+    set_inputs(call, values);
+    std::vector<const char*> patterns;
+    for (const nb::handle name : names) patterns.push_back(nb::cast<nb::bytes>(name).c_str());
+    without_gil([&] {
+      return ringlet_call_watch(call.handle.get(), patterns.data(), patterns.size(), pass_sighting,
+                                seen.ptr());
+    });
+    if (PyErr_Occurred() != nullptr) throw nb::python_error();
+  }
+
  private:
+  void set_inputs(Call& call, const nb::dict& values) const {
+    for (const auto [name, value] : values) {
+      const size_t index = inputs_.index_of(name);
+      check(
+          ringlet_call_set_input(call.handle.get(), index, inputs_.lend(index, value, call.loans)));
+    }
+  }
+
   std::unique_ptr<Call> take_call() {
     if (idle_calls_.empty()) return std::make_unique<Call>(handle());
     std::unique_ptr<Call> call = std::move(idle_calls_.back());
@@ -306,6 +343,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the 
       .def("run_with",
            [](Model& model, const nb::dict& values, const nb::list& names, const nb::dict& out,
               bool on_device) { return model.run_with(nullptr, values, names, out, on_device); })
+      .def("watch", &Model::watch)
       .def("stream", &Stream::create);
   nb::class_<DeviceTensor>(module, "DeviceTensor")
       .def("shape", &DeviceTensor::shape)

@@ -217,6 +217,22 @@ void ringlet_call_resume(RingletCall* call);
 typedef bool (*RingletInterrupted)(void* context);
 void ringlet_call_set_interrupt(RingletCall* call, RingletInterrupted interrupted, void* context);
 
+/* One look at an inner value. It and all that it points to last until the callback returns. */
+typedef struct {
+  RingletText name;
+  RingletText place;         /* Its node and the bodies around that, in words. */
+  const int64_t* iterations; /* One for each loop around it, outermost first. */
+  size_t iteration_count;
+  const RingletResult* value;
+} RingletSighting;
+
+/* Runs the model in parts, far more slowly than ringlet_call_run(), and calls `seen` on this thread
+ * each time that one of the named values is computed, until it returns false. A `*` in a name
+ * matches any text. Of the call it uses the inputs, which are in host memory, and cancellation. */
+typedef bool (*RingletWatch)(void* context, const RingletSighting* sighting);
+RingletStatus ringlet_call_watch(RingletCall* call, const char* const* names, size_t count,
+                                 RingletWatch seen, void* context);
+
 /* Streams -------------------------------------------------------------------------------------- */
 
 /* Runs a model again and again, with some outputs fed back as the next run's inputs. While it is

@@ -9,6 +9,7 @@ from ringlet._device import DeviceArray
 from ringlet._errors import Error, InvalidInput, InvalidModel, ModelWarning, RunError, Unsupported
 from ringlet._model import Model, load
 from ringlet._package import get_cmake_dir, get_include
+from ringlet._sighting import Sighting
 from ringlet._stream import Stream
 from ringlet._values import Port
 
@@ -22,6 +23,7 @@ __all__ = [
     "ModelWarning",
     "Port",
     "RunError",
+    "Sighting",
     "Stream",
     "Unsupported",
     "get_cmake_dir",

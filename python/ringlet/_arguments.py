@@ -13,9 +13,9 @@ def as_dict(values: object, what: str) -> dict[str, Any]:
     return dict(values)
 
 
-def as_names(names: Iterable[str]) -> list[str]:
+def as_names(names: Iterable[str], what: str = "outputs") -> list[str]:
     if isinstance(names, str | bytes) or not isinstance(names, Iterable):
-        raise InvalidInput(f"outputs must be a list of names, not {type(names).__name__}")
+        raise InvalidInput(f"{what} must be a list of names, not {type(names).__name__}")
     return list(names)
 
 

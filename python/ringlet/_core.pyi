@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,13 @@ class Model:
     def run_with(
         self, values: dict[str, Any], names: list[str], out: dict[str, Any], on_device: bool, /
     ) -> dict[str, Any]: ...
+    def watch(
+        self,
+        values: dict[str, Any],
+        names: list[bytes],
+        seen: Callable[[str, Any, list[int], str], bool],
+        /,
+    ) -> None: ...
     def stream(self, pairs: list[tuple[bytes, bytes]], initial: dict[str, Any], /) -> Stream: ...
 
 class Stream:

@@ -3,12 +3,13 @@
 import operator
 import os
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol, runtime_checkable
 
 from ringlet import _core
 from ringlet._arguments import as_dict, as_names, encode_path, encode_text
 from ringlet._errors import InvalidInput, ModelWarning
+from ringlet._sighting import Sighting
 from ringlet._stream import Stream
 from ringlet._values import Port
 
@@ -83,6 +84,31 @@ class Model:
         return self._core.run_with(
             inputs, names, {} if out is None else as_dict(out, "out"), bool(on_device)
         )
+
+    def watch(
+        self,
+        inputs: Mapping[str, Any],
+        names: str | Iterable[str],
+        until: Callable[[Sighting], object] | None = None,
+    ) -> list[Sighting]:
+        """Return the named inner values, each time that they are computed, in running order.
+
+        A `*` in a name matches any text. With `until`, only the first sighting for which that is
+        true is kept, and the run ends there. The model is run in parts, which is slow.
+        """
+        listed = [names] if isinstance(names, str) else as_names(names, "names")
+        sightings: list[Sighting] = []
+
+        def see(name: str, value: object, iterations: list[int], place: str) -> bool:
+            sighting = Sighting(name, value, tuple(iterations), place)
+            if until is not None and not until(sighting):
+                return True
+            sightings.append(sighting)
+            return until is None
+
+        patterns = [encode_text(name, "a value's name") for name in listed]
+        self._core.watch(as_dict(inputs, "the inputs"), patterns, see)
+        return sightings
 
     def stream(
         self, output_to_input: Mapping[str, str], initial: Mapping[str, Any] | None = None

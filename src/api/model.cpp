@@ -87,10 +87,12 @@ struct Model::State {
   void load(Source given, const Options& options);
   Compiled find_or_compile(const Options& options);
   Compiled compile(onnx::Model model, bool strict) const;
+  onnx::Model read_source();
   std::vector<Bytes> saved_pieces();
   std::vector<Datum> run_replacing_defaults(std::vector<Datum> values, const RunControl& control);
 
   Compiler compiler;
+  Options load_options;
   Description description;
   Compiler::Executable executable;
   bool was_precompiled = false;
@@ -105,6 +107,7 @@ struct Model::State {
 void Model::State::load(Source given, const Options& options) {
   source = std::move(given);
   if (const auto* file = source->container()) compiler.precision().adopt(*file, compiler.threads());
+  load_options = options;
   Compiled compiled = find_or_compile(options);
   description = std::move(compiled.description);
   if (!options.saveable) own_constants(*compiled.function);
@@ -146,13 +149,14 @@ Compiled Model::State::compile(onnx::Model model, bool strict) const {
   return compiled;
 }
 
+onnx::Model Model::State::read_source() {
+  const std::scoped_lock lock(mutex);
+  if (!source) fail(ErrorKind::invalid_input, "the model was not loaded so as to be saved");
+  return source->read(compiler.threads());
+}
+
 std::vector<Bytes> Model::State::saved_pieces() {
-  onnx::Model model;
-  {
-    const std::scoped_lock lock(mutex);
-    if (!source) fail(ErrorKind::invalid_input, "the model was not loaded so as to be saved");
-    model = source->read(compiler.threads());
-  }
+  onnx::Model model = read_source();
   std::vector<Section> sections = source_sections(model);
   compiler.precision().add_section(sections);
   add_compiled(sections, compiler.key(), compile(std::move(model), /*strict=*/false));
@@ -208,6 +212,8 @@ std::string Model::serialise() const {
   return file;
 }
 
+onnx::Model Model::source() const { return state_->read_source(); }
+const Options& Model::options() const { return state_->load_options; }
 const std::vector<Port>& Model::inputs() const { return state_->description.inputs; }
 const std::vector<Port>& Model::outputs() const { return state_->description.outputs; }
 const std::vector<std::string>& Model::warnings() const { return state_->description.warnings; }

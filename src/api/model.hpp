@@ -58,6 +58,9 @@ class Model {
   void save(const std::string& path) const;
   std::string serialise() const;
 
+  onnx::Model source() const;  // As it was written. The model must be saveable.
+  const Options& options() const;
+
   const std::vector<Port>& inputs() const;
   const std::vector<Port>& outputs() const;
   const std::vector<std::pair<std::string, std::string>>& metadata() const;

@@ -44,19 +44,43 @@ void add_common_flags(CLI::App& command, Arguments& arguments) {
   command.add_flag("--json", arguments.json, "Print the result as JSON");
 }
 
+void add_repeatable(CLI::App& command, const char* name, std::vector<std::string>& values,
+                    const char* form, const char* help) {
+  command.add_option(name, values, help)->type_name(form)->allow_extra_args(false);
+}
+
 void add_input_flags(CLI::App& command, InputFlags& flags) {
   command.option_defaults()->group("Inputs (what is not given is filled in)");
-  const auto add_repeatable = [&](const char* name, std::vector<std::string>& values,
-                                  const char* form, const char* help) {
-    command.add_option(name, values, help)->type_name(form)->allow_extra_args(false);
-  };
-  add_repeatable("--input", flags.inputs, "NAME=FILE|VALUE", "A .npy or .pb file, or one value");
+  add_repeatable(command, "--input", flags.inputs, "NAME=FILE|VALUE",
+                 "A .npy or .pb file, or one value");
   command.add_option("--data", flags.data, "A .npz file, or a folder of input_I.pb files")
       ->type_name("PATH");
-  add_repeatable("--dim", flags.dims, "SYMBOL=N", "The extent of a named axis, as in batch=4");
-  add_repeatable("--shape", flags.shapes, "NAME=SHAPE", "An input's shape, as in x=1x3x224x224");
+  add_repeatable(command, "--dim", flags.dims, "SYMBOL=N",
+                 "The extent of a named axis, as in batch=4");
+  add_repeatable(command, "--shape", flags.shapes, "NAME=SHAPE",
+                 "An input's shape, as in x=1x3x224x224");
   command.add_option("--seed", flags.seed, "Seeds the values that are filled in [0]")
       ->check(at_least(0));
+}
+
+void add_comparison_flags(CLI::App& command, Arguments& arguments) {
+  command.add_option("--against", arguments.against, "The engine to trust [reference]")
+      ->check(one_of({"reference", "onnxruntime"}));
+  command.add_option("--rtol", arguments.rtol, "Relative tolerance [data.json's, or 1e-4]")
+      ->check(at_least(0));
+  command.add_option("--atol", arguments.atol, "Absolute tolerance [data.json's, or 1e-5]")
+      ->check(at_least(0));
+}
+
+void add_repair_flags(CLI::App& command, Arguments& arguments) {
+  InputFlags& flags = arguments.input_flags;
+  command.add_option("-o,--output", arguments.output_file, "Where to write the model")
+      ->required()
+      ->type_name("FILE.onnx");
+  add_repeatable(command, "--fix", flags.inputs, "NAME=VALUE|FILE", "Make an input a constant");
+  add_repeatable(command, "--dim", flags.dims, "SYMBOL=N", "Fix the extent of a named axis");
+  add_repeatable(command, "--shape", flags.shapes, "NAME=SHAPE", "Fix an input's shape");
+  command.add_flag("--json", arguments.json, "Print the result as JSON");
 }
 
 void add_commands(CLI::App& app, Arguments& arguments) {
@@ -69,6 +93,8 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   CLI::App* timing = add("bench", bench, "Measure load time, run time and peak memory");
   CLI::App* profiling = add("profile", profile, "Show the time of each body, node and step");
   CLI::App* verifying = add("verify", verify, "Check against stored outputs, or the reference");
+  CLI::App* reducing = add("reduce", reduce, "Write the smallest model that shows a mismatch");
+  CLI::App* repairing = add("repair", repair, "Write the same model within the ONNX rules");
   CLI::App* inspecting = add("inspect", inspect, "Show inputs, outputs, operators and bodies");
   CLI::App* compiling =
       add("compile", compile, "Compile a model, and save it or print one of its stages");
@@ -76,7 +102,8 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   CLI::App* listing = add("ops", ops, "List the supported operators and opsets");
   CLI::App* surveying = add("devices", devices, "List the usable targets, and why others are not");
 
-  for (CLI::App* command : {running, timing, profiling, inspecting, compiling}) {
+  for (CLI::App* command :
+       {running, timing, profiling, reducing, repairing, inspecting, compiling}) {
     command->add_option("MODEL", arguments.model, "An ONNX or .ringlet file")
         ->required()
         ->type_name("");
@@ -94,13 +121,19 @@ void add_commands(CLI::App& app, Arguments& arguments) {
       ->check(at_least(0));
   profiling->add_option("--trace", arguments.trace, "Write a timeline that Perfetto opens")
       ->type_name("FILE.json");
+  profiling->add_option("--html", arguments.page, "Write a page with a flame view and the tables")
+      ->type_name("FILE.html");
   verifying->add_option("PATH", arguments.paths, "An ONNX file, a model's folder, or their parent")
       ->required()
       ->type_name("");
-  verifying->add_option("--rtol", arguments.rtol, "Relative tolerance [data.json's, or 1e-4]")
-      ->check(at_least(0));
-  verifying->add_option("--atol", arguments.atol, "Absolute tolerance [data.json's, or 1e-5]")
-      ->check(at_least(0));
+  verifying->add_flag("--stop-at-nan", arguments.stops_at_nan, "Fail at the first NaN, anywhere");
+  verifying->add_flag("--outputs-only", arguments.outputs_only,
+                      "Look for neither the node that differs nor unreached branches");
+  reducing->add_option("-o,--output", arguments.output_folder, "A new folder for model and data")
+      ->required()
+      ->type_name("DIR");
+  for (CLI::App* command : {verifying, reducing}) add_comparison_flags(*command, arguments);
+  add_repair_flags(*repairing, arguments);
   compiling->add_option("-o,--output", arguments.output_file, "Save the model as a .ringlet file")
       ->type_name("FILE");
   compiling->add_option("--emit", arguments.stage, "The stage to print")
@@ -114,11 +147,11 @@ void add_commands(CLI::App& app, Arguments& arguments) {
       ->add_option("--report", arguments.report, "Write the report here, not to standard error")
       ->type_name("FILE");
 
-  for (CLI::App* command : {running, timing, profiling, verifying}) {
+  for (CLI::App* command : {running, timing, profiling, verifying, reducing}) {
     add_input_flags(*command, arguments.input_flags);
   }
-  for (CLI::App* command : {running, timing, profiling, verifying, inspecting, compiling, executing,
-                            listing, surveying}) {
+  for (CLI::App* command : {running, timing, profiling, verifying, reducing, inspecting, compiling,
+                            executing, listing, surveying}) {
     add_common_flags(*command, arguments);
   }
 }

@@ -41,19 +41,23 @@ struct Arguments {
   bool json = false;
   InputFlags input_flags;
 
-  std::string output_folder;       // run
-  std::optional<int> runs;         // bench, profile
-  double seconds = 2;              // bench, profile
-  size_t top = 15;                 // profile
-  std::string trace;               // profile
-  std::vector<std::string> words;  // exec
-  bool compare = false;            // exec
-  std::string report;              // exec
-  std::vector<std::string> paths;  // verify
-  std::optional<double> rtol;      // verify
-  std::optional<double> atol;      // verify
-  std::string output_file;         // compile
-  std::string stage;               // compile
+  std::string output_folder;          // run, reduce
+  std::optional<int> runs;            // bench, profile
+  double seconds = 2;                 // bench, profile
+  size_t top = 15;                    // profile
+  std::string trace;                  // profile
+  std::string page;                   // profile
+  std::vector<std::string> words;     // exec
+  bool compare = false;               // exec
+  std::string report;                 // exec
+  std::vector<std::string> paths;     // verify
+  std::optional<double> rtol;         // verify, reduce
+  std::optional<double> atol;         // verify, reduce
+  std::string against = "reference";  // verify, reduce
+  bool stops_at_nan = false;          // verify
+  bool outputs_only = false;          // verify
+  std::string output_file;            // compile, repair
+  std::string stage;                  // compile
 };
 
 // Gives nothing after it has answered --help or --version. Throws UsageError.
@@ -64,6 +68,8 @@ Status run(const Arguments& arguments);
 Status bench(const Arguments& arguments);
 Status profile(const Arguments& arguments);
 Status verify(const Arguments& arguments);
+Status reduce(const Arguments& arguments);
+Status repair(const Arguments& arguments);
 Status inspect(const Arguments& arguments);
 Status compile(const Arguments& arguments);
 Status exec(const Arguments& arguments);

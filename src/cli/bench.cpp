@@ -3,6 +3,7 @@
 #include <fstream>
 
 #include "cli/inputs.hpp"
+#include "cli/progress.hpp"
 #include "cli/report.hpp"
 
 namespace ringlet::cli {
@@ -23,9 +24,11 @@ std::vector<double> time_runs(const Model& model, std::span<const Datum> inputs,
   const size_t fewest = arguments.runs.value_or(fewest_runs);
   const size_t most = arguments.runs.value_or(most_runs);
   std::vector<double> times;
+  const Progress progress("timing runs");
   const Stopwatch watch;
   while (times.size() < fewest || (times.size() < most && watch.seconds() < arguments.seconds)) {
     times.push_back(time_run(model, inputs));
+    progress.advance(share_of_runs_done(times.size(), watch, arguments));
   }
   return times;
 }

@@ -96,13 +96,25 @@ Comparison compare_elements(const Tensor& actual, const Tensor& expected,
   return result;
 }
 
+Tolerance scaled_to(const Tensor& dense, Tolerance tolerance) {
+  if (!tolerance.is_scaled || !is_float(dense.dtype)) return tolerance;
+  double squares = 0;
+  const int64_t size = dense.size();
+  for (int64_t index = 0; index < size; ++index) {
+    const double element = load_real(dense.dtype, dense.data + index * size_of(dense.dtype));
+    if (std::isfinite(element)) squares += element * element / static_cast<double>(size);
+  }
+  if (std::isfinite(squares)) tolerance.atol += tolerance.rtol * std::sqrt(squares);
+  return tolerance;
+}
+
 Comparison compare_tensors(const Tensor& actual, const Tensor& expected,
                            const Tolerance& tolerance) {
   if (actual.dtype != expected.dtype || actual.shape != expected.shape) {
     return {fmt::format("it is {} and should be {}", describe(actual), describe(expected))};
   }
-  return compare_elements(split_complex(actual.dense()), split_complex(expected.dense()),
-                          tolerance);
+  const Tensor wanted = split_complex(expected.dense());
+  return compare_elements(split_complex(actual.dense()), wanted, scaled_to(wanted, tolerance));
 }
 
 std::string describe_kind(const Datum& datum) {

@@ -15,6 +15,8 @@ struct Tolerance {
   double atol = 1e-5;
   // A bound on each tensor's error norm over its own norm.
   double rms = std::numeric_limits<double>::infinity();
+  // Whether `atol` grows by `rtol` times the root mean square of the expected tensor.
+  bool is_scaled = false;
 };
 
 struct Comparison {

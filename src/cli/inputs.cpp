@@ -4,7 +4,6 @@
 #include <array>
 #include <cmath>
 
-#include "cli/fill.hpp"
 #include "cli/npy.hpp"
 #include "cli/parsing.hpp"
 #include "cli/report.hpp"
@@ -105,9 +104,11 @@ Dims parse_shape(std::string_view text) {
   return shape;
 }
 
-Symbols parse_dims(const std::vector<std::string>& flags) {
+}  // namespace
+
+Symbols read_symbols(const InputFlags& flags) {
   Symbols symbols;
-  for (const std::string& text : flags) {
+  for (const std::string& text : flags.dims) {
     const size_t equals = text.rfind('=');
     const auto extent = parse_number<int64_t>(std::string_view(text).substr(equals + 1));
     if (equals == std::string::npos || !extent || *extent < 0) {
@@ -131,7 +132,7 @@ Given read_data(const Model& model, const std::string& path) {
   return given;
 }
 
-std::vector<Datum> gather_inputs(const Model& model, const InputFlags& flags) {
+std::vector<Request> read_requests(const Model& model, const InputFlags& flags) {
   const std::vector<Port>& ports = model.inputs();
   std::vector<Request> requests(ports.size());
   for (const std::string& flag : flags.inputs) {
@@ -150,7 +151,12 @@ std::vector<Datum> gather_inputs(const Model& model, const InputFlags& flags) {
     }
     requests[index].shape = parse_shape(text);
   }
-  return fill_inputs(ports, requests, parse_dims(flags.dims), flags.seed);
+  return requests;
+}
+
+std::vector<Datum> gather_inputs(const Model& model, const InputFlags& flags) {
+  const std::vector<Request> requests = read_requests(model, flags);
+  return fill_inputs(model.inputs(), requests, read_symbols(flags), flags.seed);
 }
 
 }  // namespace ringlet::cli

@@ -5,6 +5,8 @@
 
 #include "api/placement.hpp"
 #include "api/source.hpp"
+#include "cli/body_tree.hpp"
+#include "cli/progress.hpp"
 #include "cli/report.hpp"
 #include "onnx/op.hpp"
 #include "onnx/resolve.hpp"
@@ -14,9 +16,6 @@ namespace {
 
 using Rows = std::vector<std::vector<std::string>>;
 using Kind = onnx::DeclaredType::Kind;
-
-// Some detectors have thousands of Ifs. JSON lists them all.
-constexpr size_t shown_per_graph = 12;
 
 struct Use {
   int64_t count = 0;
@@ -30,10 +29,6 @@ struct Findings {
   std::optional<Placement> placement;
   std::optional<Error> error;  // Why it does not compile.
 };
-
-bool has_bodies(const onnx::Node& node) {
-  return std::ranges::any_of(node.attributes, [](const auto& a) { return !a.graphs.empty(); });
-}
 
 bool is_supported(const onnx::Node& node, const onnx::Model& model) {
   if (const onnx::Operator* known = onnx::find_operator(node.domain, node.op_type)) {
@@ -57,6 +52,7 @@ void count_operators(const onnx::Graph& graph, Findings& findings) {
 }
 
 Findings examine(const Arguments& arguments) {
+  const Progress progress("compiling");
   Findings findings{read_source_file(arguments.model)};
   onnx::Model source = findings.model;
   try {
@@ -129,27 +125,6 @@ void print_ports(std::string_view title, const std::vector<Port>& ports) {
   print_section(title, rows);
 }
 
-void list_bodies(const onnx::Graph& graph, const std::string& indent, Rows& rows) {
-  size_t count = 0;
-  for (const onnx::Node& node : graph.nodes) {
-    if (!has_bodies(node) || ++count > shown_per_graph) continue;
-    const std::string captures =
-        node.captures.empty() ? "" : ", captures " + counted(node.captures.size(), "value");
-    rows.push_back(
-        {fmt::format("{}{} {}{}", indent, printable(node.op_type), quote(node.name), captures)});
-    for (const onnx::Attribute& attribute : node.attributes) {
-      for (const onnx::Graph& body : attribute.graphs) {
-        rows.push_back({fmt::format("{}  {}: {}", indent, printable(attribute.name),
-                                    counted(body.nodes.size(), "node"))});
-        list_bodies(body, indent + "    ", rows);
-      }
-    }
-  }
-  if (count > shown_per_graph) {
-    rows.push_back({fmt::format("{}... and {} more", indent, count - shown_per_graph)});
-  }
-}
-
 std::string_view name_of(runtime::StepPlace::Place place) {
   constexpr std::array names{"host", "device", "upload", "download"};
   return names[static_cast<size_t>(place)];
@@ -195,7 +170,7 @@ void print_text(const Findings& findings) {
   print_section("operators", operators);
 
   Rows bodies;
-  list_bodies(model.graph, "", bodies);
+  for (std::string& line : draw_bodies(model.graph)) bodies.push_back({std::move(line)});
   print_section("bodies", bodies);
 
   Rows repairs;
@@ -224,23 +199,6 @@ Json ports_as_json(const std::vector<Port>& ports) {
                             {"is_sequence", type.kind == Kind::sequence},
                             {"is_optional", type.is_optional},
                             {"has_default", has_default}}));
-  }
-  return list;
-}
-
-Json bodies_as_json(const onnx::Graph& graph) {
-  Json list = Json::array();
-  for (const onnx::Node& node : graph.nodes) {
-    for (const onnx::Attribute& attribute : node.attributes) {
-      for (const onnx::Graph& body : attribute.graphs) {
-        Json entry = Json::object({{"operator", node.op_type},
-                                   {"node", node.name},
-                                   {"attribute", attribute.name},
-                                   {"nodes", body.nodes.size()}});
-        entry.set("bodies", bodies_as_json(body));
-        list.push(std::move(entry));
-      }
-    }
   }
   return list;
 }

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "cli/inputs.hpp"
+#include "cli/progress.hpp"
 #include "cli/report.hpp"
 
 namespace ringlet::cli {
@@ -32,6 +33,7 @@ Timings take_timings(const Model& model, std::span<const Datum> inputs,
   Timings timings;
   timings.steps.resize(counts.steps().size());
   runtime::StepTimer timer(counts);
+  const Progress progress("timing runs");
   const Stopwatch all;
   while (timings.runs.size() < fewest ||
          (timings.runs.size() < most && all.seconds() < arguments.seconds)) {
@@ -41,6 +43,7 @@ Timings take_timings(const Model& model, std::span<const Datum> inputs,
     model.run(inputs, {.observer = &timer});
     const std::vector<double> seconds = timer.take_seconds();
     for (size_t i = 0; i < seconds.size(); ++i) timings.steps[i].push_back(seconds[i]);
+    progress.advance(share_of_runs_done(timings.runs.size(), all, arguments));
   }
   return timings;
 }
@@ -74,15 +77,20 @@ Status profile(const Arguments& arguments) {
   runtime::WorkCounter counts;
   model.run(inputs, {.observer = &counts});
   const Profile measured = profile_of(counts, take_timings(model, inputs, counts, arguments));
+  const std::string conditions =
+      fmt::format("{}, {}, medians of {}", arguments.target, counted(model.threads(), "thread"),
+                  counted(measured.runs, "run"));
 
   if (arguments.json) {
     Json report = Json::object({{"target", arguments.target}, {"threads", model.threads()}});
     add_to_json(measured, report);
     print_json(report);
   } else {
-    print(fmt::format("{}, {}, medians of {}", arguments.target, counted(model.threads(), "thread"),
-                      counted(measured.runs, "run")));
+    print(conditions);
     print_profile(measured, arguments.top == 0 ? SIZE_MAX : arguments.top);
+  }
+  if (!arguments.page.empty()) {
+    write_file(arguments.page, profile_page(measured, printable(arguments.model), conditions));
   }
   if (!arguments.trace.empty()) write_file(arguments.trace, trace_run(model, inputs, counts));
   return Status::success;

@@ -1,6 +1,7 @@
 // A model's profile as data, which each form of report is made from.
 #pragma once
 
+#include <array>
 #include <string>
 #include <vector>
 
@@ -41,6 +42,7 @@ struct ProfiledNode {
   const ir::Origin* origin = nullptr;
   size_t parent = 0;           // The body that it is in.
   std::vector<size_t> bodies;  // Its own.
+  std::vector<size_t> steps;   // Those charged to it, as positions in the profile.
   ir::Origins fused;           // The other nodes that its steps stand for.
   int64_t iterations = 0;      // Of the loops that it became, over all the times that they ran.
   Cost own, total;             // Without and with its bodies.
@@ -69,10 +71,24 @@ struct Profile {
 // Fills in the kernels, the nodes and the bodies, from the steps.
 void roll_up(Profile& profile);
 
+struct ProfileTable {
+  // The numbers come first, since a model's names may be of any length.
+  using Row = std::array<std::string, 6>;
+  Row heading;
+  std::vector<Row> rows;
+};
+
 // A table shows its `most_rows` slowest rows.
+std::vector<ProfileTable> tables_of(const Profile& profile, size_t most_rows);
+std::array<std::string, 2> summary_of(const Profile& profile);
 void print_profile(const Profile& profile, size_t most_rows);
 void add_to_json(const Profile& profile, Json& report);
-std::string title_of(const ir::Origin& node);  // MatMul "/fc1/MatMul"
+// One HTML page that needs no other file.
+std::string profile_page(const Profile& profile, std::string_view title,
+                         std::string_view conditions);
+std::string describe_cost(double seconds);         // "40 ns", "81.2 us"
+std::string subject_of(const ProfiledNode& node);  // With the nodes that are fused into it.
+std::string title_of(const ir::Origin& node);      // MatMul "/fc1/MatMul"
 
 // Runs the model once more, and gives its timeline in the Trace Event Format.
 std::string trace_run(const Model& model, std::span<const Datum> inputs,

@@ -18,14 +18,14 @@ std::string billions_a_second(int64_t amount, double seconds) {
   return fmt::format("{:.1f}", static_cast<double>(amount) / seconds / 1e9);
 }
 
-// The slowest rows, with the numbers first, since a model's names may be of any length.
+// Keeps the slowest rows.
 class CostTable {
  public:
   CostTable(const Profile& profile, size_t most_rows, std::string_view counts,
             std::string_view subjects)
       : whole_(profile.total().seconds),
         most_rows_(most_rows),
-        heading_(line("time", "share", counts, "GFLOP/s", "GB/s", subjects)) {}
+        heading_{"time", "share", std::string(counts), "GFLOP/s", "GB/s", std::string(subjects)} {}
 
   // A count of zero is left blank.
   void add(const Cost& cost, int64_t count, std::string subject) {
@@ -33,15 +33,15 @@ class CostTable {
   }
 
   enum class Order : uint8_t { slowest_first, as_added };
-  void print(Order order) {
+  ProfileTable finish(Order order) {
     std::ranges::stable_sort(rows_, std::greater(), [](auto& row) { return row.cost.seconds; });
     const size_t hidden = rows_.size() - std::min(rows_.size(), most_rows_);
     rows_.resize(rows_.size() - hidden);
     if (order == Order::as_added) std::ranges::sort(rows_, {}, &Row::place);
-    std::string text = "\n" + heading_;
-    for (const Row& row : rows_) text += line_of(row);
-    if (hidden > 0) text += line("", "", "", "", "", fmt::format("and {} more", hidden));
-    cli::print(text);
+    ProfileTable table{heading_};
+    for (const Row& row : rows_) table.rows.push_back(cells_of(row));
+    if (hidden > 0) table.rows.push_back({"", "", "", "", "", fmt::format("and {} more", hidden)});
+    return table;
   }
 
  private:
@@ -52,25 +52,19 @@ class CostTable {
     std::string subject;
   };
 
-  static std::string line(std::string_view time, std::string_view share, std::string_view count,
-                          std::string_view flops, std::string_view bytes, std::string_view rest) {
-    return fmt::format("{:>9} {:>7} {:>10} {:>8} {:>7}  {}\n", time, share, count, flops, bytes,
-                       rest);
-  }
-
-  std::string line_of(const Row& row) const {
+  ProfileTable::Row cells_of(const Row& row) const {
     const auto& [seconds, work] = row.cost;
-    return line(
-        seconds < 1e-6 ? fmt::format("{:.0f} ns", seconds * 1e9) : describe_seconds(seconds),
-        fmt::format("{:.1f}%", whole_ > 0 ? 100 * seconds / whole_ : 0),
-        row.count > 0 ? std::to_string(row.count) : "",
-        billions_a_second(2 * work.multiply_adds, seconds), billions_a_second(work.bytes, seconds),
-        row.subject);
+    return {describe_cost(seconds),
+            fmt::format("{:.1f}%", whole_ > 0 ? 100 * seconds / whole_ : 0),
+            row.count > 0 ? std::to_string(row.count) : "",
+            billions_a_second(2 * work.multiply_adds, seconds),
+            billions_a_second(work.bytes, seconds),
+            row.subject};
   }
 
   double whole_;
   size_t most_rows_;
-  std::string heading_;
+  ProfileTable::Row heading_;
   std::vector<Row> rows_;
 };
 
@@ -90,18 +84,7 @@ void add_nested(const Profile& profile, const ProfiledBody& body, const std::str
   }
 }
 
-std::string subject_of(const ProfiledNode& node) {
-  constexpr size_t most_named = 4;
-  std::vector<std::string> others;
-  for (const auto& other : node.fused) others.push_back(printable(other->op_type));
-  if (others.size() > most_named) {
-    others.resize(most_named);
-    others.push_back(fmt::format("{} more", node.fused.size() - most_named));
-  }
-  return title_of(*node.origin) + (others.empty() ? "" : " with " + join(others));
-}
-
-std::string subject_of(const ProfiledStep& profiled) {
+std::string describe_step(const ProfiledStep& profiled) {
   const runtime::Step& step = *profiled.step;
   std::string text = fmt::format("{} {}", profiled.index, runtime::name_of(step));
   if (!profiled.shapes.empty()) text += " " + profiled.shapes;
@@ -158,35 +141,66 @@ std::string title_of(const ir::Origin& node) {
   return printable(node.op_type) + " " + quote(node.name);
 }
 
-void print_profile(const Profile& profile, size_t most_rows) {
-  const Cost& total = profile.total();
-  print(fmt::format("A run takes {}. Timed one by one, its {} take {}.",
-                    describe_seconds(profile.run_seconds), counted(profile.steps.size(), "step"),
-                    describe_seconds(total.seconds)));
-  print(fmt::format("They do {:.4g} GFLOP and move {}, and read {} of distinct weights.",
-                    2e-9 * static_cast<double>(total.work.multiply_adds),
-                    describe_bytes(total.work.bytes), describe_bytes(profile.weight_bytes)));
+std::string subject_of(const ProfiledNode& node) {
+  constexpr size_t most_named = 4;
+  std::vector<std::string> others;
+  for (const auto& other : node.fused) others.push_back(printable(other->op_type));
+  if (others.size() > most_named) {
+    others.resize(most_named);
+    others.push_back(fmt::format("{} more", node.fused.size() - most_named));
+  }
+  return title_of(*node.origin) + (others.empty() ? "" : " with " + join(others));
+}
 
+std::string describe_cost(double seconds) {
+  return seconds < 1e-6 ? fmt::format("{:.0f} ns", seconds * 1e9) : describe_seconds(seconds);
+}
+
+std::array<std::string, 2> summary_of(const Profile& profile) {
+  const Cost& total = profile.total();
+  return {fmt::format("A run takes {}. Timed one by one, its {} take {}.",
+                      describe_seconds(profile.run_seconds), counted(profile.steps.size(), "step"),
+                      describe_seconds(total.seconds)),
+          fmt::format("They do {:.4g} GFLOP and move {}, and read {} of distinct weights.",
+                      2e-9 * static_cast<double>(total.work.multiply_adds),
+                      describe_bytes(total.work.bytes), describe_bytes(profile.weight_bytes))};
+}
+
+std::vector<ProfileTable> tables_of(const Profile& profile, size_t most_rows) {
   CostTable bodies(profile, most_rows, "iterations", "body, with all that it holds");
-  bodies.add(total, 0, "main graph");
+  bodies.add(profile.total(), 0, "main graph");
   add_nested(profile, profile.bodies.front(), "  ", bodies);
-  bodies.print(CostTable::Order::as_added);
 
   CostTable kernels(profile, most_rows, "calls", "kernel");
   for (const ProfiledKernel& kernel : profile.kernels) {
     kernels.add(kernel.cost, kernel.calls, std::string(kernel.name));
   }
-  kernels.print(CostTable::Order::slowest_first);
 
   CostTable nodes(profile, most_rows, "iterations", "node, without its bodies");
   for (const ProfiledNode& node : profile.nodes) {
     nodes.add(node.own, node.iterations, subject_of(node));
   }
-  nodes.print(CostTable::Order::slowest_first);
 
   CostTable steps(profile, most_rows, "calls", "step");
-  for (const ProfiledStep& step : profile.steps) steps.add(step.cost, step.calls, subject_of(step));
-  steps.print(CostTable::Order::slowest_first);
+  for (const ProfiledStep& step : profile.steps)
+    steps.add(step.cost, step.calls, describe_step(step));
+
+  using enum CostTable::Order;
+  return {bodies.finish(as_added), kernels.finish(slowest_first), nodes.finish(slowest_first),
+          steps.finish(slowest_first)};
+}
+
+void print_profile(const Profile& profile, size_t most_rows) {
+  const auto line = [](const ProfileTable::Row& row) {
+    return fmt::format("{:>9} {:>7} {:>10} {:>8} {:>7}  {}\n", row[0], row[1], row[2], row[3],
+                       row[4], row[5]);
+  };
+  for (const std::string& sentence : summary_of(profile)) print(sentence);
+  for (const auto& [heading, rows] : tables_of(profile, most_rows)) {
+    std::string text = "\n" + line(heading);
+    for (const ProfileTable::Row& row : rows) text += line(row);
+    print(text);
+  }
 }
 
 void add_to_json(const Profile& profile, Json& report) {

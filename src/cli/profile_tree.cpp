@@ -14,13 +14,14 @@ class CostTree {
     bodies_.emplace_back();
   }
 
-  void add(const ProfiledStep& profiled) {
+  void add(const ProfiledStep& profiled, size_t position) {
     const runtime::Step& step = *profiled.step;
     bodies_.front().total += profiled.cost;
     if (step.origins.empty()) return;
     const size_t index = node_of(*step.origins[0]);
     ProfiledNode& node = nodes_[index];
     node.own += profiled.cost;
+    node.steps.push_back(position);
     ir::merge_origins(node.fused, {step.origins.begin() + 1, step.origins.end()});
     if (std::holds_alternative<runtime::step::RepeatLoop>(step.action)) {
       node.iterations += profiled.calls;
@@ -72,7 +73,7 @@ void add_to_kernel(const ProfiledStep& step, std::vector<ProfiledKernel>& kernel
 void roll_up(Profile& profile) {
   CostTree tree(profile);
   for (const ProfiledStep& step : profile.steps) {
-    tree.add(step);
+    tree.add(step, &step - profile.steps.data());
     add_to_kernel(step, profile.kernels);
   }
 }

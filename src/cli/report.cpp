@@ -6,15 +6,18 @@
 #include <system_error>
 
 #include "cli/calibration.hpp"
+#include "cli/progress.hpp"
 #include "support/element.hpp"
 
 namespace ringlet::cli {
 namespace {
 
 void write_line(std::FILE* stream, std::string_view line) {
-  std::fwrite(line.data(), 1, line.size(), stream);
-  if (!line.ends_with('\n')) std::fputc('\n', stream);
-  std::fflush(stream);
+  without_progress([&] {
+    std::fwrite(line.data(), 1, line.size(), stream);
+    if (!line.ends_with('\n')) std::fputc('\n', stream);
+    std::fflush(stream);
+  });
 }
 
 Status status_of(const std::exception& error) {
@@ -39,6 +42,7 @@ Options options_of(const Arguments& arguments) {
 }
 
 Model load(const std::string& path, const Options& options) {
+  const Progress progress("compiling");
   Model model = Model::load_file(path, calibrated(path, options));
   for (const std::string& warning : model.warnings()) note("warning: " + warning);
   return model;
@@ -110,6 +114,11 @@ std::string describe_element(const Tensor& tensor, int64_t index) {
   if (dtype == DType::boolean) return value != 0 ? "true" : "false";
   if (dtype == DType::u64) return fmt::format("{}", static_cast<uint64_t>(value));
   return fmt::format("{}", value);
+}
+
+double share_of_runs_done(size_t runs, const Stopwatch& watch, const Arguments& arguments) {
+  if (arguments.runs) return static_cast<double>(runs) / *arguments.runs;
+  return arguments.seconds > 0 ? watch.seconds() / arguments.seconds : 1;
 }
 
 Tensor split_complex(Tensor tensor) {

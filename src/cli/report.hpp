@@ -44,4 +44,7 @@ class Stopwatch {
   Clock::time_point start_ = Clock::now();
 };
 
+// By --runs, or else by --seconds.
+double share_of_runs_done(size_t runs, const Stopwatch& watch, const Arguments& arguments);
+
 }  // namespace ringlet::cli

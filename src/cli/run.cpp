@@ -7,6 +7,7 @@
 
 #include "cli/inputs.hpp"
 #include "cli/npy.hpp"
+#include "cli/progress.hpp"
 #include "cli/report.hpp"
 #include "support/element.hpp"
 
@@ -174,6 +175,7 @@ class Summary {
 
 Status run(const Arguments& arguments) {
   const Model model = load(arguments.model, options_of(arguments));
+  const Progress progress("running");
   const std::vector<Datum> outputs = model.run(gather_inputs(model, arguments.input_flags));
   Summary summary(arguments.output_folder);
   for (size_t i = 0; i < outputs.size(); ++i) summary.add(model.outputs()[i].name, outputs[i]);

@@ -1,11 +1,13 @@
-// `ringlet verify`: checks a model against its stored outputs, or against the reference target.
+// `ringlet verify`: checks a model against its stored outputs, or against another engine.
 #include <algorithm>
 
 #include "cli/compare.hpp"
+#include "cli/findings.hpp"
 #include "cli/inputs.hpp"
+#include "cli/oracle.hpp"
+#include "cli/progress.hpp"
 #include "cli/report.hpp"
 #include "cli/zoo.hpp"
-#include "onnx/proto.hpp"
 
 namespace ringlet::cli {
 namespace {
@@ -20,6 +22,13 @@ struct Outcome {
   std::vector<std::string> remarks;
   Json runs = Json::array();
   Json errors = Json::array();
+  Json first_nan;
+
+  // For looking inside, once the outputs have been reported.
+  std::optional<Model> model;
+  Tolerance tolerance;
+  std::vector<std::vector<Datum>> inputs;  // Of each run.
+  std::optional<size_t> first_wrong_run;
 
   void add_error(const std::string& place, const std::exception& error) {
     note(fmt::format("in {}:", printable(place)));
@@ -28,15 +37,22 @@ struct Outcome {
   }
 };
 
-Tolerance with_flags(Tolerance tolerance, const Arguments& arguments) {
-  tolerance.rtol = arguments.rtol.value_or(tolerance.rtol);
-  tolerance.atol = arguments.atol.value_or(tolerance.atol);
-  return tolerance;
+// True if there is one, which ends that run.
+bool stops_at_nan(const std::string& run, std::span<const Datum> inputs, Outcome& outcome) {
+  std::optional<Finding> nan = find_first_nan(*outcome.model, inputs);
+  if (!nan) return false;
+  nan->lines[0].insert(0, run.empty() ? "" : run + ", ");
+  outcome.remarks.insert(outcome.remarks.end(), nan->lines.begin(), nan->lines.end());
+  outcome.first_nan = nan->json;
+  outcome.status = std::max(outcome.status, Status::mismatch);
+  return true;
 }
 
-void check_run(const Model& model, const std::string& against, std::span<const Datum> inputs,
-               const Given& expected, const Tolerance& tolerance, Outcome& outcome) {
+void check_run(const std::string& against, const std::vector<Datum>& inputs, const Given& expected,
+               Outcome& outcome) {
+  const Model& model = *outcome.model;
   const std::vector<Datum> actual = model.run(inputs);
+  outcome.inputs.push_back(inputs);
   Json outputs = Json::array();
   for (size_t i = 0; i < actual.size(); ++i) {
     const std::string& name = model.outputs()[i].name;
@@ -46,7 +62,7 @@ void check_run(const Model& model, const std::string& against, std::span<const D
       outcome.remarks.push_back(place + ": not stored, so not checked");
       continue;
     }
-    const Comparison comparison = compare(actual[i], *wanted, tolerance);
+    const Comparison comparison = compare(actual[i], *wanted, outcome.tolerance);
     if (comparison.largest_difference > outcome.largest_difference) {
       outcome.largest_difference = comparison.largest_difference;
       outcome.largest_place = place;
@@ -55,6 +71,7 @@ void check_run(const Model& model, const std::string& against, std::span<const D
     if (!agrees) {
       outcome.status = std::max(outcome.status, Status::mismatch);
       outcome.remarks.push_back(place + ": " + comparison.mismatch);
+      if (!outcome.first_wrong_run) outcome.first_wrong_run = outcome.inputs.size() - 1;
     }
     outputs.push(Json::object({{"name", name},
                                {"mismatch", agrees ? Json() : Json(comparison.mismatch)},
@@ -66,8 +83,11 @@ void check_run(const Model& model, const std::string& against, std::span<const D
   ++outcome.run_count;
 }
 
-void check_data_set(const Model& model, const std::string& folder, const std::string& name,
-                    const Tolerance& tolerance, Outcome& outcome) {
+// False after a NaN.
+bool check_data_set(const std::string& folder, const std::string& name, const Arguments& arguments,
+                    Outcome& outcome) {
+  const Progress progress(name);
+  const Model& model = *outcome.model;
   const std::string path = path_in(folder, name);
   try {
     std::vector<Datum> inputs;
@@ -78,27 +98,62 @@ void check_data_set(const Model& model, const std::string& folder, const std::st
     if (std::ranges::none_of(expected, &std::optional<Datum>::has_value)) {
       fail(ErrorKind::invalid_input, "there are no output_I.pb files to verify against");
     }
-    check_run(model, name, inputs, expected, tolerance, outcome);
+    if (arguments.stops_at_nan && stops_at_nan(name, inputs, outcome)) return false;
+    check_run(name, inputs, expected, outcome);
   } catch (const std::exception& error) {
     outcome.add_error(path, error);
   }
+  return true;
 }
 
 void check_folder(const std::string& folder, const Arguments& arguments, Outcome& outcome) {
-  const Tolerance tolerance = with_flags(read_tolerance(folder), arguments);
-  const Model model = load(path_in(folder, "model.onnx"), options_of(arguments));
+  outcome.tolerance = with_flags(read_tolerance(folder), arguments);
+  outcome.model = load(path_in(folder, "model.onnx"), options_of(arguments));
   for (const std::string& name : list_data_sets(folder)) {
-    check_data_set(model, folder, name, tolerance, outcome);
+    if (!check_data_set(folder, name, arguments, outcome)) return;
   }
 }
 
 void check_file(const std::string& path, const Arguments& arguments, Outcome& outcome) {
-  const Model model = load(path, options_of(arguments));
+  outcome.tolerance = with_flags({}, arguments);
+  const Model& model = outcome.model.emplace(load(path, options_of(arguments)));
   const std::vector<Datum> inputs = gather_inputs(model, arguments.input_flags);
-  const Model reference = Model::load_file(path, {.target = "reference"});
-  const std::vector<Datum> expected = reference.run(inputs);
-  check_run(model, "reference", inputs, {expected.begin(), expected.end()},
-            with_flags({}, arguments), outcome);
+  if (arguments.stops_at_nan && stops_at_nan("", inputs, outcome)) return;
+  const Progress progress("running on " + arguments.against);
+  parts::Subject subject(parts::example_of(model, inputs));
+  const std::vector<Datum> expected = run_whole(subject, oracle_of(arguments));
+  check_run(arguments.against, inputs, {expected.begin(), expected.end()}, outcome);
+}
+
+Finding find_first_difference(const Outcome& outcome, const Arguments& arguments) {
+  if (arguments.target == arguments.against) return {};
+  const Model& model = *outcome.model;
+  parts::Subject subject(parts::example_of(model, outcome.inputs[*outcome.first_wrong_run]));
+  const Engines engines = engines_of(model, arguments);
+  if (const std::optional<Culprit> culprit = locate(subject, engines, outcome.tolerance)) {
+    return describe_culprit(*culprit, arguments);
+  }
+  return {{fmt::format("No node is at fault by {0}: {1} and {0} agree on these inputs.{2}",
+                       arguments.against, arguments.target,
+                       arguments.against == "reference" ? " Try --against onnxruntime." : "")}};
+}
+
+void print_remarks(const std::vector<std::string>& remarks) {
+  for (const std::string& remark : remarks) print(fmt::format("{:10}{}", "", remark));
+}
+
+// The verdict stands, whatever becomes of this.
+void look_inside(const Outcome& outcome, const Arguments& arguments, Json& report) {
+  const bool is_wrong = outcome.first_wrong_run.has_value();
+  if (arguments.outputs_only || (!is_wrong && outcome.status != Status::success)) return;
+  try {
+    const Finding finding = is_wrong ? find_first_difference(outcome, arguments)
+                                     : find_unreached_branches(*outcome.model, outcome.inputs);
+    report.set(is_wrong ? "first_difference" : "unreached", finding.json);
+    if (!arguments.json) print_remarks(finding.lines);
+  } catch (const std::exception& error) {
+    note(fmt::format("warning: cannot look inside the model: {}", error.what()));
+  }
 }
 
 std::string_view verdict(Status status) {
@@ -106,10 +161,11 @@ std::string_view verdict(Status status) {
   return status == Status::mismatch ? "mismatch" : "error";
 }
 
-void print_outcome(const std::string& path, const Outcome& outcome) {
+void print_outcome(const std::string& path, const Outcome& outcome, const Arguments& arguments) {
   std::vector<std::string> facts;
   if (outcome.run_count > 0) {
-    facts.push_back(is_folder(path) ? counted(outcome.run_count, "data set") : "against reference");
+    facts.push_back(is_folder(path) ? counted(outcome.run_count, "data set")
+                                    : "against " + arguments.against);
   }
   if (outcome.largest_difference > 0) {
     facts.push_back(fmt::format("largest difference {:.3g} ({})", outcome.largest_difference,
@@ -120,7 +176,7 @@ void print_outcome(const std::string& path, const Outcome& outcome) {
   }
   print(fmt::format("{:8}  {}{}{}", verdict(outcome.status), printable(path),
                     facts.empty() ? "" : ": ", join(facts)));
-  for (const std::string& remark : outcome.remarks) print(fmt::format("{:10}{}", "", remark));
+  print_remarks(outcome.remarks);
 }
 
 struct Plan {
@@ -154,12 +210,7 @@ Plan make_plan(const Arguments& arguments) {
       }
       plan_folder(path, plan);
     } else {
-      if (arguments.target == "reference") {
-        throw UsageError(
-            fmt::format("{} is no folder, so it would be verified against the "
-                        "reference target: choose another --target",
-                        quote(path)));
-      }
+      require_distinct_engines(arguments);
       plan.paths.push_back(path);
     }
   }
@@ -174,6 +225,11 @@ Status verify(const Arguments& arguments) {
   size_t passed = 0;
   Json models = Json::array();
   for (const std::string& path : plan.paths) {
+    const Progress progress(printable(path));
+    if (plan.paths.size() > 1) {
+      progress.advance(static_cast<double>(&path - plan.paths.data()) /
+                       static_cast<double>(plan.paths.size()));
+    }
     Outcome outcome;
     try {
       (is_folder(path) ? check_folder : check_file)(path, arguments, outcome);
@@ -182,12 +238,17 @@ Status verify(const Arguments& arguments) {
     }
     status = std::max(status, outcome.status);
     if (outcome.status == Status::success) ++passed;
-    if (!arguments.json) print_outcome(path, outcome);
-    models.push(Json::object({{"path", path},
-                              {"status", verdict(outcome.status)},
-                              {"late_compilations", outcome.late_compilations},
-                              {"runs", outcome.runs},
-                              {"errors", outcome.errors}}));
+    if (!arguments.json) print_outcome(path, outcome, arguments);
+    Json report = Json::object({{"path", path},
+                                {"status", verdict(outcome.status)},
+                                {"late_compilations", outcome.late_compilations},
+                                {"runs", outcome.runs},
+                                {"errors", outcome.errors},
+                                {"first_nan", outcome.first_nan},
+                                {"first_difference", {}},
+                                {"unreached", {}}});
+    look_inside(outcome, arguments, report);
+    models.push(std::move(report));
   }
 
   if (arguments.json) {

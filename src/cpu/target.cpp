@@ -4,6 +4,7 @@
 
 #include "cpu/integer/integer.hpp"
 #include "cpu/kernels.hpp"
+#include "cpu/planted_fault.hpp"
 #include "cpu/products/products.hpp"
 #include "cpu/quantised_weights/quantised_weights.hpp"
 #include "cpu/tied_tables.hpp"
@@ -29,7 +30,7 @@ std::optional<Kernel> find_tuned_kernel(const ir::Node& node) {
 
 Kernel kernel_for(const ir::Node& node) {
   std::optional<Kernel> tuned = find_tuned_kernel(node);
-  return tuned ? std::move(*tuned) : fallback_kernel(node);
+  return with_planted_fault(tuned ? std::move(*tuned) : fallback_kernel(node));
 }
 
 bool has_tuned_kernel(const ir::Node& node) { return find_tuned_kernel(node).has_value(); }

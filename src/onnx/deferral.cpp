@@ -2,6 +2,7 @@
 // own, to be imported when its inputs have been seen.
 #include <algorithm>
 
+#include "onnx/editing.hpp"
 #include "onnx/importer.hpp"
 #include "onnx/proto.hpp"
 
@@ -32,6 +33,10 @@ Exprs Importer::defer(const Graph& graph, size_t first, NeedsPin need) {
 
   std::unordered_set<std::string_view> made_later;
   for (const Node& node : rest) made_later.insert(node.outputs.begin(), node.outputs.end());
+
+  if (on_definition_) {
+    for (const std::string& name : names_defined(model.graph)) on_definition_(name, nullptr);
+  }
 
   ir::Deferred op;
   ir::Values operands;

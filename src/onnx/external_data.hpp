@@ -26,7 +26,8 @@ class ExternalData {
   void provide(const std::string& location, Bytes content) {
     files_[location] = std::move(content);
   }
-  std::vector<Bytes> files() const;               // Those that have been read or provided.
+  std::vector<Bytes> files() const;  // Those that have been read or provided.
+  const std::unordered_map<std::string, Bytes>& by_location() const { return files_; }
   Bytes open(const std::string& location) const;  // The whole file, mapped afresh.
 
  private:

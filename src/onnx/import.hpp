@@ -1,6 +1,7 @@
 // Turns a resolved ONNX graph into IR.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -23,9 +24,14 @@ ir::Type type_of(const DeclaredType& declared);
 // Lists every unsupported operator in one error, with the place of its first use.
 void refuse_unsupported_operators(const Graph& graph);
 
+// Told of a value each time that it is imported, which may be never or often. Null says that the
+// value is in a deferred part.
+using OnDefinition = std::function<void(std::string_view name, const ir::Value* value)>;
+
 // The function has an argument for each input. `site` is the node that the graph stands in for, if
 // it is the deferred part of another.
 std::unique_ptr<ir::Function> import_graph(const Graph& graph, std::span<const KnownInput> inputs,
-                                           Repairs& repairs, const ir::Origin* site = nullptr);
+                                           Repairs& repairs, const ir::Origin* site = nullptr,
+                                           const OnDefinition& on_definition = {});
 
 }  // namespace ringlet::onnx

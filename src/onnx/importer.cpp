@@ -76,9 +76,10 @@ ir::Type type_of(const DeclaredType& declared) {
 }
 
 std::unique_ptr<ir::Function> import_graph(const Graph& graph, std::span<const KnownInput> inputs,
-                                           Repairs& repairs, const ir::Origin* site) {
+                                           Repairs& repairs, const ir::Origin* site,
+                                           const OnDefinition& on_definition) {
   auto function = std::make_unique<ir::Function>();
-  Importer importer(graph, *function, repairs, site);
+  Importer importer(graph, *function, repairs, site, on_definition);
   ir::Builder& builder = importer.builder();
   builder.origins = {
       std::make_shared<ir::Origin>(site != nullptr ? *site : ir::Origin{"graph", graph.name})};
@@ -97,9 +98,10 @@ std::unique_ptr<ir::Function> import_graph(const Graph& graph, std::span<const K
 }
 
 Importer::Importer(const Graph& graph, ir::Function& function, Repairs& repairs,
-                   const ir::Origin* site)
+                   const ir::Origin* site, OnDefinition on_definition)
     : builder_(function, reference::compute),
       repairs_(repairs),
+      on_definition_(std::move(on_definition)),
       copy_budget_(base_copy_budget + 4 * weight_of(graph.nodes)) {
   if (site != nullptr) site_ = {site->parent, site->body};
   find_reads(graph);
@@ -108,6 +110,10 @@ Importer::Importer(const Graph& graph, ir::Function& function, Repairs& repairs,
 }
 
 void Importer::find_reads(const Graph& graph) {
+  if (on_definition_) {
+    // Otherwise a carried value that nothing reads would seem to keep its first type.
+    for (const ValueInfo& input : graph.inputs) read_.insert(input.name);
+  }
   for (const ValueInfo& output : graph.outputs) read_.insert(output.name);
   for (const Node& node : graph.nodes) {
     read_.insert(node.inputs.begin(), node.inputs.end());
@@ -119,6 +125,7 @@ void Importer::find_reads(const Graph& graph) {
 
 void Importer::define(std::string_view name, const Expr& value) {
   values_[name] = value.value();
+  if (on_definition_) on_definition_(name, value.value());
   if (value.value()->name.empty()) value.value()->name = name;
 }
 

@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "onnx/import.hpp"
 #include "onnx/op.hpp"
 
 namespace ringlet::onnx {
@@ -23,7 +24,8 @@ struct LoopHistory {
 
 class Importer {
  public:
-  Importer(const Graph& graph, ir::Function& function, Repairs& repairs, const ir::Origin* site);
+  Importer(const Graph& graph, ir::Function& function, Repairs& repairs, const ir::Origin* site,
+           OnDefinition on_definition);
 
   ir::Builder& builder() { return builder_; }
 
@@ -58,6 +60,7 @@ class Importer {
 
   ir::Builder builder_;
   Repairs& repairs_;
+  OnDefinition on_definition_;
   Site site_;
   // resolve() has made names unique, so one table serves every scope.
   std::unordered_map<std::string_view, ir::Value*> values_;

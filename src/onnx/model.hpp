@@ -67,6 +67,8 @@ struct Node {
   int64_t opset = 0;                  // The version of `domain` that applies to this node.
   std::vector<std::string> captures;  // Outer values that its bodies read, at any depth.
 
+  std::string_view message;  // Set by a Document: what it was read from.
+
   const Attribute* attribute(std::string_view attribute_name) const;
 };
 
@@ -76,6 +78,10 @@ struct Graph {
   std::vector<ValueInfo> outputs;
   std::vector<Initializer> initializers;
   std::vector<Node> nodes;
+
+  // Set by a Document.
+  std::vector<ValueInfo> inner;  // The declared types of other values.
+  std::string_view message;      // What it was read from.
 };
 
 struct Opset {

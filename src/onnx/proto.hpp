@@ -27,5 +27,12 @@ std::string write_model(const Model& model, const PlaceWeight& place_weight = {}
 
 // A TensorProto, SequenceProto or OptionalProto, as `type` says, and the name that it carries.
 std::pair<std::string, Datum> read_datum(const Bytes& bytes, const DeclaredType& type);
+std::string write_datum(const std::string& name, const Datum& datum, const DeclaredType& type);
+
+// Single messages, for a Document.
+ValueInfo read_declaration(std::string_view message);
+std::string write_declared_type(const DeclaredType& type);
+std::string write_initializer(const Initializer& initializer);
+std::string write_attribute(const Attribute& attribute);
 
 }  // namespace ringlet::onnx

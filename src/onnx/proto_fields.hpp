@@ -16,7 +16,8 @@ constexpr int name = 1, input = 4, output = 5, node = 7, opset = 9, domain = 10,
               default_attribute = 11, overload = 13;
 }
 namespace graph {
-constexpr int node = 1, name = 2, initializer = 5, input = 11, output = 12, sparse_initializer = 15;
+constexpr int node = 1, name = 2, initializer = 5, input = 11, output = 12, inner = 13,
+              sparse_initializer = 15;
 }
 namespace node {
 constexpr int input = 1, output = 2, name = 3, op_type = 4, attribute = 5, domain = 7, overload = 8;
@@ -31,7 +32,10 @@ constexpr int dims = 1, dtype = 2, segment = 3, floats = 4, int32s = 5, strings 
               name = 8, raw = 9, doubles = 10, uint64s = 11, external = 13, is_external = 14;
 }
 namespace sparse_tensor { constexpr int values = 1, indices = 2, dims = 3; }
-namespace container { constexpr int name = 1, tensor = 3, sequence = 5; }  // Sequence or optional.
+namespace container {  // A sequence or an optional.
+constexpr int name = 1, content = 2, tensor = 3, sequence = 5;
+constexpr int of_tensor = 1, of_sequence = 3;  // The values of `content`.
+}
 namespace value_info { constexpr int name = 1, type = 2; }
 namespace type { constexpr int tensor = 1, sequence = 4, map = 5, denotation = 6, optional = 9; }
 namespace type_content { constexpr int element = 1, shape = 2; }  // Tensor, sequence or optional.

@@ -321,6 +321,8 @@ Model read_model_file(const std::string& path) {
   return read_model(map_file(path, ErrorKind::invalid_model), external, quote(path));
 }
 
+ValueInfo read_declaration(std::string_view message) { return read_value_info(message); }
+
 std::pair<std::string, Datum> read_datum(const Bytes& bytes, const DeclaredType& type) {
   constexpr ErrorKind invalid = ErrorKind::invalid_input;
   if (const auto kind = placeholder_kind(bytes.view)) fail(invalid, "the file is {}", *kind);

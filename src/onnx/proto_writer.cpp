@@ -192,4 +192,28 @@ std::string write_model(const Model& model, const PlaceWeight& place_weight) {
   return out.finish();
 }
 
+std::string write_datum(const std::string& name, const Datum& datum, const DeclaredType& type) {
+  namespace container = proto::container;
+  const bool is_sequence = type.kind == DeclaredType::Kind::sequence;
+  if (!type.is_optional && !is_sequence) return write_tensor(datum.tensor(), name, {});
+  Writer out;
+  out.bytes(container::name, name);
+  if (type.is_optional && datum.kind == Datum::Kind::sequence) {
+    out.integer(container::content, container::of_sequence);
+    out.bytes(container::sequence, write_datum("", datum, {.kind = type.kind}));
+  } else {
+    out.integer(container::content, datum.kind == Datum::Kind::absent ? 0 : container::of_tensor);
+    for (const Tensor& item : datum.tensors)
+      out.bytes(container::tensor, write_tensor(item, "", {}));
+  }
+  return out.finish();
+}
+
+std::string write_declared_type(const DeclaredType& type) { return write_type(type); }
+std::string write_attribute(const Attribute& attribute) { return write_attribute(attribute, {}); }
+
+std::string write_initializer(const Initializer& initializer) {
+  return write_tensor(initializer.value, initializer.name, {});
+}
+
 }  // namespace ringlet::onnx

@@ -91,6 +91,12 @@ void Writer::bytes(int number, std::string_view value) {
   message_ += value;
 }
 
+void Writer::copy(const Field& field) {
+  varint(field.number << 3 | static_cast<uint64_t>(field.encoding));
+  if (field.encoding == Encoding::bytes) varint(field.payload.size());
+  message_ += field.payload;
+}
+
 void Writer::tag(int number, Encoding encoding) {
   varint(number << 3 | static_cast<int>(encoding));
 }

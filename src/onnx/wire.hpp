@@ -57,6 +57,7 @@ class Writer {
   void integer(int number, int64_t value);
   void real(int number, float value);
   void bytes(int number, std::string_view value);
+  void copy(const Field& field);
   std::string finish() { return std::move(message_); }
 
  private:

@@ -52,21 +52,6 @@ Tensor copy_strings(const OrtValue& value, Dims shape) {
   return Tensor::of_strings(std::move(shape), std::move(texts));
 }
 
-// The host gives each element as a copy.
-Datum copy_sequence(const OrtValue& sequence) {
-  OrtAllocator* allocator = nullptr;
-  check(ort().GetAllocatorWithDefaultOptions(&allocator));
-  std::vector<Tensor> items(ask(ort().GetValueCount, &sequence));
-  for (int index = 0; index < std::ssize(items); ++index) {
-    OrtValue* item = nullptr;
-    check(ort().GetValue(&sequence, index, allocator, &item));
-    const std::shared_ptr<OrtValue> owner(item, ort().ReleaseValue);
-    items[index] = view_tensor(*item);
-    if (!items[index].owner) items[index].owner = owner;
-  }
-  return Datum::sequence(std::move(items));
-}
-
 OrtValue* make_output(OrtKernelContext& context, size_t index, DimsView shape) {
   OrtValue* value = nullptr;
   check(ort().KernelContext_GetOutput(&context, index, shape.data(), shape.size(), &value));
@@ -141,6 +126,21 @@ Tensor view_tensor(const OrtValue& value) {
   return view_elements(dtype, std::move(shape), ask(ort().GetTensorData, &value));
 }
 
+// The host gives each element as a copy.
+Datum copy_sequence(const OrtValue& sequence) {
+  OrtAllocator* allocator = nullptr;
+  check(ort().GetAllocatorWithDefaultOptions(&allocator));
+  std::vector<Tensor> items(ask(ort().GetValueCount, &sequence));
+  for (int index = 0; index < std::ssize(items); ++index) {
+    OrtValue* item = nullptr;
+    check(ort().GetValue(&sequence, index, allocator, &item));
+    const std::shared_ptr<OrtValue> owner(item, ort().ReleaseValue);
+    items[index] = view_tensor(*item);
+    if (!items[index].owner) items[index].owner = owner;
+  }
+  return Datum::sequence(std::move(items));
+}
+
 Datum view_input(const OrtKernelContext& context, size_t index, const onnx::DeclaredType& type) {
   const OrtValue* value = nullptr;
   check(ort().KernelContext_GetInput(&context, index, &value));
@@ -159,17 +159,21 @@ std::byte* output_memory(OrtKernelContext& context, size_t index, DimsView shape
   return static_cast<std::byte*>(data);
 }
 
-void write_output(OrtKernelContext& context, size_t index, const Tensor& dense) {
+void fill_value(OrtValue* value, const Tensor& dense) {
   if (dense.dtype == DType::string) {
-    return write_strings(make_output(context, index, dense.shape),
-                         std::span(dense.as<std::string_view>(), dense.size()));
+    return write_strings(value, std::span(dense.as<std::string_view>(), dense.size()));
   }
-  std::byte* memory = output_memory(context, index, dense.shape);
+  void* memory = nullptr;
+  check(ort().GetTensorMutableData(value, &memory));
   if (has_host_layout(dense.dtype)) {
-    std::copy_n(dense.data, dense.bytes(), memory);
+    std::copy_n(dense.data, dense.bytes(), static_cast<std::byte*>(memory));
   } else {
-    pack_elements(dense, reinterpret_cast<uint8_t*>(memory));
+    pack_elements(dense, static_cast<uint8_t*>(memory));
   }
+}
+
+void write_output(OrtKernelContext& context, size_t index, const Tensor& dense) {
+  fill_value(make_output(context, index, dense.shape), dense);
 }
 
 }  // namespace ringlet::provider

@@ -18,10 +18,12 @@ Tensor view_elements(DType dtype, Dims shape, const void* data);
 
 // Each views the host's memory where it can, and then has no owner.
 Tensor view_tensor(const OrtValue& value);
+Datum copy_sequence(const OrtValue& sequence);
 Datum view_input(const OrtKernelContext& context, size_t index, const onnx::DeclaredType& type);
 
 // Whether the two lay this type out alike, so that a result may be written straight to the host.
 bool has_host_layout(DType dtype);
+void fill_value(OrtValue* value, const Tensor& dense);  // It has the same type and shape.
 // Both make the output, unless the caller of the session has bound one.
 std::byte* output_memory(OrtKernelContext& context, size_t index, DimsView shape);
 void write_output(OrtKernelContext& context, size_t index, const Tensor& dense);

@@ -18,6 +18,8 @@ void set_switch(DebugSwitches& switches, std::string_view word) {
     switches.skipped.emplace_back(value);
   } else if (word.starts_with("isa=") && !value.empty()) {
     switches.isa = value;
+  } else if (word.starts_with("fault=") && !value.empty()) {
+    switches.fault = value;
   } else if (word == "no_host_floats") {
     switches.no_host_floats = true;
   } else if (word == "lazy") {
@@ -27,7 +29,7 @@ void set_switch(DebugSwitches& switches, std::string_view word) {
   } else {
     fail(ErrorKind::invalid_input,
          "RINGLET_DEBUG has no switch {}; it knows verify, dump, skip=PASS, isa=NAME, lazy, "
-         "units=N and no_host_floats",
+         "fault=KERNEL, units=N and no_host_floats",
          quote(word));
   }
 }

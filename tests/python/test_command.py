@@ -126,16 +126,17 @@ def test_inspect(tmp_path):
     text = command("inspect", path).out
     assert "  x     float32[batch, 2]\n" in text
     assert text.split("bodies\n")[1].splitlines() == [
-        '  Loop "y", captures 1 value',
-        "    body: 2 nodes",
-        '      If "w", captures 1 value',
-        "        then_branch: 1 node",
-        "        else_branch: 2 nodes",
+        '  Loop "y" carries 1 value',
+        "  └─ body: 2 nodes; captures pick",
+        '     └─ If "w" on pick',
+        "        ├─ then_branch: 1 node; captures v",
+        "        └─ else_branch: 2 nodes; captures v",
     ]
     found = command("inspect", path, "--json").json()
     assert found["inputs"][0]["shape"] == ["batch", 2]
     assert {"name": "Neg", "count": 2, "supported": True} in found["operators"]
     assert [body["nodes"] for body in found["bodies"][0]["bodies"]] == [1, 2]
+    assert found["bodies"][0]["captures"] == ["pick"]
     assert (found["repairs"], found["error"]) == ([], None)
 
 

@@ -1,6 +1,7 @@
 """`ringlet profile`: its counts are exact, and its times add up."""
 
 import json
+from html.parser import HTMLParser
 
 import numpy as np
 import pytest
@@ -107,6 +108,45 @@ def test_trace_is_nested_and_bounded(tmp_path):
             depths.add(len(ends))
         ends.append(start + length)
     assert depths == {2}
+
+
+class Page(HTMLParser):
+    """The tags of a page, and the label and depth of each frame of its flame view."""
+
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.links, self.frames, self.depth = [], [], [], 0
+        self.feed(path.read_text())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.links += [value for key, value in attributes if key in ("src", "href")]
+        self.depth += tag == "div"
+        if tag == "span":
+            self.frames.append((dict(attributes)["title"].split("\n")[0], self.depth // 2))
+
+    def handle_endtag(self, tag):
+        self.depth -= tag == "div"
+
+
+def test_page_nests_its_frames_and_needs_no_other_file(tmp_path):
+    path = with_weights(tmp_path, RECURRENCE, w=(32, 32))
+    profile(path, "--input", "n=50", "--html", tmp_path / "page.html")
+    page = Page(tmp_path / "page.html")
+    chain = ["main graph", 'Loop "y"', "body", 'If "u"', "then_branch", 'MatMul "p" with Tanh']
+    assert [dict(page.frames)[label] for label in chain] == [1, 2, 3, 4, 5, 6]
+    assert [depth for label, depth in page.frames if label.startswith("matmul")] == [7]
+    assert (page.tags.count("table"), page.links, page.depth) == (4, [], 0)
+
+
+def test_names_stay_text_in_a_page(tmp_path):
+    model = parse("main (float[99999] x) => (float[99999] y) { y = Tanh (x) }")
+    model.graph.node[0].name = '"><script>&amp;</script><img src=x>'
+    profile(save(tmp_path / "<b>", model), "--html", tmp_path / "page.html")
+    page = Page(tmp_path / "page.html")
+    assert page.tags.count("script") == 1
+    assert not {"img", "b"} & set(page.tags)
+    assert r'Tanh "\"><script>&amp;</script><img src=x>"' in dict(page.frames)
 
 
 def test_names_stay_text(tmp_path):

@@ -30,6 +30,7 @@ struct RingletCall {
   // `stream` may be null.
   void run(ringlet::Stream* stream);
   const RingletResult* output(size_t index) const;
+  void watch(std::span<const std::string> patterns, RingletWatch seen, void* context);
 
   void set_cancelled(bool is_cancelled) { is_cancelled_ = is_cancelled; }
   void set_interrupt(RingletInterrupted interrupted, void* context);

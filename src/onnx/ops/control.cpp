@@ -3,6 +3,7 @@
 
 #include "ir/containers.hpp"
 #include "onnx/control_flow.hpp"
+#include "onnx/editing.hpp"
 #include "onnx/ops/families.hpp"
 
 namespace ringlet::onnx {
@@ -39,18 +40,6 @@ Exprs if_then_else(Op& op) {
   };
   const Extent condition = read_control(op.any_input(0), DType::boolean);
   return build_if(op.builder(), condition, arm("then_branch"), arm("else_branch"));
-}
-
-// Whether the body returns one of its inputs as it came, perhaps through Identity nodes.
-bool passes_through(const Graph& body, size_t input, size_t output) {
-  std::string_view name = body.outputs[output].name;
-  for (auto node = body.nodes.rbegin(); node != body.nodes.rend(); ++node) {
-    if (node->op_type == "Identity" && node->domain.empty() && node->inputs.size() == 1 &&
-        node->outputs.size() == 1 && node->outputs[0] == name) {
-      name = node->inputs[0];
-    }
-  }
-  return name == body.inputs[input].name;
 }
 
 // A scalar, with the rank that the body declares for it.

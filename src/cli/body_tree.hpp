@@ -1,0 +1,15 @@
+// The tree of a graph's nested bodies, and the outer values that each captures.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cli/json.hpp"
+#include "onnx/model.hpp"
+
+namespace ringlet::cli {
+
+std::vector<std::string> draw_bodies(const onnx::Graph& graph);  // Long lists are cut short.
+Json bodies_as_json(const onnx::Graph& graph);
+
+}  // namespace ringlet::cli

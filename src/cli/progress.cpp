@@ -1,0 +1,119 @@
+#include "cli/progress.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <condition_variable>
+#include <cstdio>
+#include <cstdlib>
+#include <indicators/progress_spinner.hpp>
+#include <mutex>
+#include <optional>
+#include <sstream>
+#include <thread>
+#include <vector>
+
+namespace ringlet::cli {
+namespace {
+
+constexpr std::chrono::milliseconds quiet_start{500}, frame_period{100};
+
+struct Activity {
+  std::string text;
+  std::optional<double> fraction;
+};
+
+struct Terminal {
+  std::mutex mutex;  // Guards the rest, and the terminal itself.
+  std::condition_variable finished;
+  std::vector<Activity> activities;
+  bool has_line = false;
+  std::thread painter;
+
+  // The terminal cuts a line that is too long, since one that wrapped could not be erased.
+  void replace_line(const std::string& text) {
+    if (has_line || !text.empty()) std::fprintf(stderr, "\r\x1b[K\x1b[?7l%s\x1b[?7h", text.c_str());
+    has_line = !text.empty();
+  }
+
+  void paint_until_finished() {
+    namespace option = indicators::option;
+    std::ostringstream frame;
+    indicators::ProgressSpinner spinner{option::Stream{frame}, option::ShowElapsedTime{true}};
+    spinner.set_progress(0);  // Starts its clock.
+    std::unique_lock lock(mutex);
+    const auto is_idle = [&] { return activities.empty(); };
+    for (auto wait = quiet_start; !finished.wait_for(lock, wait, is_idle); wait = frame_period) {
+      std::string text;
+      std::optional<double> fraction;
+      for (const Activity& activity : activities) {
+        text += (text.empty() ? "" : ": ") + activity.text;
+        if (activity.fraction) fraction = activity.fraction;
+      }
+      frame.str("");
+      spinner.set_option(option::ShowPercentage{fraction.has_value()});
+      spinner.set_option(option::PostfixText{text});
+      spinner.set_progress(static_cast<size_t>(100 * std::clamp(fraction.value_or(0), 0.0, 1.0)));
+      const std::string line = frame.str();
+      replace_line(line.substr(0, line.find_last_not_of(" \r") + 1));
+    }
+    replace_line("");
+  }
+};
+
+// Null unless standard error is one that can erase a line.
+Terminal* error_terminal() {
+  static Terminal terminal;
+  static const bool exists = [] {
+    const char* kind = std::getenv("TERM");
+    return isatty(STDERR_FILENO) != 0 && (kind == nullptr || std::string_view(kind) != "dumb");
+  }();
+  return exists ? &terminal : nullptr;
+}
+
+}  // namespace
+
+Progress::Progress(std::string activity) {
+  Terminal* terminal = error_terminal();
+  if (terminal == nullptr) return;
+  const std::scoped_lock lock(terminal->mutex);
+  depth_ = terminal->activities.size();
+  terminal->activities.push_back({std::move(activity)});
+  if (depth_ == 0) terminal->painter = std::thread(&Terminal::paint_until_finished, terminal);
+}
+
+Progress::~Progress() {
+  Terminal* terminal = error_terminal();
+  if (terminal == nullptr) return;
+  {
+    const std::scoped_lock lock(terminal->mutex);
+    terminal->activities.pop_back();
+  }
+  if (depth_ > 0) return;
+  terminal->finished.notify_one();
+  terminal->painter.join();
+}
+
+void Progress::describe(std::string activity) const {
+  if (Terminal* terminal = error_terminal()) {
+    const std::scoped_lock lock(terminal->mutex);
+    terminal->activities[depth_].text = std::move(activity);
+  }
+}
+
+void Progress::advance(double fraction) const {
+  if (Terminal* terminal = error_terminal()) {
+    const std::scoped_lock lock(terminal->mutex);
+    terminal->activities[depth_].fraction = fraction;
+  }
+}
+
+void without_progress(const std::function<void()>& write) {
+  Terminal* terminal = error_terminal();
+  if (terminal == nullptr) return write();
+  const std::scoped_lock lock(terminal->mutex);
+  terminal->replace_line("");
+  write();
+}
+
+}  // namespace ringlet::cli
