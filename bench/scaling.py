@@ -19,8 +19,7 @@ import ringlet
 from report import markdown_table, number
 from worker import memory
 
-MOST_GROWTH = 12  # Of time and of memory, for ten times the iterations.
-MOST_LOAD_GROWTH = 25  # A node costs twice as much once the graph outgrows the processor's cache.
+MOST_GROWTH = 12  # Of time and of memory, for ten times the iterations or nodes.
 MOST_STEP_GROWTH = 2  # Copying the cache would make it nearly ten.
 MEMORY_GRAIN = 2 << 20  # Memory comes in huge pages, so the smaller peak is taken as at least one.
 ROWS, WIDTH = 4, 64
@@ -157,8 +156,8 @@ def growth_cells(small: float, large: float, bound: float, least: float = 0) -> 
     return [number(small), number(large), f"{'EXCEEDS ' if growth > bound else ''}{growth:.1f}"]
 
 
-def costs_row(name: str, small: Costs, large: Costs, bound: int = MOST_GROWTH) -> list[str]:
-    times = growth_cells(1e3 * small[0], 1e3 * large[0], bound)
+def costs_row(name: str, small: Costs, large: Costs) -> list[str]:
+    times = growth_cells(1e3 * small[0], 1e3 * large[0], MOST_GROWTH)
     peaks = growth_cells(small[1] / 1e6, large[1] / 1e6, MOST_GROWTH, MEMORY_GRAIN / 1e6)
     return [name, *times, *peaks]
 
@@ -179,7 +178,7 @@ def main(arguments: list[str]) -> int:
             rows.append(costs_row(name, few, many))
     if options.only in (None, "load"):
         few, many = (least_costs(load_model, chain(size)) for size in sizes)
-        rows.append(costs_row("loading a chain of nodes", few, many, MOST_LOAD_GROWTH))
+        rows.append(costs_row("loading a chain of nodes", few, many))
     if options.only in (None, "stream"):
         small, large = (1e3 * step_seconds(size) for size in sizes)
         rows.append(["a stream's step", *growth_cells(small, large, MOST_STEP_GROWTH), "", "", ""])

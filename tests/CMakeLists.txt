@@ -24,6 +24,9 @@ endforeach()
 
 target_include_directories(api_tests PRIVATE ../include)
 
+add_subdirectory(fuzz)
+add_subdirectory(sanitize)
+
 if(RINGLET_PYTHON)
   find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
   add_test(NAME python COMMAND Python::Interpreter -m pytest -q

@@ -108,7 +108,9 @@ void ringlet_result_free(RingletResult* result);
 typedef struct RingletOptions RingletOptions;
 
 RingletStatus ringlet_options_create(RingletOptions** options);
-/* The keys are "target", "threads", "precision", "calibration", "strict" and "cache". */
+/* The keys are "target", "threads", "precision", "calibration", "strict", "cache" and "recompile",
+ * and the limits on each run: "memory_limit", in bytes or as "512M", and "timeout", in seconds. A
+ * run that passes a limit ends with RINGLET_RUN_ERROR. */
 RingletStatus ringlet_options_set(RingletOptions* options, const char* key, const char* value);
 void ringlet_options_free(RingletOptions* options);
 

@@ -196,6 +196,9 @@ def load(
     *,
     calibration: str | os.PathLike[str] | Iterable[Mapping[str, Any]] | None = None,
     cache: str | os.PathLike[str] | None = None,
+    memory_limit: int | str | None = None,
+    timeout: float | None = None,
+    recompile: bool = False,
 ) -> Model:
     """Compile an ONNX model, once for every input size, or load a .ringlet file.
 
@@ -206,6 +209,10 @@ def load(
 
     `precision` may be "bf16", "f16", "int4" or "int8". The last needs `calibration`: sample inputs,
     each as `run` takes them, or the table that a model of precision "calibrate" wrote as it ran.
+
+    A run raises `RunError` rather than hold more than `memory_limit`, in bytes or as "512M", or
+    take more than `timeout` seconds. `recompile` ignores a .ringlet file's compiled part, which is
+    otherwise trusted.
     """
     options = {
         "target": encode_text(target, "target"),
@@ -213,8 +220,13 @@ def load(
         "precision": b"" if precision is None else encode_text(precision, "precision"),
         "strict": b"%d" % bool(strict),
     }
+    if memory_limit is not None:
+        options["memory_limit"] = encode_text(str(memory_limit), "memory_limit")
+    if timeout is not None:
+        options["timeout"] = encode_text(str(timeout), "timeout")
     # A pickle keeps the options, but may go where this folder means nothing.
     local = {} if cache is None else {"cache": encode_path(cache, "cache")}
+    local["recompile"] = b"%d" % bool(recompile)
     core = _compile(*_encode(source), options | local, calibration)
     for message in core.warnings():
         warnings.warn(message, ModelWarning, stacklevel=2)

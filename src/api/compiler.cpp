@@ -10,6 +10,7 @@
 #include "ir/composites.hpp"
 #include "ir/verifier.hpp"
 #include "reference/reference.hpp"
+#include "support/budget.hpp"
 #include "support/debug.hpp"
 
 namespace ringlet {
@@ -112,6 +113,7 @@ Compiler::Executable Compiler::compile_late(const onnx::Graph& graph,
                                             std::span<const onnx::KnownInput> inputs,
                                             const ir::Origin* site) const {
   ++late_compilations_;
+  const Budget budget = Budget::for_compiling();  // What it makes outlasts the run.
   try {
     onnx::Repairs repairs(false);
     std::unique_ptr<ir::Function> function = onnx::import_graph(graph, inputs, repairs, site);

@@ -4,8 +4,6 @@
 #include <list>
 #include <mutex>
 
-#include "onnx/proto.hpp"
-#include "onnx/resolve.hpp"
 #include "support/fork_safe_mutex.hpp"
 
 namespace ringlet {
@@ -67,9 +65,7 @@ class Variants {
  public:
   Variants(const ir::Node& node, const Compiler& compiler)
       : compiler_(compiler), site_(node.origins.at(0)), pins_(node.as<ir::Deferred>()->pins) {
-    model_ = onnx::read_model(Bytes::of(node.as<ir::Deferred>()->model), {});
-    onnx::Repairs repairs(false);
-    onnx::resolve(model_, repairs);
+    graph_ = onnx::graph_of(*node.as<ir::Deferred>());
     for (const ir::Value* operand : node.operands()) declared_.push_back(operand->type);
   }
 
@@ -85,7 +81,7 @@ class Variants {
       recent_.splice(recent_.begin(), recent_, found);
     } else {
       recent_.push_front({key, std::make_shared<Compiler::Executable>(
-                                   compiler_.compile_late(model_.graph, inputs, site_.get()))});
+                                   compiler_.compile_late(graph_, inputs, site_.get()))});
       if (recent_.size() > most_variants) recent_.pop_back();
     }
     return recent_.front().executable;
@@ -101,7 +97,7 @@ class Variants {
   std::shared_ptr<const ir::Origin> site_;
   Dims pins_;
   std::vector<Type> declared_;
-  onnx::Model model_;
+  onnx::Graph graph_;
   ForkSafeMutex mutex_;
   std::list<Variant> recent_;
 };

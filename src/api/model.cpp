@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <mutex>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "api/cache.hpp"
 #include "api/compiler.hpp"
@@ -13,6 +14,7 @@
 #include "gpu/target.hpp"
 #include "ir/text.hpp"
 #include "onnx/resolve.hpp"
+#include "support/budget.hpp"
 #include "support/fork_safe_mutex.hpp"
 
 namespace ringlet {
@@ -22,6 +24,17 @@ namespace {
 constexpr int64_t first_ir_version_with_defaults = 4;
 constexpr int64_t most_listed_elements = 64;
 
+void drop_initialised_inputs(onnx::Graph& graph) {
+  std::unordered_set<std::string_view> names;
+  for (const onnx::Initializer& initializer : graph.initializers) names.insert(initializer.name);
+  std::erase_if(graph.inputs, [&](const auto& input) { return names.contains(input.name); });
+  for (onnx::Node& node : graph.nodes) {
+    for (onnx::Attribute& attribute : node.attributes) {
+      for (onnx::Graph& body : attribute.graphs) drop_initialised_inputs(body);
+    }
+  }
+}
+
 // A model whose names are resolved and whose operators are all supported.
 class ResolvedModel {
  public:
@@ -30,10 +43,7 @@ class ResolvedModel {
     onnx::refuse_unsupported_operators(model_.graph);
     std::unordered_map<std::string_view, const Tensor*> initializers;
     for (const auto& [name, value] : model_.graph.initializers) initializers[name] = &value;
-    if (model_.ir_version < first_ir_version_with_defaults) {
-      std::erase_if(model_.graph.inputs,
-                    [&](auto& input) { return initializers.contains(input.name); });
-    }
+    if (model_.ir_version < first_ir_version_with_defaults) drop_initialised_inputs(model_.graph);
     for (const onnx::ValueInfo& input : model_.graph.inputs) {
       onnx::KnownInput& known = inputs_.emplace_back(onnx::KnownInput{onnx::type_of(input.type)});
       const auto initializer = initializers.find(input.name);
@@ -82,7 +92,13 @@ Compiled import_model(onnx::Model model, bool strict) {
 }  // namespace
 
 struct Model::State {
-  explicit State(const Options& options) : compiler(options) {}
+  explicit State(const Options& options)
+      : compiler(options), memory_limit(options.memory_limit), timeout(options.timeout) {
+    if (!(timeout >= 0)) {
+      fail(ErrorKind::invalid_input, "timeout must be in seconds, or 0 for none, but is {}",
+           timeout);
+    }
+  }
 
   void load(Source given, const Options& options);
   Compiled find_or_compile(const Options& options);
@@ -93,6 +109,8 @@ struct Model::State {
 
   Compiler compiler;
   Options load_options;
+  int64_t memory_limit;
+  double timeout;
   Description description;
   Compiler::Executable executable;
   bool was_precompiled = false;
@@ -105,6 +123,7 @@ struct Model::State {
 };
 
 void Model::State::load(Source given, const Options& options) {
+  const Budget budget = Budget::for_compiling();
   source = std::move(given);
   if (const auto* file = source->container()) compiler.precision().adopt(*file, compiler.threads());
   load_options = options;
@@ -125,7 +144,7 @@ Compiled Model::State::find_or_compile(const Options& options) {
     was_precompiled = found && (!options.strict || found->description.warnings.empty());
     return was_precompiled;
   };
-  if (const Container* file = source->container()) {
+  if (const Container* file = source->container(); file != nullptr && !options.recompile) {
     if (auto found = read_compiled(*file, compiler.key(), threads); accept(found)) {
       return *std::move(found);
     }
@@ -159,6 +178,7 @@ std::vector<Bytes> Model::State::saved_pieces() {
   onnx::Model model = read_source();
   std::vector<Section> sections = source_sections(model);
   compiler.precision().add_section(sections);
+  const Budget budget = Budget::for_compiling();
   add_compiled(sections, compiler.key(), compile(std::move(model), /*strict=*/false));
   return frame_sections(sections, compiler.threads());
 }
@@ -166,6 +186,7 @@ std::vector<Bytes> Model::State::saved_pieces() {
 std::vector<Datum> Model::State::run_replacing_defaults(std::vector<Datum> values,
                                                         const RunControl& control) {
   if (const std::scoped_lock lock(mutex); !without_defaults) {
+    const Budget budget = Budget::for_compiling();
     const ResolvedModel resolved(source->read(compiler.threads()), /*strict=*/false);
     std::vector<onnx::KnownInput> known = resolved.inputs();
     defaults.clear();
@@ -187,7 +208,9 @@ Model::Model(onnx::Model source, const Options& options)
 
 Model Model::load_file(const std::string& path, const Options& options) {
   const auto state = std::make_shared<State>(options);
-  state->load(Source::of_file(path, state->compiler.threads()), options);
+  Options chosen = options;
+  chosen.recompile |= path.ends_with(".onnx");  // Whoever loads one expects no compiled code in it.
+  state->load(Source::of_file(path, state->compiler.threads()), chosen);
   return Model(state);
 }
 
@@ -256,12 +279,14 @@ std::vector<Datum> Model::run(std::span<const Datum> inputs, const RunControl& c
       inputs = adjusted;
     }
   }
+  const Budget budget(state_->memory_limit, state_->timeout);
   if (!replaces_default) return state_->executable(inputs, control);
   return state_->run_replacing_defaults({inputs.begin(), inputs.end()}, control);
 }
 
 std::string emit(onnx::Model source, const Options& options, Stage stage) {
   const Compiler compiler(options, Compiler::Purpose::listing);
+  const Budget budget = Budget::for_compiling();
   if (stage == Stage::kernels && compiler.gpu() == nullptr) {
     fail(ErrorKind::unsupported, "only the cuda, hip and opencl targets print their kernels");
   }
@@ -280,6 +305,7 @@ std::string emit(onnx::Model source, const Options& options, Stage stage) {
 std::optional<Placement> find_placement(onnx::Model source, const Options& options) {
   const Compiler compiler(options, Compiler::Purpose::listing);
   if (compiler.gpu() == nullptr) return {};
+  const Budget budget = Budget::for_compiling();
   const Compiled compiled = import_model(std::move(source), options.strict);
   compiler.optimise(*compiled.function);
   return Placement{compiled.description.warnings,

@@ -23,11 +23,14 @@ class Ranges;
 
 struct Options {
   std::string target = "cpu";
-  int threads = 0;          // Zero takes every available core.
-  std::string precision;    // If empty, what a .ringlet file was saved with, and otherwise f32.
-  std::string calibration;  // A table of ranges, which "int8" reads and "calibrate" adds to.
-  bool strict = false;      // Refuse a model that needs a repair, instead of warning.
-  std::string cache;        // A folder that keeps compiled models between processes, if not empty.
+  int threads = 0;           // Zero takes every available core.
+  std::string precision;     // If empty, what a .ringlet file was saved with, and otherwise f32.
+  std::string calibration;   // A table of ranges, which "int8" reads and "calibrate" adds to.
+  bool strict = false;       // Refuse a model that needs a repair, instead of warning.
+  std::string cache;         // A folder that keeps compiled models between processes, if not empty.
+  int64_t memory_limit = 0;  // The bytes that one run may hold. Zero sets no limit.
+  double timeout = 0;        // The seconds that one run may take. Zero sets no limit.
+  bool recompile = false;    // Ignore a .ringlet file's compiled part, which is taken on trust.
   // False lets go of a source that is in memory, and the model then cannot be saved. Unless an
   // input has a default, weights that have no owner need then last only until the model is made.
   bool saveable = true;

@@ -6,6 +6,8 @@
 #include <span>
 
 #include "gpu/device_name.hpp"
+#include "support/budget.hpp"
+#include "support/error.hpp"
 
 namespace ringlet::cli {
 namespace {
@@ -29,6 +31,14 @@ CLI::Validator target_name() {
   return {check, "{cpu,reference,cuda[:N],hip[:N],opencl[:N]}"};
 }
 
+std::string to_byte_count(const std::string& text) {
+  try {
+    return std::to_string(parse_byte_size(text));
+  } catch (const Error& error) {
+    throw CLI::ValidationError(error.what());
+  }
+}
+
 void add_common_flags(CLI::App& command, Arguments& arguments) {
   command.option_defaults()->group("Common");
   command.add_option("--target", arguments.target, "Where to run [cpu]")->check(target_name());
@@ -40,6 +50,14 @@ void add_common_flags(CLI::App& command, Arguments& arguments) {
       ->type_name("PATH");
   command.add_option("--cache", arguments.cache, "Keep compiled models in this folder")
       ->type_name("DIR");
+  command
+      .add_option("--memory-limit", arguments.memory_limit, "The most that a run may hold: 512M")
+      ->transform(to_byte_count)
+      ->type_name("SIZE");
+  command.add_option("--timeout", arguments.timeout, "The longest that a run may take")
+      ->check(at_least(0))
+      ->type_name("SECONDS");
+  command.add_flag("--recompile", arguments.recompile, "Ignore a .ringlet file's compiled part");
   command.add_flag("--strict", arguments.strict, "Refuse a model that needs a repair");
   command.add_flag("--json", arguments.json, "Print the result as JSON");
 }

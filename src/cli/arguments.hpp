@@ -37,6 +37,9 @@ struct Arguments {
   std::string calibration;
   std::string cache;
   int threads = 0;
+  int64_t memory_limit = 0;
+  double timeout = 0;
+  bool recompile = false;
   bool strict = false;
   bool json = false;
   InputFlags input_flags;

@@ -81,6 +81,9 @@ int run_and_report(const Arguments& arguments) {
 }  // namespace
 
 Status exec(const Arguments& arguments) {
+  if (arguments.memory_limit > 0 || arguments.timeout > 0 || arguments.recompile) {
+    throw UsageError("exec has no --memory-limit, --timeout or --recompile");
+  }
   if (arguments.strict) throw UsageError("exec has no --strict: ONNX Runtime reads the models");
   // Better now than after a long command.
   if (!arguments.report.empty()) write_file(arguments.report, "");

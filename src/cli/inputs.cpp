@@ -119,8 +119,6 @@ Symbols read_symbols(const InputFlags& flags) {
   return symbols;
 }
 
-}  // namespace
-
 Given read_data(const Model& model, const std::string& path) {
   if (path.empty()) return Given(model.inputs().size());
   if (!is_folder(path)) return read_npz(model, path);

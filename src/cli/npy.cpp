@@ -102,7 +102,11 @@ void reverse_each(std::span<char> bytes, size_t unit) {
 
 Tensor read_numbers(const Header& header, DType dtype, const Bytes& file) {
   Bytes elements{bytes_at(header.elements, 0, byte_count(dtype, header.shape)), file.owner};
-  if (header.is_big_endian) {
+  if (dtype == DType::boolean) {  // NumPy takes any byte but zero as true.
+    std::string flags(elements.view);
+    for (char& flag : flags) flag = flag != 0 ? 1 : 0;
+    elements = Bytes::of(std::move(flags));
+  } else if (header.is_big_endian) {
     const bool is_complex = dtype == DType::c64 || dtype == DType::c128;
     std::string swapped(elements.view);
     reverse_each(swapped, size_of(dtype) / (is_complex ? 2 : 1));

@@ -38,7 +38,10 @@ Options options_of(const Arguments& arguments) {
           .precision = arguments.precision,
           .calibration = arguments.calibration,
           .strict = arguments.strict,
-          .cache = arguments.cache};
+          .cache = arguments.cache,
+          .memory_limit = arguments.memory_limit,
+          .timeout = arguments.timeout,
+          .recompile = arguments.recompile};
 }
 
 Model load(const std::string& path, const Options& options) {

@@ -7,7 +7,9 @@
 #include <unordered_set>
 
 #include "ir/extent_algebra.hpp"
+#include "support/error.hpp"
 #include "support/fork_safe_mutex.hpp"
+#include "support/limits.hpp"
 
 namespace ringlet::ir {
 namespace {
@@ -68,6 +70,26 @@ std::optional<Monomial> divide(const Monomial& a, const Monomial& b) {
   return result;
 }
 
+// Every term but a symbol is one of these. Walks over terms recurse, so their depth is limited.
+struct NestedTerm : Term {
+  int depth;
+};
+
+int depth_above(const Extents& arguments) {
+  int depth = 0;
+  for (const Extent& argument : arguments) {
+    for (const Monomial& monomial : argument.monomials()) {
+      for (const auto& factor : monomial.factors) {
+        if (factor->kind == Term::Kind::symbol) continue;
+        depth = std::max(depth, static_cast<const NestedTerm&>(*factor).depth);
+      }
+    }
+  }
+  if (depth < limits::extent_depth) return depth + 1;
+  fail(ErrorKind::unsupported, "a size is computed by more than {} operations within each other",
+       limits::extent_depth);
+}
+
 // The terms that exist, so that each is made once. A term leaves when its last owner does.
 class TermTable {
  public:
@@ -77,6 +99,7 @@ class TermTable {
   }
 
   std::shared_ptr<const Term> intern(Term::Kind kind, Extents arguments, Range range) {
+    const int depth = depth_above(arguments);
     auto hash = static_cast<size_t>(kind);
     for (const Extent& argument : arguments) hash = hash_step(hash, argument.hash());
     const std::scoped_lock lock(mutex_);
@@ -85,8 +108,9 @@ class TermTable {
       if (term->kind != kind || term->arguments != arguments) continue;
       if (auto alive = owner.lock()) return alive;
     }
-    std::shared_ptr<const Term> term(new Term{kind, std::move(arguments), range, next_serial(), {}},
-                                     [this, hash](const Term* dead) { remove(hash, dead); });
+    std::shared_ptr<const Term> term(
+        new NestedTerm{{kind, std::move(arguments), range, next_serial(), {}}, depth},
+        [this, hash](const NestedTerm* dead) { remove(hash, dead); });
     terms_.emplace(hash, Entry{term.get(), term});
     return term;
   }
@@ -97,8 +121,9 @@ class TermTable {
     std::weak_ptr<const Term> owner;
   };
 
-  void remove(size_t hash, const Term* dead) {
-    const std::unique_ptr<const Term> doomed(dead);  // Its arguments may come here too, unlocked.
+  void remove(size_t hash, const NestedTerm* dead) {
+    // Its arguments may come here too, unlocked.
+    const std::unique_ptr<const NestedTerm> doomed(dead);
     const std::scoped_lock lock(mutex_);
     auto it = terms_.equal_range(hash).first;
     while (it->second.term != dead) ++it;
@@ -151,15 +176,47 @@ void collect_symbols(const Extent& extent, std::unordered_set<const Term*>& seen
   }
 }
 
-std::string term_to_string(const std::shared_ptr<const Term>& term, const SymbolNamer& namer) {
-  if (term->kind == Term::Kind::symbol) {
-    if (namer && extent_of(term) != Extent::varying()) return namer(extent_of(term));
-    return term->name.empty() ? "?" : term->name;
+// Terms share their arguments, so that in full an extent's text may be exponentially long.
+class ExtentSpeller {
+ public:
+  explicit ExtentSpeller(const SymbolNamer& namer) : namer_(namer) {}
+
+  std::string spell(const Extent& extent) {
+    std::string text;
+    for (const Monomial& monomial : all_monomials(extent)) {
+      std::string part = std::to_string(monomial.coefficient);
+      if (part[0] == '-') {
+        text += text.empty() ? "-" : " - ";
+        part.erase(0, 1);
+      } else if (!text.empty()) {
+        text += " + ";
+      }
+      if (part == "1" && !monomial.factors.empty()) part.clear();
+      for (const auto& factor : monomial.factors) part += (part.empty() ? "" : "*") + spell(factor);
+      text += part;
+    }
+    return text.empty() ? "0" : text;
   }
-  std::string text(names(term->kind)[static_cast<size_t>(term->kind)]);
-  const std::string list = to_string(term->arguments, namer);
-  return text + "(" + list.substr(1, list.size() - 2) + ")";
-}
+
+  std::string spell(std::span<const Extent> extents) {
+    std::string text;
+    for (const Extent& extent : extents) text += (text.empty() ? "" : ", ") + spell(extent);
+    return text;
+  }
+
+ private:
+  std::string spell(const std::shared_ptr<const Term>& term) {
+    if (term->kind == Term::Kind::symbol) {
+      if (namer_ && extent_of(term) != Extent::varying()) return namer_(extent_of(term));
+      return term->name.empty() ? "?" : term->name;
+    }
+    const std::string name(names(term->kind)[static_cast<size_t>(term->kind)]);
+    return name + "(" + (terms_left_-- > 0 ? spell(term->arguments) : "...") + ")";
+  }
+
+  const SymbolNamer& namer_;
+  int terms_left_ = 1000;
+};
 
 }  // namespace
 
@@ -347,29 +404,11 @@ std::optional<std::vector<int64_t>> constants(std::span<const Extent> extents) {
 }
 
 std::string to_string(const Extent& extent, const SymbolNamer& namer) {
-  std::string text;
-  for (const Monomial& monomial : all_monomials(extent)) {
-    std::string part = std::to_string(monomial.coefficient);
-    if (part[0] == '-') {
-      text += text.empty() ? "-" : " - ";
-      part.erase(0, 1);
-    } else if (!text.empty()) {
-      text += " + ";
-    }
-    if (part == "1" && !monomial.factors.empty()) part.clear();
-    for (const auto& factor : monomial.factors) {
-      part += (part.empty() ? "" : "*") + term_to_string(factor, namer);
-    }
-    text += part;
-  }
-  return text.empty() ? "0" : text;
+  return ExtentSpeller(namer).spell(extent);
 }
 
 std::string to_string(std::span<const Extent> extents, const SymbolNamer& namer) {
-  std::string text;
-  for (const Extent& extent : extents)
-    text += (text.empty() ? "" : ", ") + to_string(extent, namer);
-  return "[" + text + "]";
+  return "[" + ExtentSpeller(namer).spell(extents) + "]";
 }
 
 }  // namespace ringlet::ir

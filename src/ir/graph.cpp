@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "support/error.hpp"
+#include "ir/forecast.hpp"
 
 namespace ringlet::ir {
 namespace {
@@ -116,7 +117,11 @@ void Region::erase_argument(size_t index) { erase_value(arguments_, index); }
 std::vector<Node*> Region::nodes() {
   std::vector<Node*> list;
   list.reserve(nodes_.size());
-  for (Node& node : nodes_) list.push_back(&node);
+  Forecast forecast(*this);
+  for (Node& node : nodes_) {
+    forecast.meet(node);
+    list.push_back(&node);
+  }
   return list;
 }
 
@@ -136,7 +141,9 @@ bool Region::contains(const Region& inner) const {
 }
 
 void walk(Region& region, const std::function<void(Node&)>& visit) {
+  Forecast forecast(region);
   for (auto position = region.begin(); position != region.end();) {
+    forecast.meet(*position);
     Node& node = *position++;
     const bool has_regions = !node.regions().empty();
     visit(node);
@@ -146,7 +153,9 @@ void walk(Region& region, const std::function<void(Node&)>& visit) {
 }
 
 void walk(const Region& region, const std::function<void(const Node&)>& visit) {
+  Forecast forecast(region);
   for (const Node& node : region) {
+    forecast.meet(node);
     visit(node);
     for (const auto& inner : node.regions()) walk(std::as_const(*inner), visit);
   }

@@ -3,33 +3,43 @@
 #include <algorithm>
 
 #include "onnx/editing.hpp"
+#include "onnx/import.hpp"
 #include "onnx/importer.hpp"
 #include "onnx/proto.hpp"
+#include "onnx/resolve.hpp"
 
 namespace ringlet::onnx {
 namespace {
 
 constexpr int64_t deferred_ir_version = 10;
 
-void collect_opsets(const std::vector<Node>& nodes, std::vector<Opset>& opsets) {
-  for (const Node& node : nodes) {
-    if (std::ranges::find(opsets, node.domain, &Opset::domain) == opsets.end()) {
-      opsets.push_back({node.domain, node.opset});
-    }
-    for (const Attribute& attribute : node.attributes) {
-      for (const Graph& body : attribute.graphs) collect_opsets(body.nodes, opsets);
+template <class Visit>
+void for_each_node(Graph& graph, const Visit& visit) {
+  for (Node& node : graph.nodes) {
+    visit(node);
+    for (Attribute& attribute : node.attributes) {
+      for (Graph& body : attribute.graphs) for_each_node(body, visit);
     }
   }
 }
 
 }  // namespace
 
+Graph graph_of(const ir::Deferred& op) {
+  Model model = read_model(Bytes::of(op.model), {});
+  for_each_node(model.graph, [](Node& node) { node.opset = std::stoll(node.overload); });
+  Repairs repairs(false);
+  resolve(model, repairs);
+  return std::move(model.graph);
+}
+
 Exprs Importer::defer(const Graph& graph, size_t first, NeedsPin need) {
   const std::span<const Node> rest = std::span(graph.nodes).subspan(first);
   const std::string& pinned = rest.front().inputs[need.input];
   Model model{.ir_version = deferred_ir_version};
   model.graph.nodes.assign(rest.begin(), rest.end());
-  collect_opsets(model.graph.nodes, model.opsets);
+  // A node from a function has that function's opset. It travels as the overload, now unused.
+  for_each_node(model.graph, [](Node& node) { node.overload = std::to_string(node.opset); });
 
   std::unordered_set<std::string_view> made_later;
   for (const Node& node : rest) made_later.insert(node.outputs.begin(), node.outputs.end());

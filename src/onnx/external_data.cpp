@@ -31,6 +31,10 @@ bool is_cached_blob(const fs::path& file, const fs::path& folder) {
 }  // namespace
 
 ExternalData ExternalData::beside(const std::string& model_path) {
+  // The folder of a pipe or of /dev/stdin is nothing to do with the model.
+  std::error_code error;
+  const fs::path folder = fs::absolute(model_path, error).parent_path().lexically_normal();
+  if (fs::is_other(model_path, error) || folder == "/dev") return ExternalData();
   return ExternalData(model_path.substr(0, model_path.rfind('/') + 1), model_path);
 }
 
@@ -60,13 +64,16 @@ Bytes ExternalData::open(const std::string& location) const {
          "the external data file {} can be found only if the model is loaded by its path", name);
   }
   const fs::path relative = fs::path(location).lexically_normal();
+  if (location.find('\0') != std::string::npos) {
+    fail(ErrorKind::invalid_model, "the external data location {} is not a file's name", name);
+  }
   if (relative.empty() || relative.is_absolute() || *relative.begin() == "..") {
     fail(ErrorKind::invalid_model, "the external data location {} is outside the model's folder",
          name);
   }
   const fs::path folder = folder_->empty() ? "." : *folder_;
   const fs::path file = real_path(folder / relative);
-  if (file.empty() || !fs::is_regular_file(file)) {
+  if (std::error_code error; !fs::is_regular_file(file, error)) {
     fail(ErrorKind::invalid_model, "the external data file {} is missing from {}", name,
          quote(folder.string()));
   }

@@ -5,15 +5,13 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "onnx/expansion.hpp"
 #include "onnx/place.hpp"
 #include "onnx/scopes.hpp"
+#include "support/limits.hpp"
 
 namespace ringlet::onnx {
 namespace {
-
-// Functions that each call the next twice grow exponentially. This is some twenty times the largest
-// real graphs, and about a gigabyte.
-constexpr size_t max_nodes = 2'000'000;
 
 template <class Visit>
 void for_each_name(Graph& graph, const Visit& visit) {
@@ -84,11 +82,13 @@ class Inliner {
 
   void expand(Node& node, std::vector<Node>& expanded, const Place& graph) {
     const Place place = graph.at(node);
-    if (depth_ == max_nesting) {
+    if (depth_ == limits::nesting) {
       fail(ErrorKind::unsupported, "the model nests calls and bodies more than {} deep", depth_);
     }
-    if (++node_count_ > max_nodes) {
-      fail(ErrorKind::unsupported, "the model's functions expand to more than {} nodes", max_nodes);
+    // Measuring misses what a function's unused default reaches by recursion.
+    if (++node_count_ > 2 * limits::nodes) {
+      fail(ErrorKind::unsupported, "the model's functions expand to more than {} nodes",
+           limits::nodes);
     }
     ++depth_;
     // A graph that is passed to a function may call that function without being recursive.
@@ -170,7 +170,7 @@ class Inliner {
   std::map<Key, Callee> callees_;
   std::unordered_set<std::string> taken_;  // The names in the main graph and its bodies.
   int64_t renamed_ = 0;
-  size_t node_count_ = 0;
+  int64_t node_count_ = 0;
   int depth_ = 0;
 };
 
@@ -178,6 +178,7 @@ class Inliner {
 
 void inline_functions(Model& model, Repairs& repairs) {
   if (model.functions.empty()) return;
+  require_bounded_expansion(model);
   Inliner(model, repairs).expand(model.graph, {});
   model.functions.clear();
 }

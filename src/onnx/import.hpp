@@ -34,4 +34,7 @@ std::unique_ptr<ir::Function> import_graph(const Graph& graph, std::span<const K
                                            Repairs& repairs, const ir::Origin* site = nullptr,
                                            const OnDefinition& on_definition = {});
 
+// The resolved graph that a deferred node stands for.
+Graph graph_of(const ir::Deferred& op);
+
 }  // namespace ringlet::onnx

@@ -5,6 +5,8 @@
 #include "onnx/control_flow.hpp"
 #include "onnx/import.hpp"
 #include "reference/reference.hpp"
+#include "support/budget.hpp"
+#include "support/limits.hpp"
 
 namespace ringlet::onnx {
 namespace {
@@ -36,6 +38,24 @@ int64_t weight_of(std::span<const Node> nodes) {
     }
   }
   return weight;
+}
+
+// A real, since tensors that share their data could overflow an integer.
+double bytes_of_weights(const Graph& graph) {
+  double bytes = 0;
+  const auto add = [&](const Tensor& tensor) { bytes += static_cast<double>(tensor.bytes()); };
+  for (const Initializer& initializer : graph.initializers) add(initializer.value);
+  for (const Node& node : graph.nodes) {
+    for (const Attribute& attribute : node.attributes) {
+      std::ranges::for_each(attribute.tensors, add);
+      for (const Graph& body : attribute.graphs) bytes += bytes_of_weights(body);
+    }
+  }
+  return bytes;
+}
+
+int depth_of(const ir::Region& region) {
+  return region.owner() != nullptr ? 1 + depth_of(region.owner()->parent()) : 0;
 }
 
 // Gives the argument a symbol for each extent that is not a number.
@@ -78,6 +98,7 @@ ir::Type type_of(const DeclaredType& declared) {
 std::unique_ptr<ir::Function> import_graph(const Graph& graph, std::span<const KnownInput> inputs,
                                            Repairs& repairs, const ir::Origin* site,
                                            const OnDefinition& on_definition) {
+  Budget::note_weights(static_cast<int64_t>(std::min(bytes_of_weights(graph), 0x1p62)));
   auto function = std::make_unique<ir::Function>();
   Importer importer(graph, *function, repairs, site, on_definition);
   ir::Builder& builder = importer.builder();
@@ -105,18 +126,16 @@ Importer::Importer(const Graph& graph, ir::Function& function, Repairs& repairs,
       copy_budget_(base_copy_budget + 4 * weight_of(graph.nodes)) {
   if (site != nullptr) site_ = {site->parent, site->body};
   find_reads(graph);
-  read_.erase("");
-  values_.reserve(read_.size());
 }
 
 void Importer::find_reads(const Graph& graph) {
   if (on_definition_) {
     // Otherwise a carried value that nothing reads would seem to keep its first type.
-    for (const ValueInfo& input : graph.inputs) read_.insert(input.name);
+    for (const ValueInfo& input : graph.inputs) values_.try_emplace(input.name);
   }
-  for (const ValueInfo& output : graph.outputs) read_.insert(output.name);
+  for (const ValueInfo& output : graph.outputs) values_.try_emplace(output.name);
   for (const Node& node : graph.nodes) {
-    read_.insert(node.inputs.begin(), node.inputs.end());
+    for (const std::string& input : node.inputs) values_.try_emplace(input);
     for (const Attribute& attribute : node.attributes) {
       for (const Graph& body : attribute.graphs) find_reads(body);
     }
@@ -124,7 +143,11 @@ void Importer::find_reads(const Graph& graph) {
 }
 
 void Importer::define(std::string_view name, const Expr& value) {
-  values_[name] = value.value();
+  if (value.rank() > limits::rank) {
+    fail(ErrorKind::unsupported, "{} has rank {}, but the limit is {}", quote(name), value.rank(),
+         limits::rank);
+  }
+  if (is_read(name)) values_[name] = value.value();
   if (on_definition_) on_definition_(name, value.value());
   if (value.value()->name.empty()) value.value()->name = name;
 }
@@ -210,7 +233,7 @@ Exprs Importer::import_node(const Node& node) {
 
 bool Importer::may_copy(std::span<const Node> nodes) {
   if (copy_budget_ >= 0) copy_budget_ -= weight_of(nodes);
-  return copy_budget_ >= 0;
+  return copy_budget_ >= 0 && depth_of(builder_.region()) < limits::nesting;
 }
 
 // Imports from a node that must know more about an input. Whether an extent is 1 has only two

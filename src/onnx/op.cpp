@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "onnx/importer.hpp"
+#include "support/limits.hpp"
 
 namespace ringlet::onnx {
 namespace {
@@ -14,6 +15,13 @@ const T& only(const std::vector<T>& values, std::string_view name) {
          values.size());
   }
   return values.front();
+}
+
+// A Split lists an extent for each of its outputs.
+void require_short_list(const Op& op, size_t index, int64_t length) {
+  if (length <= limits::listed_extents || std::cmp_less_equal(length, op.output_count())) return;
+  fail(ErrorKind::unsupported, "input {} lists {} numbers, but the limit is {}", index, length,
+       limits::listed_extents);
 }
 
 }  // namespace
@@ -51,7 +59,7 @@ Exprs Op::inputs(size_t first) const {
 }
 
 Extents Op::extents(size_t index) const {
-  static_shape(index);
+  require_short_list(*this, index, element_count(static_shape(index)));
   return builder().to_host(input(index).value());
 }
 
@@ -68,6 +76,12 @@ Tensor Op::constant(size_t index) const {
   const std::optional<Dims> shape = constants(x.shape());
   if (shape && x.size() == 0) return Tensor::empty(x.dtype(), *shape);
   throw NeedsPin{index, ir::Pin::contents};
+}
+
+Dims Op::constant_integers(size_t index) const {
+  const Tensor list = constant(index);
+  require_short_list(*this, index, list.size());
+  return list.integers();
 }
 
 Dims Op::static_shape(size_t index) const {

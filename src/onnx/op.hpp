@@ -52,7 +52,7 @@ class Op {
   Extent extent(size_t index) const;  // The input has one element.
   // An input that acts as an attribute, such as axes. Prefer extents(), which never defers.
   Tensor constant(size_t index) const;
-  Dims constant_integers(size_t index) const { return constant(index).integers(); }
+  Dims constant_integers(size_t index) const;
   // An input whose extents are all needed as numbers.
   Dims static_shape(size_t index) const;
   // The axes of an input whose extent is 1.

@@ -1,6 +1,7 @@
 #include "onnx/place.hpp"
 
 #include "ir/origin.hpp"
+#include "support/limits.hpp"
 
 namespace ringlet::onnx {
 
@@ -13,8 +14,8 @@ Place Place::at(const Node& node) const {
 }
 
 Place Place::inside(const Attribute& body) const {
-  if (depth_ == max_nesting) {
-    fail(ErrorKind::unsupported, "the model nests bodies more than {} deep", max_nesting);
+  if (depth_ == limits::nesting) {
+    fail(ErrorKind::unsupported, "the model nests bodies more than {} deep", limits::nesting);
   }
   Place place = *this;
   place.body_ = body.name;

@@ -9,15 +9,12 @@
 
 namespace ringlet::onnx {
 
-// Real models nest a handful of bodies. Every recursive walk has stack enough for this many.
-constexpr int max_nesting = 1000;
-
 // A node, or one of its bodies. The default is the main graph. It points at the place that it was
 // made from, which must outlive it.
 class Place {
  public:
   Place at(const Node& node) const;
-  Place inside(const Attribute& body) const;  // Of this node. Throws beyond max_nesting.
+  Place inside(const Attribute& body) const;  // Of this node. Throws beyond the limit.
 
   std::string describe() const;  // As ir::describe_place().
   [[noreturn]] void raise(Error error) const;

@@ -7,6 +7,7 @@
 #include "onnx/proto_fields.hpp"
 #include "onnx/proto_tensor.hpp"
 #include "onnx/wire.hpp"
+#include "support/limits.hpp"
 
 namespace ringlet::onnx {
 namespace {
@@ -18,11 +19,26 @@ std::string_view canonical_domain(std::string_view domain) {
   return domain == "ai.onnx" ? "" : domain;
 }
 
-std::optional<std::string_view> find_bytes(std::string_view message, int number) {
+// A field that is not repeated may still be written twice. Of a string or a number the last counts.
+std::string_view find_text(std::string_view message, int number) {
+  std::string_view text;
   for (const Field& field : Fields(message)) {
-    if (field.number == number) return field.bytes();
+    if (field.number == number) text = field.bytes();
   }
-  return std::nullopt;
+  return text;
+}
+
+// Of a message, the parts are merged.
+std::optional<Bytes> find_message(const Bytes& message, int number) {
+  std::vector<std::string_view> parts;
+  for (const Field& field : Fields(message.view)) {
+    if (field.number == number) parts.push_back(field.bytes());
+  }
+  if (parts.empty()) return std::nullopt;
+  if (parts.size() == 1) return Bytes{parts[0], message.owner};
+  std::string merged;
+  for (const std::string_view part : parts) merged += part;
+  return Bytes::of(std::move(merged));
 }
 
 Opset read_opset(std::string_view message) {
@@ -42,10 +58,10 @@ std::vector<Dimension> read_shape(std::string_view message) {
     if (entry.number != proto::shape::dimension) continue;
     Dimension& dimension = shape.emplace_back();
     for (const Field& field : Fields(entry.bytes())) {
-      if (field.number == proto::dimension::name) dimension.name = field.bytes();
+      if (field.number == proto::dimension::name) dimension = {{}, std::string(field.bytes())};
       // Several exporters write -1 for an unknown extent.
-      if (field.number == proto::dimension::value && field.integer() >= 0) {
-        dimension.value = field.integer();
+      if (field.number == proto::dimension::value) {
+        dimension = {field.integer() >= 0 ? std::optional(field.integer()) : std::nullopt};
       }
     }
   }
@@ -53,27 +69,29 @@ std::vector<Dimension> read_shape(std::string_view message) {
 }
 
 // If the TypeProto is the given kind of container, replaces it by the type of its elements.
-bool unwrap(std::string_view& type, int container) {
-  const auto content = find_bytes(type, container);
-  if (content) type = find_bytes(*content, proto::type_content::element).value_or("");
+bool unwrap(Bytes& type, int container) {
+  const auto content = find_message(type, container);
+  if (content) type = find_message(*content, proto::type_content::element).value_or(Bytes());
   return content.has_value();
 }
 
-DeclaredType read_type(std::string_view message) {
+DeclaredType read_type(Bytes message) {
   using Kind = DeclaredType::Kind;
   DeclaredType type;
   type.is_optional = unwrap(message, proto::type::optional);
   if (unwrap(message, proto::type::sequence)) type.kind = Kind::sequence;
-  const auto tensor = find_bytes(message, proto::type::tensor);
+  const auto tensor = find_message(message, proto::type::tensor);
   if (!tensor) {
-    for (const Field& field : Fields(message)) {
+    for (const Field& field : Fields(message.view)) {
       if (field.number != proto::type::denotation) type.kind = Kind::other;
     }
     return type;
   }
   if (type.kind == Kind::undeclared) type.kind = Kind::tensor;
-  for (const Field& field : Fields(*tensor)) {
-    if (field.number == proto::type_content::shape) type.shape = read_shape(field.bytes());
+  if (const auto shape = find_message(*tensor, proto::type_content::shape)) {
+    type.shape = read_shape(shape->view);
+  }
+  for (const Field& field : Fields(tensor->view)) {
     if (field.number == proto::type_content::element && field.integer() != 0) {
       type.dtype = dtype_numbered(field.integer());
       if (type.dtype == DType::undefined) type.kind = Kind::other;
@@ -83,8 +101,8 @@ DeclaredType read_type(std::string_view message) {
 }
 
 ValueInfo read_value_info(std::string_view message) {
-  return {std::string(find_bytes(message, proto::value_info::name).value_or("")),
-          read_type(find_bytes(message, proto::value_info::type).value_or(""))};
+  return {std::string(find_text(message, proto::value_info::name)),
+          read_type(find_message({message}, proto::value_info::type).value_or(Bytes()))};
 }
 
 // Attributes -------------------------------------------------------------------------------------
@@ -111,12 +129,18 @@ void append_reals(std::vector<float>& reals, const Field& field) {
   }
 }
 
+template <class T>
+void keep_last(std::vector<T>& values) {
+  if (values.size() > 1) values.erase(values.begin(), values.end() - 1);
+  values.resize(1);
+}
+
 // Gives a single value that was not written its default, which is how proto3 writers store zero.
 void complete_single_value(Attribute& attribute) {
   using enum Attribute::Kind;
-  if (attribute.kind == real) attribute.reals.resize(1);
-  if (attribute.kind == integer) attribute.integers.resize(1);
-  if (attribute.kind == string) attribute.strings.resize(1);
+  if (attribute.kind == real) keep_last(attribute.reals);
+  if (attribute.kind == integer) keep_last(attribute.integers);
+  if (attribute.kind == string) keep_last(attribute.strings);
   if (attribute.kind == graph) attribute.graphs.resize(1);
   if (attribute.kind == type) attribute.types.resize(1);
   if (attribute.kind == tensor && attribute.tensors.empty()) {
@@ -126,13 +150,50 @@ void complete_single_value(Attribute& attribute) {
 
 // Graphs -----------------------------------------------------------------------------------------
 
+// Those of a graph or a function, whose field for them is `number`, and of their bodies. A node
+// takes a hundred times the bytes in memory that it may in a file, so they are counted before any
+// is read.
+int64_t count_nodes(std::string_view message, int number, int depth = 0) {
+  if (depth > limits::nesting) return 0;  // Reading refuses it.
+  int64_t count = 0;
+  for (const Field& node : Fields(message)) {
+    if (node.number != number) continue;
+    ++count;
+    for (const Field& attribute : Fields(node.bytes())) {
+      if (attribute.number != proto::node::attribute) continue;
+      for (const Field& body : Fields(attribute.bytes())) {
+        if (body.number != proto::attribute::graph && body.number != proto::attribute::graphs)
+          continue;
+        count += count_nodes(body.bytes(), proto::graph::node, depth + 1);
+      }
+    }
+  }
+  return count;
+}
+
+void require_few_enough_nodes(std::string_view model) {
+  int64_t count = 0;
+  for (const Field& field : Fields(model)) {
+    if (field.number == proto::model::graph)
+      count += count_nodes(field.bytes(), proto::graph::node);
+    if (field.number == proto::model::function) {
+      count += count_nodes(field.bytes(), proto::function::node);
+    }
+  }
+  if (count <= limits::nodes) return;
+  fail(ErrorKind::unsupported, "the model has {} nodes, but the limit is {}", count, limits::nodes);
+}
+
 class Reader {
  public:
-  Reader(std::shared_ptr<const void> owner, ExternalData& external)
-      : owner_(std::move(owner)), external_(external) {}
+  Reader(const Bytes& file, ExternalData& external)
+      : owner_(file.owner),
+        external_(external),
+        room_for_sparse_(limits::sparse_bytes + limits::weight_growth * std::ssize(file.view)) {}
 
   Model read_model(std::string_view message) {
     using namespace proto::model;
+    require_few_enough_nodes(message);
     Model model;
     for (const Field& field : Fields(message)) {
       switch (field.number) {
@@ -172,13 +233,18 @@ class Reader {
 
   void read_graph(std::string_view message, Graph& graph, const Place& place) {
     using namespace proto::graph;
+    size_t count = 0;
+    for (const Field& field : Fields(message)) count += field.number == node ? 1 : 0;
+    if (graph.nodes.empty()) graph.nodes.reserve(count);
     for (const Field& field : Fields(message)) {
       switch (field.number) {
         case name: graph.name = field.bytes(); break;
         case input: graph.inputs.push_back(read_value_info(field.bytes())); break;
         case output: graph.outputs.push_back(read_value_info(field.bytes())); break;
-        case initializer: graph.initializers.push_back(dense(field)); break;
-        case sparse_initializer: graph.initializers.push_back(sparse(field)); break;
+        case initializer: graph.initializers.push_back(dense({field.bytes(), owner_})); break;
+        case sparse_initializer:
+          graph.initializers.push_back(sparse({field.bytes(), owner_}));
+          break;
         case node: read_node(field.bytes(), graph.nodes.emplace_back(), place); break;
         default: break;
       }
@@ -216,7 +282,17 @@ class Reader {
     for (const Field& field : Fields(message)) {
       if (field.number == proto::attribute::name) attribute.name = field.bytes();
       if (field.number == proto::attribute::reference) attribute.reference = field.bytes();
-      if (field.number == form.field) read_attribute_value(field, attribute, node);
+    }
+    const bool is_merged = !form.is_list && (form.kind == Attribute::Kind::tensor ||
+                                             form.kind == Attribute::Kind::type);
+    if (is_merged) {
+      if (const auto value = find_message({message, owner_}, form.field)) {
+        read_message_value(*value, form.field, attribute);
+      }
+    } else {
+      for (const Field& field : Fields(message)) {
+        if (field.number == form.field) read_attribute_value(field, attribute, node);
+      }
     }
     if (!attribute.is_list && attribute.reference.empty()) complete_single_value(attribute);
   }
@@ -230,25 +306,31 @@ class Reader {
         field.for_each_integer([&](int64_t n) { attribute.integers.push_back(n); });
         break;
       case string: attribute.strings.emplace_back(field.bytes()); break;
-      case type: attribute.types.push_back(read_type(field.bytes())); break;
       case graph:
-        read_graph(field.bytes(), attribute.graphs.emplace_back(), node.inside(attribute));
+        if (attribute.is_list || attribute.graphs.empty()) attribute.graphs.emplace_back();
+        read_graph(field.bytes(), attribute.graphs.back(), node.inside(attribute));
         break;
-      case tensor: {
-        const bool is_sparse = field.number == proto::attribute::sparse_tensor ||
-                               field.number == proto::attribute::sparse_tensors;
-        attribute.tensors.push_back((is_sparse ? sparse(field) : dense(field)).value);
-      }
+      case type:
+      case tensor: read_message_value({field.bytes(), owner_}, field.number, attribute);
     }
   }
 
-  Initializer dense(const Field& field) { return read_tensor({field.bytes(), owner_}, external_); }
-  Initializer sparse(const Field& field) {
-    return read_sparse_tensor({field.bytes(), owner_}, external_);
+  void read_message_value(const Bytes& message, uint64_t number, Attribute& attribute) {
+    if (attribute.kind == Attribute::Kind::type)
+      return attribute.types.push_back(read_type(message));
+    const bool is_sparse =
+        number == proto::attribute::sparse_tensor || number == proto::attribute::sparse_tensors;
+    attribute.tensors.push_back((is_sparse ? sparse(message) : dense(message)).value);
+  }
+
+  Initializer dense(const Bytes& message) { return read_tensor(message, external_); }
+  Initializer sparse(const Bytes& message) {
+    return read_sparse_tensor(message, external_, room_for_sparse_);
   }
 
   std::shared_ptr<const void> owner_;
   ExternalData& external_;
+  int64_t room_for_sparse_;
 };
 
 // Files ------------------------------------------------------------------------------------------
@@ -285,12 +367,11 @@ std::pair<std::string, Datum> read_value(const Bytes& message, DeclaredType type
     auto [name, tensor] = read_tensor(message, none);
     return {std::move(name), Datum::of(std::move(tensor))};
   }
-  std::string name(find_bytes(message.view, proto::container::name).value_or(""));
+  std::string name(find_text(message.view, proto::container::name));
   if (std::exchange(type.is_optional, false)) {
-    const auto content = find_bytes(
-        message.view, is_sequence ? proto::container::sequence : proto::container::tensor);
-    return {std::move(name),
-            content ? read_value({*content, message.owner}, type).second : Datum{}};
+    const auto content =
+        find_message(message, is_sequence ? proto::container::sequence : proto::container::tensor);
+    return {std::move(name), content ? read_value(*content, type).second : Datum{}};
   }
   std::vector<Tensor> items;
   for (const Field& field : Fields(message.view)) {
@@ -305,7 +386,7 @@ std::pair<std::string, Datum> read_value(const Bytes& message, DeclaredType type
 Model read_model(const Bytes& bytes, ExternalData& external, const std::string& subject) {
   require_model(bytes.view, subject);
   try {
-    return Reader(bytes.owner, external).read_model(bytes.view);
+    return Reader(bytes, external).read_model(bytes.view);
   } catch (const wire::Malformed&) {
     fail(ErrorKind::invalid_model, "{} is corrupt: it is not a well-formed ONNX model", subject);
   }

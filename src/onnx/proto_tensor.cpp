@@ -42,7 +42,10 @@ Header read_header(std::string_view message) {
       case int32s:
       case int64s:
       case uint64s:
-      case strings: header.typed.push_back(field); break;
+      case strings:
+        // A packed list may be empty, and is then not there at all.
+        if (field.number == strings || !field.payload.empty()) header.typed.push_back(field);
+        break;
       case segment: header.is_segment = true; break;
       case is_external: header.is_external = field.integer() != 0; break;
       case external: header.external.push_back(read_entry(field.bytes())); break;
@@ -99,7 +102,8 @@ Bytes read_external(const Header& header, uint64_t length, ExternalData& files) 
   for (const auto& [key, value] : header.external) {
     if (key == "location") location = value;
     if (key == "offset") offset = parse_size(key, value);
-    if (key == "length") length = parse_size(key, value);
+    // Some writers give an unknown length as zero.
+    if (key == "length" && value != "0") length = parse_size(key, value);
   }
   if (location.empty()) fail(invalid, "its external data has no location");
   return files.read(location, offset, length);
@@ -224,8 +228,14 @@ Dims sparse_positions(const Tensor& indices, int64_t count, const Dims& shape) {
   return positions;
 }
 
-Tensor densify(const Tensor& values, const Tensor& indices, const Dims& shape) {
+Tensor densify(const Tensor& values, const Tensor& indices, const Dims& shape, int64_t& room) {
   if (values.dtype == DType::undefined) fail(invalid, "it has no values");
+  const int64_t bytes = byte_count(values.dtype, shape);
+  if (bytes > room) {
+    fail(ErrorKind::unsupported,
+         "it would take {} bytes as a dense tensor, but the limit leaves {}", bytes, room);
+  }
+  room -= bytes;
   Tensor dense = Tensor::zeros(values.dtype, shape);
   if (values.size() == 0) return dense;
   const int64_t width = size_of(values.dtype);
@@ -254,7 +264,7 @@ Initializer read_tensor(const Bytes& message, ExternalData& external) {
   }
 }
 
-Initializer read_sparse_tensor(const Bytes& message, ExternalData& external) {
+Initializer read_sparse_tensor(const Bytes& message, ExternalData& external, int64_t& room) {
   Initializer values;
   Tensor indices;
   Dims shape;
@@ -268,7 +278,7 @@ Initializer read_sparse_tensor(const Bytes& message, ExternalData& external) {
     }
   }
   try {
-    return {values.name, densify(values.value, indices, shape)};
+    return {values.name, densify(values.value, indices, shape, room)};
   } catch (const Error& error) {
     blame(values.name, error);
   }

@@ -12,7 +12,8 @@ namespace ringlet::onnx {
 
 // `message.owner` keeps a large tensor alive, which is not copied. Both may throw wire::Malformed.
 Initializer read_tensor(const Bytes& message, ExternalData& external);
-Initializer read_sparse_tensor(const Bytes& message, ExternalData& external);  // As a dense one.
+// Makes it dense, and takes its bytes from `room`. Throws if that is too little.
+Initializer read_sparse_tensor(const Bytes& message, ExternalData& external, int64_t& room);
 
 // A StringStringEntryProto.
 std::pair<std::string, std::string> read_entry(std::string_view message);

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <deque>
 #include <unordered_map>
+#include "support/flat_map.hpp"
 
 namespace ringlet::onnx {
 namespace {
@@ -127,7 +128,7 @@ class Resolver {
   void define(std::string& name, int producer, const Place& place) {
     if (name.empty()) return;
     const size_t depth = scopes_.size() - 1;
-    const auto [entry, is_new] = bindings_.try_emplace(name, nullptr);
+    const auto [entry, is_new] = bindings_.try_emplace(name);
     auto& [written, binding] = *entry;
     if (binding != nullptr && binding->depth == depth) {
       place.refuse(fmt::format("{} is defined twice in one graph", quote(name)));
@@ -148,7 +149,7 @@ class Resolver {
   const std::string& unused_name(const std::string& base) {
     while (true) {
       const auto [entry, is_new] =
-          bindings_.try_emplace(fmt::format("{}#{}", base, ++renamed_), nullptr);
+          bindings_.try_emplace(fmt::format("{}#{}", base, ++renamed_));
       if (is_new) return entry->first;
     }
   }
@@ -193,14 +194,14 @@ class Resolver {
   }
 
   Definition* find(const std::string& name) const {
-    const auto entry = bindings_.find(name);
-    if (entry == bindings_.end()) return nullptr;
-    if (Definition* passed = innermost_passed(entry->second)) return passed;
+    Definition* const* innermost = bindings_.find(name);
+    if (innermost == nullptr) return nullptr;
+    if (Definition* passed = innermost_passed(*innermost)) return passed;
     // The output of a node that the walk is inside would make a cycle, so it is the last resort.
-    for (Definition* later = entry->second; later != nullptr; later = later->hidden) {
+    for (Definition* later = *innermost; later != nullptr; later = later->hidden) {
       if (later->producer > scopes_[later->depth].position) return later;
     }
-    return entry->second;
+    return *innermost;
   }
 
   void use(Definition& definition, std::string& name) {
@@ -241,7 +242,7 @@ class Resolver {
   Repairs& repairs_;
   bool is_function_;
   std::unordered_map<std::string, int64_t> versions_;
-  std::unordered_map<std::string, Definition*> bindings_;  // Every name that was ever in use.
+  FlatMap<std::string, Definition*> bindings_;  // Every name that was ever in use.
   std::deque<Definition> definitions_;
   std::deque<Scope> scopes_;
   int64_t time_ = 0;

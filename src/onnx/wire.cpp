@@ -14,6 +14,8 @@ std::string_view take(std::string_view& bytes, uint64_t count) {
   return taken;
 }
 
+std::string_view take_group(std::string_view& bytes);
+
 std::string_view take_payload(std::string_view& bytes, Encoding encoding) {
   switch (encoding) {
     case Encoding::varint: {
@@ -24,8 +26,26 @@ std::string_view take_payload(std::string_view& bytes, Encoding encoding) {
     case Encoding::fixed64: return take(bytes, 8);
     case Encoding::bytes: return take(bytes, take_varint(bytes));
     case Encoding::fixed32: return take(bytes, 4);
+    case Encoding::group: return take_group(bytes);
+    case Encoding::group_end: break;
   }
   throw Malformed{};
+}
+
+// No message of ONNX's has a group, but a reader must skip a field that it does not know.
+std::string_view take_group(std::string_view& bytes) {
+  const char* begin = bytes.data();
+  for (size_t depth = 1; depth > 0;) {
+    const auto encoding = static_cast<Encoding>(take_varint(bytes) & 7);
+    if (encoding == Encoding::group) {
+      ++depth;
+    } else if (encoding == Encoding::group_end) {
+      --depth;
+    } else {
+      take_payload(bytes, encoding);
+    }
+  }
+  return {begin, bytes.data()};
 }
 
 }  // namespace

@@ -8,7 +8,14 @@
 
 namespace ringlet::onnx::wire {
 
-enum class Encoding : uint8_t { varint = 0, fixed64 = 1, bytes = 2, fixed32 = 5 };
+enum class Encoding : uint8_t {
+  varint = 0,
+  fixed64 = 1,
+  bytes = 2,
+  group = 3,
+  group_end = 4,
+  fixed32 = 5
+};
 
 // Thrown for bytes that are no message. Only the caller knows what they were meant to be.
 struct Malformed {

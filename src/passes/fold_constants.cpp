@@ -6,13 +6,16 @@
 //
 // A quantised weight stays narrow, and a broadcast stays a view.
 #include <algorithm>
+#include <unordered_set>
 
 #include "ir/simplify.hpp"
 #include "passes/passes.hpp"
 #include "passes/rewriting.hpp"
 #include "passes/substitution.hpp"
 #include "reference/reference.hpp"
+#include "support/budget.hpp"
 #include "support/files.hpp"
+#include "support/limits.hpp"
 
 namespace ringlet::passes {
 
@@ -40,6 +43,12 @@ double stored_bytes(const Tensor& tensor) {
   return bytes;
 }
 
+// What a dense copy would add.
+double repeated_bytes(const Tensor& tensor) {
+  return count_elements(shape_of(tensor.shape)) * static_cast<double>(size_of(tensor.dtype)) -
+         stored_bytes(tensor);
+}
+
 bool has_constant_inputs(const Node& node) {
   if (!std::ranges::all_of(node.operands(), constant_of)) return false;
   bool is_static = true;
@@ -64,8 +73,16 @@ bool is_affordable(const Node& node) {
     added_bytes += count_elements(result->shape()) * static_cast<double>(size_of(result->dtype()));
   }
   if (!node.binds.empty()) added_bytes = count_elements(node.operand(0)->shape()) * sizeof(int64_t);
-  for (const Value* operand : node.operands()) added_bytes -= stored_bytes(*constant_of(operand));
+  const double result_bytes = added_bytes;
+  for (const Value* operand : node.operands()) {
+    const Tensor& tensor = *constant_of(operand);
+    added_bytes -= stored_bytes(tensor);
+    if (repeated_bytes(tensor) > most_work) return false;
+  }
   if (added_bytes > most_added_bytes) return false;
+  // Each of a chain of concatenations adds nothing to its operands, and yet may double them.
+  constexpr int64_t not_for_folding = limits::compiled_bytes - limits::folded_bytes;
+  if (!Budget::has_room(static_cast<int64_t>(result_bytes) + not_for_folding)) return false;
 
   const double results = count_elements(node.result()->shape());
   if (node.is<MatMul>()) {
@@ -113,11 +130,30 @@ void fold_in(Region& region, Substitution& substitution) {
   });
 }
 
+// A target packs a product's weights in full, even if they are one number repeated.
+void require_packable_weights(const Function& function) {
+  double bytes = 0;
+  std::unordered_set<const Value*> seen;
+  walk(function, [&](const Node& node) {
+    if (!node.is<MatMul>() && !node.is<Conv>() && !node.is<ConvTranspose>()) return;
+    const Tensor* weights = constant_of(node.operand(1));
+    if (weights != nullptr && seen.insert(node.operand(1)).second)
+      bytes += repeated_bytes(*weights);
+    if (bytes <= limits::repeated_bytes) return;
+    Error error(ErrorKind::unsupported,
+                fmt::format("the model's weights repeat constants to fill more than {} bytes",
+                            limits::repeated_bytes));
+    if (!node.origins.empty()) error.locate(describe_place(*node.origins[0]));
+    throw std::move(error);
+  });
+}
+
 }  // namespace
 
 void fold_constants(Function& function) {
   Substitution substitution;
   fold_in(function, substitution);
+  require_packable_weights(function);
 }
 
 }  // namespace ringlet::passes

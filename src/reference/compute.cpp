@@ -1,6 +1,7 @@
 // Finds a primitive's definition, and holds what the definitions share.
 #include "reference/definitions.hpp"
 #include "reference/reference.hpp"
+#include "support/budget.hpp"
 
 namespace ringlet::reference {
 
@@ -38,6 +39,7 @@ void next_position(Dims& position, DimsView shape) {
 }
 
 Dims offsets_of(DimsView shape, DimsView strides) {
+  Budget::require_room(element_count(shape), sizeof(int64_t));
   Dims offsets(element_count(shape));
   Dims position(shape.size());
   for (int64_t& offset : offsets) {

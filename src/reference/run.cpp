@@ -7,6 +7,7 @@
 #include "reference/held.hpp"
 #include "reference/reference.hpp"
 #include "reference/symbols.hpp"
+#include "support/budget.hpp"
 
 namespace ringlet::reference {
 namespace {
@@ -76,6 +77,7 @@ class Interpreter {
   Helds run_nodes(const Region& region) {
     Helds yielded;
     for (const Node& node : region) {
+      Budget::check_time();
       Helds operands;
       for (const ir::Value* operand : node.operands()) operands.push_back(values_.at(operand));
       if (node.is<ir::Yield>()) {
@@ -234,6 +236,7 @@ class Interpreter {
 
   Helds run(const ir::SequenceInsert& op, const Node& /*node*/, const Helds& operands) {
     const int64_t position = position_in(op.position, operands[0].tensors().size() + 1);
+    Budget::require_room(std::ssize(operands[0].tensors()), 2 * sizeof(Tensor));
     return {operands[0].inserted(position, operands[1].tensor())};
   }
 

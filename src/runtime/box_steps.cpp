@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "runtime/execute.hpp"
+#include "support/budget.hpp"
 
 namespace ringlet::runtime {
 namespace {
@@ -66,6 +67,9 @@ void execute(const step::SequenceInsert& action, const Step& step, Frame& frame)
   if (!elements.empty() && elements.front().dtype != element.dtype) {
     fail(ErrorKind::run_error, "cannot insert {} into a sequence of {}", element.dtype,
          elements.front().dtype);
+  }
+  if (elements.size() == elements.capacity()) {
+    Budget::require_room(3 * std::ssize(elements), sizeof(Element));  // The old list, and the new.
   }
   elements.insert(elements.begin() + frame[action.position], std::move(element));
 }

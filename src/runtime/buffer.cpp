@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "runtime/queue.hpp"
+#include "support/budget.hpp"
 #include "support/error.hpp"
 
 namespace ringlet::runtime {
@@ -107,6 +108,18 @@ void BufferPool::begin_run() {
       free(buffer);
       return true;
     });
+  }
+}
+
+void BufferPool::count_in(const Budget& budget) const {
+  for (const auto& buffer : buffers_) {
+    if (buffer->references == 0) budget.adopt(buffer->memory);
+  }
+}
+
+void BufferPool::free_idle() {
+  for (int size_class = 0; size_class < class_count; ++size_class) {
+    while (Buffer* buffer = take_idle(size_class)) free(buffer);
   }
 }
 

@@ -8,6 +8,10 @@
 #include <utility>
 #include <vector>
 
+namespace ringlet {
+class Budget;
+}
+
 namespace ringlet::runtime {
 
 class BufferPool;
@@ -73,6 +77,8 @@ class BufferPool {
 
   // Takes back what was lent, and frees what has long been idle.
   void begin_run();
+  void count_in(const Budget& budget) const;  // What is idle.
+  void free_idle();
 
  private:
   static constexpr int classes_per_doubling = 4;

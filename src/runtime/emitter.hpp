@@ -7,6 +7,7 @@
 #include "runtime/draft.hpp"
 #include "runtime/layout.hpp"
 #include "runtime/scalar_code.hpp"
+#include "support/flat_map.hpp"
 
 namespace ringlet::runtime {
 
@@ -98,7 +99,7 @@ class Emitter {
   ScalarCode scalars_;
   std::vector<OpenScope> open_;
   std::optional<Position> before_loop_;
-  std::unordered_map<const ir::Value*, Location> locations_;
+  FlatMap<const ir::Value*, Location> locations_;
 };
 
 }  // namespace ringlet::runtime

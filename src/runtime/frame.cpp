@@ -4,6 +4,7 @@
 #include <new>
 
 #include "runtime/observer.hpp"
+#include "support/budget.hpp"
 
 namespace ringlet::runtime {
 
@@ -34,6 +35,7 @@ std::vector<Datum> Frame::run(std::span<const Datum> inputs, const RunControl& c
   iterations_ = 0;
   pool_.begin_run();
   if (queue_) device_pool_.begin_run();
+  enter_budget();
   if (control.place_output) places_.assign(plan_.outputs.size(), std::nullopt);
   std::vector<Datum> outputs;
   try {
@@ -47,6 +49,14 @@ std::vector<Datum> Frame::run(std::span<const Datum> inputs, const RunControl& c
   }
   end_run();
   return outputs;
+}
+
+void Frame::enter_budget() {
+  budget_ = Budget::of_run();
+  if (budget_ == nullptr || !budget_->limits_memory()) return;
+  pool_.count_in(*budget_);
+  // The outermost frame lasts for as long as the run does.
+  if (!budget_->free_spare_memory) budget_->free_spare_memory = [this] { pool_.free_idle(); };
 }
 
 // A bad index on the device came before any error on the host, and so takes its place.
@@ -63,10 +73,21 @@ void Frame::end_run() {
 void Frame::run_steps() {
   const Step* const steps = plan_.steps.data();
   const auto end = static_cast<int32_t>(plan_.steps.size());
+  const auto next_in_time = [&]() -> const Step& {
+    const Step& step = steps[next_++];
+    Budget::check_time();
+    return step;
+  };
   try {
     next_ = 0;
     if (Observer* observer = control_->observer) {
-      while (next_ < end) observer->run(steps[next_++], *this);
+      while (next_ < end) observer->run(next_in_time(), *this);
+    }
+    if (budget_ != nullptr && budget_->limits_time()) {
+      while (next_ < end) {
+        const Step& step = next_in_time();
+        step.run(step, *this);
+      }
     }
     while (next_ < end) {
       const Step& step = steps[next_++];
@@ -100,6 +121,17 @@ void Frame::clear() {
   borrowed_.clear();
   owners_.clear();
   strings_.clear();
+  if (budget_ == nullptr || !budget_->limits_memory()) return;
+  // Idle buffers can be freed, so what one run leaves never keeps the next from fitting.
+  scratch_ = {};
+  for (Cell& cell : cells_) {
+    if (cell.tensor.buffer.get() != nullptr && cell.tensor.buffer->pool == &pool_) cell = {};
+  }
+}
+
+std::string_view Frame::keep(std::string_view text) {
+  if (budget_ != nullptr) Budget::spend(std::ssize(text));
+  return strings_.emplace_back(text);
 }
 
 void require_axis_within_limit(int64_t length) {

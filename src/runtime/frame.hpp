@@ -145,7 +145,7 @@ class Frame {
   // A dense copy of a tensor in either memory. One that is on the device is read only in its turn.
   Address copy_to(bool on_device, const Tensor& tensor);
   void keep_alive(std::shared_ptr<const void> owner) { owners_.push_back(std::move(owner)); }
-  std::string_view keep(std::string_view text) { return strings_.emplace_back(text); }
+  std::string_view keep(std::string_view text);
   std::byte* scratch(int64_t bytes) { return fit_scratch(scratch_, bytes, false); }
   std::byte* device_scratch(int64_t bytes) { return fit_scratch(device_scratch_, bytes, true); }
 
@@ -156,6 +156,7 @@ class Frame {
  private:
   BufferRef replace(Address& address, int64_t bytes, bool on_device);  // Gives the old buffer.
   std::byte* fit_scratch(Address& scratch, int64_t bytes, bool on_device);
+  void enter_budget();
   void run_steps();
   std::optional<int64_t> iteration_of(const ir::Origin& loop) const;
   void end_run();
@@ -182,6 +183,7 @@ class Frame {
   const Plan& plan_;
   ThreadPool& threads_;
   const RunControl* control_ = nullptr;
+  Budget* budget_ = nullptr;  // Null unless the run has a limit.
   int32_t next_ = 0;
   uint64_t iterations_ = 0;
   Dims registers_;

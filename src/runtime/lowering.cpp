@@ -3,6 +3,7 @@
 
 #include "runtime/draft.hpp"
 #include "runtime/emitter.hpp"
+#include "ir/forecast.hpp"
 
 namespace ringlet::runtime {
 namespace {
@@ -58,7 +59,9 @@ class Lowering {
 
   // All but the yield.
   void lower_nodes(const ir::Region& region) {
+    ir::Forecast forecast(region);
     for (const ir::Node& node : region) {
+      forecast.meet(node);
       out_.origins = node.origins;
       if (node.traits().has(ir::Traits::view)) {
         out_.define_view(node);
@@ -257,7 +260,9 @@ class Lowering {
 
 Draft lower(const ir::Function& function, const Target& target,
             const MakeDeferredRunner& make_deferred_runner) {
-  return Lowering(target, make_deferred_runner, find_caches(function)).lower_function(function);
+  Draft draft = Lowering(target, make_deferred_runner, find_caches(function)).lower_function(function);
+  ir::Forecast::forget();
+  return draft;
 }
 
 }  // namespace ringlet::runtime

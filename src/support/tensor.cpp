@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "support/budget.hpp"
 #include "support/element.hpp"
 #include "support/error.hpp"
 
@@ -40,6 +41,7 @@ void copy_row(int64_t count, const std::byte* from, int64_t from_step, std::byte
 
 template <class T>
 std::vector<T> load_all(const Tensor& tensor, T (*load)(DType, const void*)) {
+  Budget::require_room(tensor.size(), sizeof(T));
   const Tensor source = tensor.dense();
   const int64_t step = size_of(tensor.dtype);
   std::vector<T> values(source.size());
@@ -91,12 +93,13 @@ std::string to_string(DimsView shape) {
 std::shared_ptr<std::byte> allocate_bytes(int64_t bytes) {
   // Huge pages make a large buffer several times quicker to touch first, and spare the TLB after.
   const bool is_huge = bytes >= huge_page;
+  Budget::Refund refund = Budget::charge(bytes);
   void* memory = nullptr;
   if (posix_memalign(&memory, is_huge ? huge_page : cache_line, std::max(bytes, cache_line)) != 0) {
     fail(ErrorKind::run_error, "out of memory: cannot allocate {} bytes", bytes);
   }
   if (is_huge) madvise(memory, bytes / huge_page * huge_page, MADV_HUGEPAGE);
-  return {static_cast<std::byte*>(memory), std::free};
+  return {static_cast<std::byte*>(memory), std::move(refund)};
 }
 
 Tensor Tensor::empty(DType dtype, Dims shape) {
@@ -142,8 +145,11 @@ Tensor Tensor::clone() const {
   Tensor copy = empty(dtype, shape);
   copy_elements(size_of(dtype), shape, data, strides, copy.data, copy.strides);
   if (dtype != DType::string) return copy;
-  const auto* elements = copy.as<std::string_view>();
-  return of_strings(shape, std::vector<std::string>(elements, elements + size()));
+  const std::span elements(copy.as<std::string_view>(), size());
+  size_t characters = 0;
+  for (const std::string_view text : elements) characters += sizeof(std::string) + text.size();
+  Budget::require_room(static_cast<int64_t>(characters), 1);
+  return of_strings(shape, {elements.begin(), elements.end()});
 }
 
 Tensor Tensor::reshaped(Dims new_shape) const {

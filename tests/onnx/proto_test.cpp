@@ -2,9 +2,9 @@
 
 #include <doctest/doctest.h>
 
-#include "onnx/place.hpp"
 #include "onnx/proto_fields.hpp"
 #include "onnx/wire.hpp"
+#include "support/limits.hpp"
 
 namespace ringlet::onnx {
 namespace {
@@ -89,6 +89,37 @@ TEST_CASE("repeated fields may be packed, unpacked or both") {
   CHECK(tensor_from(reals.finish()).reals() == std::vector<double>{1.5, -3});
 }
 
+TEST_CASE("an unknown group is skipped, and an empty packed field is not there") {
+  wire::Writer out = tensor_header(DType::f32, {1});
+  out.bytes(proto::tensor::int64s, "");
+  out.real(proto::tensor::floats, 1.5);
+  const std::string group = "\xa3\x06\x0b\x08\x01\x0c\xa4\x06";  // Field 100, with another in it.
+  CHECK(tensor_from(group + out.finish()).reals() == std::vector<double>{1.5});
+}
+
+TEST_CASE("of a field written twice, the last number counts and messages are merged") {
+  const auto nested = [](int number, const std::string& message) {
+    wire::Writer out;
+    out.bytes(number, message);
+    return out.finish();
+  };
+  wire::Writer number;
+  number.integer(proto::attribute::integer, 1);
+  number.integer(proto::attribute::integer, 2);
+  wire::Writer elements;
+  elements.real(proto::tensor::floats, 1.5);
+  const std::string halves =
+      nested(proto::attribute::tensor, tensor_header(DType::f32, {}).finish()) +
+      nested(proto::attribute::tensor, elements.finish());
+  const std::string node =
+      nested(proto::node::attribute, number.finish()) + nested(proto::node::attribute, halves);
+  const Model model = reread(nested(proto::model::graph, nested(proto::graph::node, node)));
+  const std::vector<Attribute>& attributes = model.graph.nodes.at(0).attributes;
+  CHECK(attributes.at(0).integers == Dims{2});
+  CHECK(attributes.at(1).tensors.size() == 1);
+  CHECK(attributes.at(1).tensors.at(0).reals() == std::vector<double>{1.5});
+}
+
 TEST_CASE("bools become 0 or 1") {
   wire::Writer out = tensor_header(DType::boolean, {2});
   out.bytes(proto::tensor::raw, std::string("\0\xff", 2));
@@ -148,7 +179,7 @@ TEST_CASE("bodies nest deeply, but not without limit") {
     outer.nodes[0].attributes[0].graphs.push_back(std::move(model.graph));
     model.graph = std::move(outer);
   };
-  for (int depth = 0; depth < max_nesting; ++depth) deepen();
+  for (int depth = 0; depth < limits::nesting; ++depth) deepen();
   CHECK(reread(write_model(model)).graph.nodes.size() == 1);
   deepen();
   CHECK_THROWS_WITH(reread(write_model(model)), Contains("more than 1000 deep"));

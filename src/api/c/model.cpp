@@ -5,6 +5,7 @@
 
 #include "api/c/errors.hpp"
 #include "api/c/handles.hpp"
+#include "support/budget.hpp"
 
 using namespace ringlet;
 
@@ -19,13 +20,14 @@ void parse_option(std::string_view /*key*/, std::string_view text, std::string& 
   value = text;
 }
 
-void parse_option(std::string_view key, std::string_view text, int& value) {
+template <class Number>
+void parse_option(std::string_view key, std::string_view text, Number& value) {
   const char* const end = text.data() + text.size();
-  int number = 0;
+  Number number = 0;
   const auto [stop, error] = std::from_chars(text.data(), end, number);
   if (error != std::errc() || stop != end) {
-    fail(ErrorKind::invalid_input, "option {} must be a whole number in range, but is {}", key,
-         quote(text));
+    fail(ErrorKind::invalid_input, "option {} must be a {}number in range, but is {}", key,
+         std::is_integral_v<Number> ? "whole " : "", quote(text));
   }
   value = number;
 }
@@ -48,6 +50,10 @@ void set_member(Options& options, std::string_view key, std::string_view text) {
   parse_option(key, text, options.*Member);
 }
 
+void set_memory_limit(Options& options, std::string_view /*key*/, std::string_view text) {
+  options.memory_limit = parse_byte_size(text);
+}
+
 constexpr auto option_keys = std::to_array<OptionKey>({
     {"target", set_member<&Options::target>},
     {"threads", set_member<&Options::threads>},
@@ -55,6 +61,9 @@ constexpr auto option_keys = std::to_array<OptionKey>({
     {"calibration", set_member<&Options::calibration>},
     {"strict", set_member<&Options::strict>},
     {"cache", set_member<&Options::cache>},
+    {"memory_limit", set_memory_limit},
+    {"timeout", set_member<&Options::timeout>},
+    {"recompile", set_member<&Options::recompile>},
 });
 
 void set_option(Options& options, std::string_view key, std::string_view text) {
