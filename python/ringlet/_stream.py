@@ -47,7 +47,9 @@ class Stream:
         if outputs is None and out is None and not on_device:
             return self._core.run(inputs)
         names = self._choose(outputs)
-        return self._core.run_with(inputs, names, {} if out is None else as_dict(out, "out"), bool(on_device))
+        return self._core.run_with(
+            inputs, names, {} if out is None else as_dict(out, "out"), bool(on_device)
+        )
 
     def _choose(self, outputs: Iterable[str] | None) -> list[str]:
         fed_back = dict(self.links)

@@ -48,8 +48,8 @@ bool should_pass_on(const siginfo_t& signal, pid_t child) {
 }  // namespace
 
 int run_command(const std::vector<std::string>& words, const Variables& variables) {
-  const sigset_t awaited = set_of({SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2,
-                                   SIGALRM, SIGWINCH, SIGPIPE});
+  const sigset_t awaited = set_of(
+      {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH, SIGPIPE});
   sigset_t inherited;
   sigprocmask(SIG_BLOCK, &awaited, &inherited);
   const auto on_child = std::signal(SIGCHLD, SIG_DFL);  // Ignoring it would discard the status.

@@ -127,8 +127,9 @@ std::string describe_difference(const Record& model) {
     parts.push_back("shapes, integers or strings DIFFER in " + counted(model.unequal, "call"));
   }
   if (model.relative > 0) {
-    parts.push_back(fmt::format("floats differ by up to {:.2g} of an output's largest ({:.2g} in {})",
-                                model.relative, model.absolute, quote(model.output.text())));
+    parts.push_back(
+        fmt::format("floats differ by up to {:.2g} of an output's largest ({:.2g} in {})",
+                    model.relative, model.absolute, quote(model.output.text())));
   }
   return parts.empty() ? "the outputs are identical" : join(parts, "; ");
 }
@@ -163,8 +164,8 @@ std::string describe_ledger(const Ledger& ledger) {
            "its Python ignores PYTHONPATH, as under -I, -E or -S.\n";
   }
   const auto placed = std::ranges::count_if(ledger.models, &Record::claimed);
-  text += fmt::format("ringlet: {} of {} on Ringlet\n", placed,
-                      counted(ledger.models.size(), "model"));
+  text +=
+      fmt::format("ringlet: {} of {} on Ringlet\n", placed, counted(ledger.models.size(), "model"));
   for (const Record& model : ledger.models) text += describe_model(model);
   return text;
 }

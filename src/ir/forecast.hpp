@@ -1,7 +1,8 @@
 // Fetches a function's nodes into the processor's cache before a walk reaches them.
 //
 // In a list each node gives the address of the next, so a walk over more than the cache holds waits
-// for memory at every one. But it meets much the same nodes as the last walk did, in the same order.
+// for memory at every one. But it meets much the same nodes as the last walk did, in the same
+// order.
 #pragma once
 
 #include <algorithm>
@@ -33,7 +34,8 @@ class Forecast {
     const auto* address = reinterpret_cast<const char*>(&node);
     met_.push_back(address);
     const size_t end = std::min(next_ + most_erased, expected_.size());
-    const size_t found = std::find(expected_.data() + next_, expected_.data() + end, address) - expected_.data();
+    const size_t found =
+        std::find(expected_.data() + next_, expected_.data() + end, address) - expected_.data();
     if (found == end) return;  // It is new.
     next_ = found + 1;
     if (found + distance >= expected_.size()) return;

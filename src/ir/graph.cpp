@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "support/error.hpp"
 #include "ir/forecast.hpp"
+#include "support/error.hpp"
 
 namespace ringlet::ir {
 namespace {

@@ -36,7 +36,9 @@ class Importer {
   Exprs import_body(const Op& op, std::string_view attribute, const Exprs& arguments);
 
   // Whether any node or graph takes the named value.
-  bool is_read(std::string_view name) const { return !name.empty() && values_.find(name) != nullptr; }
+  bool is_read(std::string_view name) const {
+    return !name.empty() && values_.find(name) != nullptr;
+  }
   LoopHistory& history_of(const Node& loop) { return histories_[&loop]; }
   void note_repair(Repair kind, const std::string& what);
 
@@ -63,7 +65,8 @@ class Importer {
   Repairs& repairs_;
   OnDefinition on_definition_;
   Site site_;
-  // resolve() has made names unique, so one table serves every scope. It has only those that are read.
+  // resolve() has made names unique, so one table serves every scope. It has only those that are
+  // read.
   FlatMap<std::string_view, ir::Value*> values_;
   std::unordered_map<const Node*, LoopHistory> histories_;
   int64_t

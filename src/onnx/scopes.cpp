@@ -148,8 +148,7 @@ class Resolver {
 
   const std::string& unused_name(const std::string& base) {
     while (true) {
-      const auto [entry, is_new] =
-          bindings_.try_emplace(fmt::format("{}#{}", base, ++renamed_));
+      const auto [entry, is_new] = bindings_.try_emplace(fmt::format("{}#{}", base, ++renamed_));
       if (is_new) return entry->first;
     }
   }

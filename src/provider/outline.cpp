@@ -50,7 +50,8 @@ void Outline::decline(size_t position, std::string reason) {
 // The host marks a body's own value as constant if an outer constant has the same name.
 bool Outline::is_constant(const OrtValueInfo& value) const {
   const Edge& edge = edges_.at(&value);
-  return !edge.writer && !edge.is_argument && ask(ort().ValueInfo_IsConstantInitializer, &value) && !replacements_.contains(name_of(&value));
+  return !edge.writer && !edge.is_argument && ask(ort().ValueInfo_IsConstantInitializer, &value) &&
+         !replacements_.contains(name_of(&value));
 }
 
 bool Outline::is_only_control(const OrtValueInfo& value) const {

@@ -1,9 +1,9 @@
 // Turns nested IR into flat steps.
 #include <algorithm>
 
+#include "ir/forecast.hpp"
 #include "runtime/draft.hpp"
 #include "runtime/emitter.hpp"
-#include "ir/forecast.hpp"
 
 namespace ringlet::runtime {
 namespace {
@@ -260,7 +260,8 @@ class Lowering {
 
 Draft lower(const ir::Function& function, const Target& target,
             const MakeDeferredRunner& make_deferred_runner) {
-  Draft draft = Lowering(target, make_deferred_runner, find_caches(function)).lower_function(function);
+  Draft draft =
+      Lowering(target, make_deferred_runner, find_caches(function)).lower_function(function);
   ir::Forecast::forget();
   return draft;
 }

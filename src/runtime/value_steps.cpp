@@ -51,7 +51,8 @@ void execute(const step::AppendRow& action, const Step& step, Frame& frame) {
   const int64_t filled = frame[action.iteration] * row_bytes;
   Address& stack = frame.cell(step.reads[1]).tensor;
   if (filled + row_bytes > stack.buffer->capacity) {
-    Address larger{frame.pool(stack.on_device()).acquire(std::max(2 * filled, filled + row_bytes)), 0};
+    Address larger{frame.pool(stack.on_device()).acquire(std::max(2 * filled, filled + row_bytes)),
+                   0};
     frame.move_rows({larger}, std::move(stack), filled, 1, filled);
     stack = std::move(larger);
   }

@@ -94,13 +94,20 @@ def test_fault_three_bodies_deep_is_located(deep, plant, oracle):
     plant("softmax")
     found = report(*words)["first_difference"]
     assert (found["op_type"], found["node"], found["needs"]) == ("Softmax", "shares", "nothing")
-    assert steps(found) == [("looped", "body", 2), ("chosen", "else_branch", None), ("b", "body", 0)]
+    assert steps(found) == [
+        ("looped", "body", 2),
+        ("chosen", "else_branch", None),
+        ("b", "body", 0),
+    ]
     assert found["largest_difference"] == pytest.approx(1, abs=1e-4)
 
 
 def test_location_in_words(deep, plant):
     plant("softmax")
-    lines = [line.strip() for line in command("verify", deep, "--input", "n=4", status=1).out.splitlines()]
+    lines = [
+        line.strip()
+        for line in command("verify", deep, "--input", "n=4", status=1).out.splitlines()
+    ]
     assert lines[2].startswith('first difference from reference, in "shares": 1 of 48 elements')
     assert lines[3:7] == [
         'in Softmax "shares"',
@@ -163,14 +170,18 @@ def test_noise_is_not_blamed(tmp_path, plant):
       y = Softmax (sum)
     }"""
     plant("softmax")
-    assert report(save(tmp_path, text), "--against", "onnxruntime")["first_difference"]["node"] == "y"
+    assert (
+        report(save(tmp_path, text), "--against", "onnxruntime")["first_difference"]["node"] == "y"
+    )
 
 
 def test_stored_outputs_that_are_wrong_blame_no_node(tmp_path):
     save(tmp_path, "main (float[1] x) => (float[1] y) { y = Neg (x) }")
     (tmp_path / "test_data_set_0").mkdir()
     for stem in ("input", "output"):
-        onnx.save_tensor(numpy_helper.from_array(f32([1])), tmp_path / f"test_data_set_0/{stem}_0.pb")
+        onnx.save_tensor(
+            numpy_helper.from_array(f32([1])), tmp_path / f"test_data_set_0/{stem}_0.pb"
+        )
     assert "cpu and reference agree" in command("verify", tmp_path, status=1).out
 
 
@@ -191,7 +202,9 @@ def test_onnxruntime_is_found_by_the_script_or_its_absence_explained(deep, monke
 def test_unreached_branches(deep, cases):
     assert report(deep, "--input", "n=3", status=0)["unreached"] == []
     printed = command("verify", deep, "--input", "n=2").out
-    assert 'never reached: 5 nodes in the else_branch of If "chosen", in the body of Loop' in printed
+    assert (
+        'never reached: 5 nodes in the else_branch of If "chosen", in the body of Loop' in printed
+    )
     (body,) = report(deep, "--input", "n=0", status=0)["unreached"]
     assert steps(body) == [("looped", "body", None)]
 
@@ -221,7 +234,10 @@ def test_first_nan_is_found_though_no_output_has_one(tmp_path):
     assert report(*words, "n=2", status=0)["first_nan"] is None
     found = report(*words, "n=9")["first_nan"]
     assert (found["node"], found["count"], steps(found)) == ("root", 2, [("last", "body", 2)])
-    assert 'first NaN: 3 of 3 elements of "x"' in command("verify", path, "--input", "x=nan", "--stop-at-nan", status=1).out
+    assert (
+        'first NaN: 3 of 3 elements of "x"'
+        in command("verify", path, "--input", "x=nan", "--stop-at-nan", status=1).out
+    )
 
 
 def test_first_nan_is_found_before_the_failure_that_it_causes(tmp_path):

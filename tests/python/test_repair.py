@@ -46,7 +46,10 @@ def in_onnxruntime(path, inputs):
 
 
 def shape_of(info):
-    return [axis.dim_param or (axis.dim_value if axis.HasField("dim_value") else None) for axis in info.type.tensor_type.shape.dim]
+    return [
+        axis.dim_param or (axis.dim_value if axis.HasField("dim_value") else None)
+        for axis in info.type.tensor_type.shape.dim
+    ]
 
 
 @pytest.mark.parametrize("builder", OFF_SPEC, ids=lambda builder: builder.__name__)
@@ -54,8 +57,12 @@ def test_off_spec_case_runs_in_onnxruntime(tmp_path, builder):
     case = builder(Draw(builder.__name__))
     path = repaired(save(tmp_path, case.model))
     for values in case.inputs:
-        inputs = {port.name: value for port, value in zip(case.model.graph.input, values, strict=True)}
-        for actual, expected in zip(in_onnxruntime(path, inputs), case.expect(*values), strict=True):
+        inputs = {
+            port.name: value for port, value in zip(case.model.graph.input, values, strict=True)
+        }
+        for actual, expected in zip(
+            in_onnxruntime(path, inputs), case.expect(*values), strict=True
+        ):
             np.testing.assert_allclose(actual, expected, 1e-4, 1e-5, strict=True)
     assert command("repair", path, "-o", path).out.startswith("nothing needed repair")
 
@@ -76,7 +83,10 @@ def richly_described():
     model.producer_version, model.domain, model.model_version = "1.2", "org.example", 7
     graph = model.graph
     graph.initializer.append(helper.make_tensor("typed", TensorProto.FLOAT, [4], [1, 2, 3, 4]))
-    values, indices = numpy_helper.from_array(f32([5]), "sparse"), numpy_helper.from_array(np.array([2]))
+    values, indices = (
+        numpy_helper.from_array(f32([5]), "sparse"),
+        numpy_helper.from_array(np.array([2])),
+    )
     graph.sparse_initializer.append(helper.make_sparse_tensor(values, indices, [4]))
     graph.value_info.append(helper.make_tensor_value_info("shifted", TensorProto.FLOAT, ["N", 4]))
     graph.quantization_annotation.add(tensor_name="x")
@@ -86,7 +96,13 @@ def richly_described():
     fork = graph.node[1]
     branch = fork.attribute[1].g
     parts = [model, graph, fork, branch, branch.node[0], branch.value_info[0], model.functions[0]]
-    for part in [*parts, graph.input[0], graph.output[0], graph.value_info[0], graph.initializer[0]]:
+    for part in [
+        *parts,
+        graph.input[0],
+        graph.output[0],
+        graph.value_info[0],
+        graph.initializer[0],
+    ]:
         part.doc_string = f"about a {type(part).__name__}"
         part.metadata_props.add(key="key", value="value")
     fork.attribute[0].doc_string = "about an attribute"
@@ -201,7 +217,9 @@ def test_bad_pins(tmp_path, words, message):
 
 def test_external_data_stays_external_and_follows_the_model(tmp_path):
     path = tmp_path / "model.onnx"
-    onnx.save(merged_decoder(), path, save_as_external_data=True, location="w.bin", size_threshold=0)
+    onnx.save(
+        merged_decoder(), path, save_as_external_data=True, location="w.bin", size_threshold=0
+    )
     weights = (tmp_path / "w.bin").read_bytes()
     references = onnx.load(path, load_external_data=False).graph.initializer
     for output in (tmp_path / "beside.onnx", tmp_path / "new folder/model.onnx"):

@@ -43,7 +43,9 @@ def test_values_come_in_running_order(target):
         ("q", (2, 1), [5, 10]),
         ("h", (2,), [5, 10]),
     ]
-    assert sightings[1].place == 'in Add "h", in the then_branch of If "w", in iteration 0 of Loop "y"'
+    assert (
+        sightings[1].place == 'in Add "h", in the then_branch of If "w", in iteration 0 of Loop "y"'
+    )
 
 
 def test_until_ends_even_an_endless_loop():
