@@ -65,7 +65,7 @@ def reshaping(rank: int) -> ModelProto:
 
 def deep_size() -> ModelProto:
     steps = " ".join(f"p{i} = Mul (s{i}, a)  s{i + 1} = Div (p{i}, b)" for i in range(5000))
-    return parse(f"main (float[n] x) => (s5000) {{ s0 = Shape (x) {steps} }}", a=3, b=4)
+    return parse(f"main (float[n] x) => (s5000) {{ s0 = Shape (x) {steps} }}", a=1000, b=1001)
 
 
 def sparse() -> ModelProto:

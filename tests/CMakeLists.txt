@@ -23,6 +23,9 @@ foreach(layer support ir reference onnx passes runtime cpu gpu api)
 endforeach()
 
 target_include_directories(api_tests PRIVATE ../include)
+# PoCL would compile each kernel a second time, for its size of group.
+set_tests_properties(gpu PROPERTIES ENVIRONMENT
+  "POCL_WORK_GROUP_SPECIALIZATION=0;RINGLET_CACHE_DIR=${PROJECT_BINARY_DIR}" COST 1)
 
 add_subdirectory(fuzz)
 add_subdirectory(sanitize)
@@ -31,5 +34,6 @@ if(RINGLET_PYTHON)
   find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
   add_test(NAME python COMMAND Python::Interpreter -m pytest -q
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-  set_tests_properties(python PROPERTIES ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}")
+  set_tests_properties(python PROPERTIES ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}"
+    COST 2) # The longest starts first.
 endif()

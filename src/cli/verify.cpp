@@ -5,6 +5,7 @@
 #include "cli/findings.hpp"
 #include "cli/inputs.hpp"
 #include "cli/oracle.hpp"
+#include "cli/precision_cost.hpp"
 #include "cli/progress.hpp"
 #include "cli/report.hpp"
 #include "cli/zoo.hpp"
@@ -23,6 +24,7 @@ struct Outcome {
   Json runs = Json::array();
   Json errors = Json::array();
   Json first_nan;
+  std::optional<PrecisionCost> cost;
 
   // For looking inside, once the outputs have been reported.
   std::optional<Model> model;
@@ -36,6 +38,12 @@ struct Outcome {
     errors.push(Json::object({{"path", place}, {"message", error.what()}}));
   }
 };
+
+const Model& load_for(Outcome& outcome, const std::string& path, const Arguments& arguments) {
+  const Model& model = outcome.model.emplace(load(path, options_of(arguments)));
+  outcome.cost.emplace(model, path, options_of(arguments));
+  return model;
+}
 
 // True if there is one, which ends that run.
 bool stops_at_nan(const std::string& run, std::span<const Datum> inputs, Outcome& outcome) {
@@ -53,6 +61,7 @@ void check_run(const std::string& against, const std::vector<Datum>& inputs, con
   const Model& model = *outcome.model;
   const std::vector<Datum> actual = model.run(inputs);
   outcome.inputs.push_back(inputs);
+  outcome.cost->add_run(inputs, actual);
   Json outputs = Json::array();
   for (size_t i = 0; i < actual.size(); ++i) {
     const std::string& name = model.outputs()[i].name;
@@ -108,7 +117,7 @@ bool check_data_set(const std::string& folder, const std::string& name, const Ar
 
 void check_folder(const std::string& folder, const Arguments& arguments, Outcome& outcome) {
   outcome.tolerance = with_flags(read_tolerance(folder), arguments);
-  outcome.model = load(path_in(folder, "model.onnx"), options_of(arguments));
+  load_for(outcome, path_in(folder, "model.onnx"), arguments);
   for (const std::string& name : list_data_sets(folder)) {
     if (!check_data_set(folder, name, arguments, outcome)) return;
   }
@@ -116,7 +125,7 @@ void check_folder(const std::string& folder, const Arguments& arguments, Outcome
 
 void check_file(const std::string& path, const Arguments& arguments, Outcome& outcome) {
   outcome.tolerance = with_flags({}, arguments);
-  const Model& model = outcome.model.emplace(load(path, options_of(arguments)));
+  const Model& model = load_for(outcome, path, arguments);
   const std::vector<Datum> inputs = gather_inputs(model, arguments.input_flags);
   if (arguments.stops_at_nan && stops_at_nan("", inputs, outcome)) return;
   const Progress progress("running on " + arguments.against);
@@ -176,6 +185,7 @@ void print_outcome(const std::string& path, const Outcome& outcome, const Argume
   }
   print(fmt::format("{:8}  {}{}{}", verdict(outcome.status), printable(path),
                     facts.empty() ? "" : ": ", join(facts)));
+  if (outcome.cost) print_remarks(outcome.cost->lines());
   print_remarks(outcome.remarks);
 }
 
@@ -244,6 +254,7 @@ Status verify(const Arguments& arguments) {
                                 {"late_compilations", outcome.late_compilations},
                                 {"runs", outcome.runs},
                                 {"errors", outcome.errors},
+                                {"cost", outcome.cost ? outcome.cost->json() : Json()},
                                 {"first_nan", outcome.first_nan},
                                 {"first_difference", {}},
                                 {"unreached", {}}});

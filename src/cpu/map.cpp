@@ -91,6 +91,7 @@ std::optional<Kernel> tuned_kernel(const ir::Map& op, const ir::Node& node) {
   if (std::ranges::any_of(op.formula.code, makes_strings)) return {};
   Kernel kernel = make_kernel("map", MapKernel(node, op.formula));
   for (int i = 0; i < std::ssize(node.operands()); ++i) kernel.may_overwrite.push_back(i);
+  kernel.writes_columns = true;
   return kernel;
 }
 

@@ -32,7 +32,7 @@ class PoolKernel {
   void prepare(const Call& call) {
     const View& result = call.results[0];
     const size_t last = kernel_.size() - 1;
-    assign_dense_strides(x_strides_, call.operands[0].shape);
+    x_strides_.assign(call.operands[0].strides.begin(), call.operands[0].strides.end());
     lines_ = element_count(result.shape.first(last + 1));
     most_starts_ = 1;
     for (size_t axis = 0; axis < last; ++axis) {
@@ -102,25 +102,27 @@ class PoolKernel {
   void run_line(const Call& call, int64_t line, DimsView starts) const {
     const DimsView shape = call.results[0].shape;
     const int64_t channels = shape.back();
-    std::byte* out = call.results[0].data + line * shape[shape.size() - 2] * channels * size_;
-    const int64_t x_step = strides_.back() * channels;
+    const size_t along = shape.size() - 2;
+    const int64_t out_step = call.results[0].strides[along];
+    std::byte* out = call.results[0].data + line * shape[along] * out_step * size_;
+    const int64_t x_step = strides_.back() * x_strides_[along];
     for (const Run& run : runs_) {
-      const Taps taps{starts, run.reach.taps, dilations_.back() * channels};
-      const std::byte* x = call.operands[0].data + run.reach.first * channels * size_;
+      const Taps taps{starts, run.reach.taps, dilations_.back() * x_strides_[along]};
+      const std::byte* x = call.operands[0].data + run.reach.first * x_strides_[along] * size_;
       if (reducer_ != nullptr) {
         reducer_->across_rows(reinterpret_cast<const float*>(x), taps, channels, run.length, x_step,
-                              reinterpret_cast<float*>(out));
+                              reinterpret_cast<float*>(out), out_step);
       } else {
-        combine_tap_by_tap({x, x_step, 1}, taps, {out, channels, run.length, channels});
+        combine_tap_by_tap({x, x_step, 1}, taps, {out, out_step, run.length, channels});
       }
-      out += run.length * channels * size_;
+      out += run.length * out_step * size_;
     }
   }
 
   void combine_tap_by_tap(const Strided& x, const Taps& taps, const OutputTile& tile) const {
     const Strided identity{reinterpret_cast<const std::byte*>(&identity_), 0, 0};
     const Strided so_far{tile.out, tile.out_row, 1};
-    copy_matrix(size_, 1, tile.rows * tile.columns, identity, tile.out, 0);
+    copy_matrix(size_, tile.rows, tile.columns, identity, tile.out, tile.out_row);
     for (const int64_t start : taps.starts) {
       for (int64_t tap = 0; tap < taps.count; ++tap) {
         const Strided next{x.data + (start + tap * taps.stride) * size_, x.row, 1};
@@ -150,8 +152,10 @@ std::optional<Kernel> tuned_kernel(const ir::Pool& op, const ir::Node& node) {
       arithmetic_routine(is_max ? ir::ScalarOp::max : ir::ScalarOp::add, dtype);
   const auto combiner = find_combiner(op.combine, dtype);
   if (combine == nullptr || !combiner || op.kernel.empty()) return {};
-  return make_kernel("pool", PoolKernel(op, dtype, combine, *combiner), {Needs::dense},
-                     op.window.before);
+  Kernel kernel = make_kernel("pool", PoolKernel(op, dtype, combine, *combiner),
+                              {Needs::unit_last_stride}, op.window.before);
+  kernel.writes_columns = true;
+  return kernel;
 }
 
 }  // namespace ringlet::cpu

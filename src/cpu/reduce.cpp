@@ -79,14 +79,14 @@ class ReduceKernel {
     if (stage.outer > 1) {
       return for_ranges(threads, stage.outer, slab, [&](int64_t begin, int64_t end) {
         reducer_->across_rows(x + begin * slab, taps, stage.inner, end - begin, slab,
-                              out + begin * stage.inner);
+                              out + begin * stage.inner, stage.inner);
       });
     }
     constexpr int64_t strip = 64;
     const int64_t strips = (stage.inner + strip - 1) / strip;
     for_ranges(threads, strips, strip * stage.extent, [&](int64_t begin, int64_t end) {
       const int64_t width = std::min(end * strip, stage.inner) - begin * strip;
-      reducer_->across_rows(x + begin * strip, taps, width, 1, 0, out + begin * strip);
+      reducer_->across_rows(x + begin * strip, taps, width, 1, 0, out + begin * strip, width);
     });
   }
 

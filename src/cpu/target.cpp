@@ -2,6 +2,7 @@
 
 #include <variant>
 
+#include "cpu/bands/bands.hpp"
 #include "cpu/integer/integer.hpp"
 #include "cpu/kernels.hpp"
 #include "cpu/planted_fault.hpp"
@@ -65,7 +66,7 @@ std::vector<passes::Pass> pass_list(ThreadPool& threads) {
 }  // namespace
 
 const runtime::Target& target() {
-  static const runtime::Target cpu{pass_list, kernel_for, copy_kernel, allocate_bytes};
+  static const runtime::Target cpu{pass_list, kernel_for, copy_kernel, allocate_bytes, find_chains};
   return cpu;
 }
 

@@ -32,6 +32,12 @@ Tensor aligned_copy(const Tensor& tensor) {
   return {tensor.dtype, tensor.shape, tensor.strides, copy.data - first * size, copy.owner};
 }
 
+// The runtime reserves a step's result before it calls the kernel.
+struct Reserve {
+  void prepare(const Call& /*call*/) {}
+  void run(Call& /*call*/) {}
+};
+
 }  // namespace
 
 Emitter::Emitter(const Target& target, Caches caches)
@@ -171,6 +177,30 @@ Access Emitter::compute(const ir::Value* value, const ir::Extents& bound, const 
       write.bound_axes.empty() ? scalars_.of(product(value->shape()) * size_of(value->dtype()))
                                : write.shape[write.bound_axes.front()];
   return write;
+}
+
+Emitter::Location Emitter::locate(const Columns& place) {
+  if (locations_.find(place.whole) == nullptr) {
+    Kernel kernel = Kernel::of(Reserve{});
+    kernel.name = "reserve";
+    launch(std::move(kernel), {}, {compute(place.whole)});
+  }
+  Location location = locations_.at(place.whole);
+  location.layout.offset = place.first;
+  return location;
+}
+
+Access Emitter::compute_in(const ir::Value* value, const Columns& place) {
+  const Location location = locate(place);
+  Access write = access(value, locations_[value] = location);
+  write.is_part = true;
+  return write;
+}
+
+void Emitter::copy_to(const ir::Value* value, const Columns& place) {
+  Access write = access(value, locate(place));
+  write.is_part = true;
+  launch(target_.copy_kernel(value->dtype()), {read(value, Needs::any_strides)}, {write});
 }
 
 Access Emitter::read(const ir::Value* value, Needs needs) {

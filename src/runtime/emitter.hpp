@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "runtime/caches.hpp"
+#include "runtime/columns.hpp"
 #include "runtime/draft.hpp"
 #include "runtime/layout.hpp"
 #include "runtime/scalar_code.hpp"
@@ -62,6 +63,10 @@ class Emitter {
   // As define(), in new storage that a step fills.
   Access compute(const ir::Value* value, const ir::Extents& bound = {},
                  const Registers& homes = {});
+  // Puts the value in columns of a wider one. The first to be put there reserves the memory.
+  Access compute_in(const ir::Value* value, const Columns& place);
+  // Copies the value to such columns, and leaves it where it is too.
+  void copy_to(const ir::Value* value, const Columns& place);
   // Copies the value first if it does not lie as needed.
   Access read(const ir::Value* value, Needs needs = Needs::dense);
   std::vector<Access> read_all(const ir::Values& values);
@@ -88,6 +93,7 @@ class Emitter {
 
   Access access(const ir::Value* value, const Location& location);
   Location locate(const ir::Value* value, Needs needs);
+  Location locate(const Columns& place);
   Location dense_copy(const ir::Value* value);
   Location add_constant(const Tensor& tensor, const ir::Value* value);
   void align(int32_t storage);

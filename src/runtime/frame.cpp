@@ -124,6 +124,7 @@ void Frame::clear() {
   if (budget_ == nullptr || !budget_->limits_memory()) return;
   // Idle buffers can be freed, so what one run leaves never keeps the next from fitting.
   scratch_ = {};
+  std::ranges::fill(worker_scratch_, Tensor{});
   for (Cell& cell : cells_) {
     if (cell.tensor.buffer.get() != nullptr && cell.tensor.buffer->pool == &pool_) cell = {};
   }
@@ -157,6 +158,14 @@ std::byte* Frame::fit_scratch(Address& scratch, int64_t bytes, bool on_device) {
   if (!scratch.buffer.is_writable() || scratch.buffer->capacity < bytes)
     replace(scratch, bytes, on_device);
   return scratch.data();
+}
+
+std::byte* Frame::worker_scratch(int worker, int64_t bytes) {
+  Tensor& scratch = worker_scratch_[worker];
+  if (scratch.data == nullptr || scratch.size() < bytes) {
+    scratch = Tensor::empty(DType::u8, {bytes});
+  }
+  return scratch.data;
 }
 
 Element Frame::fetch_element(const Access& read) {

@@ -147,6 +147,7 @@ class Frame {
   void keep_alive(std::shared_ptr<const void> owner) { owners_.push_back(std::move(owner)); }
   std::string_view keep(std::string_view text);
   std::byte* scratch(int64_t bytes) { return fit_scratch(scratch_, bytes, false); }
+  std::byte* worker_scratch(int worker, int64_t bytes);  // Workers may ask at the same time.
   std::byte* device_scratch(int64_t bytes) { return fit_scratch(device_scratch_, bytes, true); }
 
   // Room for a transfer's values while they are between cells.
@@ -199,6 +200,7 @@ class Frame {
   BufferRef displaced_;
   Address scratch_, device_scratch_;
   std::vector<Launched> launches_;
+  std::vector<Tensor> worker_scratch_ = std::vector<Tensor>(threads_.size());
 };
 
 }  // namespace ringlet::runtime

@@ -50,6 +50,7 @@ struct Call {
   DimsView scalars;         // The values of Kernel::scalars.
   ThreadPool* threads = nullptr;
   Frame* frame = nullptr;
+  int worker = -1;  // Set where one kernel calls another, which then has that thread's scratch.
 
   // Uninitialised memory, aligned to a cache line, that lasts until run() returns or asks again.
   std::byte* scratch(int64_t bytes) const;
@@ -88,6 +89,11 @@ class Kernel {
   // Operands that the first result may be written over. The runtime does so only if the operand
   // dies here, is dense, and has the result's shape and element size: then the `data` are equal.
   std::vector<int> may_overwrite;
+  // Whether its one result may be some of the columns of a wider dense tensor, and so have that
+  // tensor's strides. There are then several columns.
+  bool writes_columns = false;
+  // For profiles, where the primitive does not say.
+  int64_t (*multiply_adds)(const void* state, const Call& call) = nullptr;
 
   std::shared_ptr<const void> prototype;
   std::shared_ptr<void> (*copy)(const void* state) = nullptr;

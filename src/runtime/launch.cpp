@@ -76,7 +76,13 @@ void execute(const step::Launch& action, const Step& step, Frame& frame) {
   for (const Access& read : step.reads) point(*view++, frame.cell(read).tensor, frame[read.offset]);
   if (!action.binds) {
     const int64_t* bytes = state.result_bytes.data();
-    for (const Access& write : step.writes) point(*view++, frame.reserve(write, *bytes++), 0);
+    for (const Access& write : step.writes) {
+      if (write.is_part) {
+        point(*view++, frame.cell(write).tensor, frame[write.offset]);
+      } else {
+        point(*view++, frame.reserve(write, *bytes++), 0);
+      }
+    }
   }
   if (!state.is_empty) action.kernel.run(state.kernel.get(), state.call);
   frame.finish_writing();
@@ -98,7 +104,9 @@ View& Call::shape_result(size_t index, DimsView shape) {
   return view;
 }
 
-std::byte* Call::scratch(int64_t bytes) const { return frame->scratch(bytes); }
+std::byte* Call::scratch(int64_t bytes) const {
+  return worker < 0 ? frame->scratch(bytes) : frame->worker_scratch(worker, bytes);
+}
 std::string_view Call::keep(std::string_view text) const { return frame->keep(text); }
 
 }  // namespace ringlet::runtime

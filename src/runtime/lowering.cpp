@@ -1,5 +1,6 @@
 // Turns nested IR into flat steps.
 #include <algorithm>
+#include <unordered_map>
 
 #include "ir/forecast.hpp"
 #include "runtime/draft.hpp"
@@ -24,9 +25,11 @@ void transfer(Emitter& out, std::span<ir::Value* const> values, const std::vecto
 
 class Lowering {
  public:
-  Lowering(const Target& target, const MakeDeferredRunner& make_deferred_runner, Caches caches)
+  Lowering(const Target& target, const MakeDeferredRunner& make_deferred_runner, Caches caches,
+           ColumnPlaces places)
       : target_(target),
         make_deferred_runner_(make_deferred_runner),
+        places_(std::move(places)),
         out_(target, std::move(caches)) {}
 
   Draft lower_function(const ir::Function& function) {
@@ -59,11 +62,19 @@ class Lowering {
 
   // All but the yield.
   void lower_nodes(const ir::Region& region) {
+    std::vector<Chain> chains;
+    if (target_.find_chains != nullptr) chains = target_.find_chains(region, target_);
+    std::unordered_map<const ir::Node*, Chain*> chained;
+    for (Chain& chain : chains) {
+      for (const ir::Node* node : chain.nodes) chained[node] = &chain;
+    }
     ir::Forecast forecast(region);
     for (const ir::Node& node : region) {
       forecast.meet(node);
       out_.origins = node.origins;
-      if (node.traits().has(ir::Traits::view)) {
+      if (const auto chain = chained.find(&node); chain != chained.end()) {
+        if (&node == chain->second->nodes.back()) lower_chain(std::move(*chain->second));
+      } else if (node.traits().has(ir::Traits::view)) {
         out_.define_view(node);
       } else if (const auto* constant = node.as<ir::Const>()) {
         out_.define_constant(node.result(), constant->value);
@@ -75,6 +86,8 @@ class Lowering {
         lower_loop(node);
       } else if (node.is<ir::Concat>() && out_.cache_axis(node.result())) {
         lower_append(node);
+      } else if (node.is<ir::Concat>() && places_.contains(node.result())) {
+        lower_concat_in_place(node);
       } else if (!node.is<ir::Yield>()) {
         lower_step(node);
       }
@@ -83,8 +96,8 @@ class Lowering {
 
   void lower_step(const ir::Node& node) {
     const Registers homes = out_.new_registers(node.binds.size());
-    std::vector<Access> writes;
     if (std::optional<Action> action = own_action(node, homes)) {
+      std::vector<Access> writes;
       std::vector<Access> reads = out_.read_all(node.operands());
       for (const ir::Value* result : node.results()) {
         const bool is_fresh =
@@ -94,18 +107,43 @@ class Lowering {
       }
       out_.emit(*std::move(action), std::move(reads), std::move(writes));
     } else {
-      Kernel kernel = target_.kernel_for(node);
-      kernel.needs.resize(node.operands().size(), Needs::any_strides);
-      std::vector<Access> reads;
-      for (const ir::Value* operand : node.operands()) {
-        reads.push_back(out_.read(operand, kernel.needs[reads.size()]));
-      }
-      for (const ir::Value* result : node.results()) {
-        writes.push_back(out_.compute(result, node.binds, homes));
-      }
-      out_.launch(std::move(kernel), std::move(reads), std::move(writes), node.traits().name);
+      launch(target_.kernel_for(node), node.operands(), node, homes, node.traits().name);
     }
     out_.bind(node.binds, homes);
+  }
+
+  // Computes the node's results.
+  void launch(Kernel kernel, const ir::Values& operands, const ir::Node& node,
+              const Registers& homes, std::string_view primitive) {
+    kernel.needs.resize(operands.size(), Needs::any_strides);
+    std::vector<Access> reads;
+    for (const ir::Value* operand : operands) {
+      reads.push_back(out_.read(operand, kernel.needs[reads.size()]));
+    }
+    std::vector<Access> writes;
+    for (const ir::Value* result : node.results()) {
+      const auto place = places_.find(result);
+      writes.push_back(place != places_.end() ? out_.compute_in(result, place->second)
+                                              : out_.compute(result, node.binds, homes));
+    }
+    out_.launch(std::move(kernel), std::move(reads), std::move(writes), primitive);
+  }
+
+  void lower_chain(Chain chain) {
+    out_.origins.clear();
+    for (const ir::Node* node : chain.nodes) merge_origins(out_.origins, node->origins);
+    launch(std::move(chain.kernel), chain.operands, *chain.nodes.back(), {}, "chain");
+  }
+
+  void lower_concat_in_place(const ir::Node& concat) {
+    const Columns& place = places_.at(concat.result());
+    Columns next = place;
+    for (const ir::Value* part : concat.operands()) {
+      const auto own = places_.find(part);
+      if (own == places_.end() || own->second != next) out_.copy_to(part, next);
+      next.first += part->shape().back().offset();
+    }
+    out_.compute_in(concat.result(), place);
   }
 
   void lower_append(const ir::Node& concat) {
@@ -253,6 +291,7 @@ class Lowering {
 
   const Target& target_;
   const MakeDeferredRunner& make_deferred_runner_;
+  ColumnPlaces places_;
   Emitter out_;
 };
 
@@ -260,8 +299,10 @@ class Lowering {
 
 Draft lower(const ir::Function& function, const Target& target,
             const MakeDeferredRunner& make_deferred_runner) {
-  Draft draft =
-      Lowering(target, make_deferred_runner, find_caches(function)).lower_function(function);
+  Caches caches = find_caches(function);
+  ColumnPlaces places = find_column_places(function, target, caches);
+  Draft draft = Lowering(target, make_deferred_runner, std::move(caches), std::move(places))
+                    .lower_function(function);
   ir::Forecast::forget();
   return draft;
 }

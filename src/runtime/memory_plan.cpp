@@ -66,7 +66,14 @@ class MemoryPlanner {
         labels_[label->number] = position;
       }
       for (const Access& read : step->reads) lives_[read.cell].reads.push_back(position);
-      for (const Access& write : step->writes) lives_[write.cell].first = position;
+      for (const Access& write : step->writes) {
+        Life& life = lives_[write.cell];
+        if (write.is_part) {
+          life.reads.push_back(position);
+        } else {
+          life.first = position;
+        }
+      }
     }
     for (int32_t storage = 0; storage < std::ssize(lives_); ++storage) {
       lives_[storage].leader = draft_.storages[storage].continues.value_or(storage);
@@ -125,7 +132,7 @@ class MemoryPlanner {
   const Access* operand_to_overwrite(const Step& step,
                                      const std::map<int32_t, Access*>& last_mention) const {
     const auto* launch = std::get_if<step::Launch>(&step.action);
-    if (launch == nullptr || step.writes.size() != 1) return nullptr;
+    if (launch == nullptr || step.writes.size() != 1 || step.writes[0].is_part) return nullptr;
     const Access& result = step.writes[0];
     const Access* victim = nullptr;
     for (const int operand : launch->kernel.may_overwrite) {

@@ -26,6 +26,8 @@ struct Work {
   }
 };
 
+int64_t multiply_adds_of(std::string_view primitive, const Call& call);
+
 struct StepCount {
   int64_t calls = 0;
   Work work;           // Of all the calls.

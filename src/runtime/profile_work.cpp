@@ -22,22 +22,6 @@ bool is_packed(const Tensor& stored, const View& view) {
                                         is_dense(view.shape, view.strides));
 }
 
-int64_t multiply_adds_of(std::string_view primitive, const Call& call) {
-  const auto filter_size = [&] { return element_count(call.operands[1].shape.subspan(1)); };
-  if (primitive == ir::MatMul::traits.name) {
-    return call.results[0].size() * call.operands[0].shape.back();
-  }
-  if (primitive == ir::Conv::traits.name) return call.results[0].size() * filter_size();
-  if (primitive == ir::ConvTranspose::traits.name) return call.operands[0].size() * filter_size();
-  if (primitive == ir::Attention::traits.name) {
-    const DimsView result = call.results[0].shape;
-    const int64_t scores =
-        element_count(result.first(result.size() - 1)) * call.operands[1].shape.back();
-    return scores * (call.operands[0].shape.back() + result.back());
-  }
-  return 0;
-}
-
 // The runtime's own steps move references, except for these. A cache counts only what it gains.
 int64_t bytes_copied_by(const Step& step, Frame& frame) {
   if (const auto* append = std::get_if<step::AppendRow>(&step.action)) {
@@ -64,6 +48,22 @@ std::string describe_shapes(const Call& call) {
 
 }  // namespace
 
+int64_t multiply_adds_of(std::string_view primitive, const Call& call) {
+  const auto filter_size = [&] { return element_count(call.operands[1].shape.subspan(1)); };
+  if (primitive == ir::MatMul::traits.name) {
+    return call.results[0].size() * call.operands[0].shape.back();
+  }
+  if (primitive == ir::Conv::traits.name) return call.results[0].size() * filter_size();
+  if (primitive == ir::ConvTranspose::traits.name) return call.operands[0].size() * filter_size();
+  if (primitive == ir::Attention::traits.name) {
+    const DimsView result = call.results[0].shape;
+    const int64_t scores =
+        element_count(result.first(result.size() - 1)) * call.operands[1].shape.back();
+    return scores * (call.operands[0].shape.back() + result.back());
+  }
+  return 0;
+}
+
 void WorkCounter::begin(const Plan& plan) {
   plan_ = &plan;
   steps_.resize(plan.steps.size());
@@ -82,6 +82,9 @@ void WorkCounter::run(const Step& step, Frame& frame) {
     const Launched& state = frame.launched(*launch);
     if (count.calls == 0) count.shapes = describe_shapes(state.call);
     if (!state.is_empty) count.work += work_of(launch->primitive, state.call);
+    if (!state.is_empty && launch->kernel.multiply_adds != nullptr) {
+      count.work.multiply_adds += launch->kernel.multiply_adds(state.kernel.get(), state.call);
+    }
   } else {
     count.work.bytes += 2 * bytes_copied_by(step, frame);
   }
@@ -89,6 +92,7 @@ void WorkCounter::run(const Step& step, Frame& frame) {
 }
 
 Work WorkCounter::work_of(std::string_view primitive, const Call& call) {
+  if (call.operands.empty() && primitive.empty()) return {};  // It only reserves memory.
   // A gather touches only what it picks, and a scatter that works in place only what it replaces.
   const bool is_in_place =
       primitive == ir::Scatter::traits.name && call.results[0].data == call.operands[0].data;

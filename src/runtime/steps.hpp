@@ -33,6 +33,7 @@ struct Access {
   bool is_boxed = false;            // Anything but a tensor of known rank.
   bool is_last = false;             // Nothing reads the value again, so the step may take it.
   bool on_device = false;           // Strings in a box stay on the host, whatever this says.
+  bool is_part = false;             // A write to some columns of what its cell already holds.
   DType dtype = DType::undefined;
   Registers shape, strides;
   std::vector<int32_t> bound_axes;  // Of a write: those whose registers the step sets.

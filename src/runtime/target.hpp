@@ -13,6 +13,14 @@
 
 namespace ringlet::runtime {
 
+// Nodes of one region that one kernel computes, in the last one's turn. No other node reads any
+// result but the last.
+struct Chain {
+  std::vector<const ir::Node*> nodes;
+  ir::Values operands;
+  Kernel kernel;
+};
+
 struct Target {
   // The threads are for work at load, such as packing weights.
   std::function<std::vector<passes::Pass>(ThreadPool& threads)> passes;
@@ -22,6 +30,7 @@ struct Target {
   // Copies its one operand, which has any strides, to its result.
   std::function<Kernel(DType dtype)> copy_kernel;
   std::shared_ptr<std::byte> (*allocate)(int64_t bytes);
+  std::vector<Chain> (*find_chains)(const ir::Region& region, const Target& target) = nullptr;
 
   std::function<Kernel(DType dtype)> device_copy_kernel;
   // Without this, a program for a device can be listed but not run.

@@ -169,10 +169,10 @@ def test_a_shape_or_axes_that_are_too_long(operator):
 
 
 def test_a_size_that_is_computed_too_deeply():
-    steps = [f"p{i} = Mul (s{i}, k)  s{i + 1} = Div (p{i}, two)" for i in range(2100)]
+    steps = [f"p{i} = Mul (s{i}, k)  s{i + 1} = Div (p{i}, d)" for i in range(2100)]
     text = f"main (float[n] x) => (int64[1] s2100) {{ s0 = Shape (x) {' '.join(steps)} }}"
     with pytest.raises(ringlet.Unsupported, match="more than 2000 operations"):
-        ringlet.load(parse(text, k=i64(3), two=i64(4)))
+        ringlet.load(parse(text, k=i64(1000), d=i64(1001)))
 
 
 def test_constants_that_double_are_left_to_the_run():
@@ -244,10 +244,10 @@ def test_names_in_any_script(tmp_path):
     path = save(tmp_path / "a folder", model)
     assert_same(ringlet.load(path).run({"вход 入力 🎤": f32([2])})["نتيجة"], f32([-2]))
     np.save(tmp_path / "my é.npy", f32([2]))
-    command(
-        "run", path, "--input", f"вход 入力 🎤={tmp_path}/my é.npy", "--output", tmp_path / "out"
-    )
-    assert_same(np.load(tmp_path / "out" / "نتيجة.npy"), f32([-2]))
+    flags = "--input", f"вход 入力 🎤={tmp_path}/my é.npy", "--output", tmp_path / "out", "--json"
+    (output,) = command("run", path, *flags).json()["outputs"]
+    assert output["name"] == "نتيجة"
+    assert_same(np.load(output["file"]), f32([-2]))
 
 
 def test_a_model_from_a_pipe_has_no_folder(tmp_path):

@@ -130,7 +130,7 @@ class Page(HTMLParser):
 
 
 def test_page_nests_its_frames_and_needs_no_other_file(tmp_path):
-    path = with_weights(tmp_path, RECURRENCE, w=(32, 32))
+    path = with_weights(tmp_path, RECURRENCE, w=(64, 64))
     profile(path, "--input", "n=50", "--html", tmp_path / "page.html")
     page = Page(tmp_path / "page.html")
     chain = ["main graph", 'Loop "y"', "body", 'If "u"', "then_branch", 'MatMul "p" with Tanh']

@@ -3,11 +3,13 @@
 import json
 from contextlib import closing
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import onnx
 import pytest
 
+import chart
 import report
 import scaling
 import scoreboard
@@ -206,3 +208,15 @@ def test_a_folder_without_models_is_bad_usage(tmp_path, capsys):
     with pytest.raises(SystemExit, match="2"):
         scoreboard.main([str(tmp_path)])
     assert "no model.onnx" in capsys.readouterr().err
+
+
+def test_chart_compares_with_the_faster_peer_that_is_right():
+    ours, slow, fast = (measured(run_ms=ms) for ms in (10.0, 40.0, 20.0))
+    rows = {
+        "<a>": {"ringlet": ours, "onnxruntime": slow, "openvino": fast},
+        "b": {"ringlet": ours, "onnxruntime": slow, "openvino": measured(1.0, status="wrong")},
+        "c": {"ringlet": Result("refuses"), "onnxruntime": slow},
+    }
+    bars = chart.speed_ups(Results("machine", 2, models=rows))
+    assert bars == [(4.0, "b"), (2.0, "<a>")]
+    assert {"<a>", "2.00"} <= {part.text for part in ElementTree.fromstring(chart.draw(bars))}

@@ -15,6 +15,8 @@ constexpr int64_t line_bytes = 64;
 // they prefetch that one themselves.
 constexpr int memory_streams = 4;
 
+int64_t cache_bytes();  // Of one core's L2.
+
 constexpr int64_t divide_up(int64_t count, int64_t size) { return (count + size - 1) / size; }
 constexpr int64_t round_up(int64_t count, int64_t size) { return divide_up(count, size) * size; }
 constexpr int64_t whole_lines(int64_t bytes) { return round_up(bytes, line_bytes); }

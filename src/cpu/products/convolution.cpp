@@ -6,6 +6,7 @@
 
 #include "cpu/products/gemm.hpp"
 #include "cpu/products/kernels.hpp"
+#include "cpu/products/lines.hpp"
 #include "cpu/products/staging.hpp"
 #include "cpu/products/weights.hpp"
 #include "cpu/products/winograd.hpp"
@@ -18,6 +19,8 @@ using runtime::View;
 
 // Up to this many channels, one tap is too short a loop.
 constexpr int64_t most_staged_channels = 7;
+// Filters that about fit in L1 need no blocking, and their image no copy.
+constexpr int64_t most_small_filter_elements = 10 << 10;
 
 const ir::Window& window_of(const ir::Op& op) {
   const auto* conv = std::get_if<ir::Conv>(&op);
@@ -51,7 +54,8 @@ class Convolution {
     threads_ = call.threads->size();
     gemms_.clear();
     staged_.reset();
-    winograd_.reset();
+    winograds_.clear();
+    lines_.reset();
     if (std::holds_alternative<ir::Conv>(op_)) {
       add_convolution(call);
     } else {
@@ -61,7 +65,9 @@ class Convolution {
         storage_ ? 0
                  : whole_lines(std::ssize(matrices_.offsets) * panels_.matrix_step() * float_bytes);
     staging_bytes_ = staged_ ? staged_->bytes() : 0;
-    gemm_bytes_ = winograd_ ? winograd_->scratch_bytes() : 0;
+    gemm_bytes_ = lines_ ? lines_->scratch_bytes() : 0;
+    for (const Winograd& each : winograds_)
+      gemm_bytes_ = std::max(gemm_bytes_, each.scratch_bytes());
     for (const Gemm& gemm : gemms_) gemm_bytes_ = std::max(gemm_bytes_, gemm.scratch_bytes());
   }
 
@@ -83,7 +89,9 @@ class Convolution {
       staged_->copy(call.operands[0], image, *call.threads);
       scratch += staging_bytes_;
     }
-    if (winograd_) winograd_->run(image, weights, output_, scratch, *call.threads);
+    for (const Winograd& each : winograds_)
+      each.run(image, weights, output_, scratch, *call.threads);
+    if (lines_) lines_->run(image, weights, output_, scratch, *call.threads);
     for (const Gemm& gemm : gemms_) gemm.run(image, weights, output_, scratch, *call.threads);
   }
 
@@ -110,9 +118,14 @@ class Convolution {
       }
     }
     std::vector<Stream> members = output_.prepare(call);
+    if (std::ssize(matrices_.offsets) < groups()) {
+      lines_.emplace(std::move(axes), std::nullopt, panels_, std::move(members), *call.threads);
+      return;
+    }
     int64_t depth = matrices_.depth;
-    if (!is_staged_ && groups() == 1 && Winograd::suits(axes, depth, panels_.columns, members)) {
-      winograd_.emplace(std::move(axes), panels_, std::move(members), threads_);
+    if (is_staged_ && has_small_filters()) {
+      lines_.emplace(std::move(axes), Channels{depth, call.operands[0].strides.back()}, panels_,
+                     std::move(members), *call.threads);
       return;
     }
     if (is_staged_) {
@@ -120,6 +133,11 @@ class Convolution {
       merge_taps_of_line(call.operands[0], call.scalars.back(), axes);
     }
     add_problem(std::move(axes), depth, 0, std::move(members));
+  }
+
+  bool has_small_filters() const {
+    return panels_.width > 1 && panels_.storage == DType::f32 && panels_.rows > 0 &&
+           panels_.rows * panels_.columns <= most_small_filter_elements;
   }
 
   void merge_taps_of_line(const View& image, int64_t before, std::vector<Windows::Axis>& axes) {
@@ -183,18 +201,22 @@ class Convolution {
   // The leading axes are the group and then `axes`. The taps' weights start at `first_row`.
   void add_problem(std::vector<Windows::Axis> axes, int64_t depth, int64_t first_row,
                    std::vector<Stream> members) {
+    if (!is_staged_ && groups() == 1) {
+      if (auto plan = Winograd::plan(axes, {panels_, first_row, depth}, members, threads_)) {
+        winograds_.push_back(*std::move(plan));
+        return;
+      }
+    }
     const size_t rank = axes.size() + 1;
     Problem problem{.extents = {std::ssize(matrices_.offsets)},
                     .columns = matrices_.columns,
                     .depth = depth,
                     .a = {.steps = Dims(rank)},
-                    .is_depthwise = std::ssize(matrices_.offsets) < groups(),
                     .b = {.offset = first_row * panels_.width, .steps = Dims(rank)},
                     .panels = panels_,
                     .members = std::move(members)};
     for (const Windows::Axis& axis : axes) problem.extents.push_back(axis.outputs);
     problem.a.steps[0] = depth;
-    problem.a.column_step = problem.is_depthwise ? 1 : 0;
     problem.b.steps[0] = panels_.matrix_step();
     for (Stream& member : problem.members) {
       member.steps.insert(member.steps.begin(), problem.columns * member.column_step);
@@ -210,7 +232,7 @@ class Convolution {
     } else {
       problem.position.steps = dense_strides(problem.extents);
       problem.position.steps[0] = 0;
-      problem.windows.emplace(std::move(axes), problem.is_depthwise ? problem.columns : depth);
+      problem.windows.emplace(std::move(axes), depth);
     }
     gemms_.emplace_back(std::move(problem), threads_);
   }
@@ -230,7 +252,8 @@ class Convolution {
   Panels panels_;
   std::optional<StagedImage> staged_;
   std::vector<Gemm> gemms_;
-  std::optional<Winograd> winograd_;
+  std::vector<Winograd> winograds_;
+  std::optional<Lines> lines_;
   int64_t packing_bytes_ = 0;
   int64_t staging_bytes_ = 0;
   int64_t gemm_bytes_ = 0;
@@ -242,6 +265,7 @@ runtime::Kernel convolution_kernel(const ir::Node& node) {
   runtime::Kernel kernel = runtime::Kernel::of(Convolution(node));
   kernel.name = node.traits().name;
   kernel.scalars = window_of(node.op).before;
+  kernel.writes_columns = true;
   if (!is_staged(node)) kernel.needs = {runtime::Needs::unit_last_stride};
   return kernel;
 }

@@ -145,7 +145,6 @@ class Gemm::Worker {
 
   void multiply(const Tile& tile) const {
     if (gemm_.method_ == Method::dots) return kernels_.dot(tile);
-    if (gemm_.method_ == Method::depthwise) return kernels_.depthwise(tile);
     if (gemm_.is_one_row()) return kernels_.multiply_row(tile, gemm_.storage_);
     kernels_.multiply(tile);
   }

@@ -21,7 +21,6 @@ struct Problem {
   // In a convolution, these find a row's taps from its position, and `a` only selects channels.
   std::optional<Windows> windows;
   Stream position;
-  bool is_depthwise = false;  // Each column has its own channel of `a`, and the depth is 1.
 
   Stream b;
   int64_t b_row_step = 0;
@@ -47,7 +46,6 @@ class Gemm {
     packing_tiles,   // Of a strided matrix, packed a block at a time.
     tiles_in_place,  // Of a matrix with contiguous rows, when too few tiles would repay a copy.
     dots,
-    depthwise,
   };
 
   void fold_rows();

@@ -28,7 +28,11 @@ constexpr double cost_of_copy = 16;
 constexpr double cost_of_result = 16;
 
 // A block of `b` takes half of L2, and leaves the rest to the next block and the rows that pass.
-int64_t block_elements() {
+int64_t block_elements() { return cache_bytes() / 2 / float_bytes; }
+
+}  // namespace
+
+int64_t cache_bytes() {
   constexpr int64_t smallest_cache = 256 << 10;
   constexpr int64_t largest_cache = 2 << 20;
 #ifdef _SC_LEVEL2_CACHE_SIZE
@@ -36,10 +40,8 @@ int64_t block_elements() {
 #else
   constexpr int64_t cache = largest_cache;
 #endif
-  return std::clamp(cache, smallest_cache, largest_cache) / 2 / float_bytes;
+  return std::clamp(cache, smallest_cache, largest_cache);
 }
-
-}  // namespace
 
 Gemm::Gemm(Problem problem, int threads)
     : problem_(std::move(problem)), kernels_(problem_.kernels), threads_(threads) {
@@ -81,8 +83,7 @@ void Gemm::choose_method() {
     storage_ = panels->storage;
     problem_.b_row_step = panels->width;
     problem_.b.column_step = panels->rows;  // From panel to panel, on average.
-    method_ = problem_.is_depthwise                     ? Method::depthwise
-              : panels->width == 1                      ? Method::dots
+    method_ = panels->width == 1                        ? Method::dots
               : storage_ != DType::f32 && !is_one_row() ? Method::widened_tiles
                                                         : Method::tiles;
   } else if (problem_.b_row_step == 1 && (rows_ <= most_rows_of_dots || problem_.columns <= 2)) {
@@ -100,8 +101,7 @@ void Gemm::choose_blocks() {
   const bool copies = method_ == Method::widened_tiles || method_ == Method::packing_tiles;
   int64_t elements = block_elements();
   int64_t depth = std::max(usual_depth, elements / columns);
-  if (method_ == Method::dots || method_ == Method::depthwise ||
-      (method_ == Method::tiles && rows_ <= tile_rows)) {
+  if (method_ == Method::dots || (method_ == Method::tiles && rows_ <= tile_rows)) {
     depth = std::numeric_limits<int64_t>::max();  // Nothing of `b` is read twice, or it is small.
   } else if (method_ == Method::tiles_in_place && problem_.depth * columns > elements &&
              columns > 256) {

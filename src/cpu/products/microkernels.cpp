@@ -239,40 +239,6 @@ void dot(const Tile& tile) {
   }
 }
 
-// Depthwise -------------------------------------------------------------------------------------
-
-template <int Rows>
-struct Depthwise {
-  template <int Vectors, class Access>
-  static HWY_INLINE void strip(const Tile& tile, int64_t left, Access access) {
-    const float* b = reinterpret_cast<const float*>(tile.b) +
-                     left / panel_width * tile.b_panel_step + left % panel_width;
-    Sums<Rows, Vectors> sums;
-    sums.clear();
-    const float* a = displaced(tile.a, left * int64_t{sizeof(float)});
-    const int64_t* offsets = tile.a_offsets;
-    for (int64_t tap = 0; tap < tile.taps; ++tap, offsets += tile_rows, b += panel_width) {
-      sums.each([&](Vector& sum, int row, int64_t column) HWY_ATTR {
-        const float* pixel = displaced(a, offsets[row]);
-        sum = hn::MulAdd(access.load(pixel + column), hn::LoadU(floats, b + column), sum);
-      });
-    }
-    if constexpr (std::is_same_v<Access, Whole>) {
-      sums.store(tile, 0, left);
-    } else {
-      store_clipped(sums, tile, left);
-    }
-  }
-
-  static void run(const Tile& tile) {
-    int64_t left = 0;
-    for (; left + 2 * lanes <= tile.columns; left += 2 * lanes) strip<2>(tile, left, Whole{});
-    for (; left < tile.columns; left += lanes) {
-      strip<1>(tile, left, Partial{static_cast<size_t>(std::min(lanes, tile.columns - left))});
-    }
-  }
-};
-
 }  // namespace
 }  // namespace ringlet::cpu::HWY_NAMESPACE::products
 
@@ -286,7 +252,6 @@ const Microkernels* microkernel_table() {
       .multiply = with_rows<Multiply>,
       .multiply_row = multiply_row,
       .dot = dot,
-      .depthwise = with_rows<Depthwise>,
       .pack_panel = pack_panel,
       .narrow = narrow,
       .widen = widen,

@@ -89,8 +89,6 @@ struct Microkernels {
   void (*multiply_row)(const Tile& tile, DType storage);
   // For a `b` whose columns are contiguous, each `b_panel_step` after the last.
   void (*dot)(const Tile& tile);
-  // Each tap has a row of `b`, and multiplies `a` by it element by element.
-  void (*depthwise)(const Tile& tile);
 
   // Copies at most a panel's width of f32 columns to rows that are `row_step` apart, and pads them.
   void (*pack_panel)(const StridedMatrix& from, float* to, int64_t row_step);

@@ -37,7 +37,8 @@ std::vector<Stream> Output::prepare(const runtime::Call& call) {
     streams.push_back(stream_of(broadcast_strides(operand, result.shape.size())));
     can_add.push_back(streams.back().column_step == 1 || result.shape.back() == 1);
   }
-  streams.push_back(streams.front());
+  streams.push_back(stream_of({result.strides.begin(), result.strides.end()}));
+  if (result.dtype == DType::f32) streams.front() = streams.back();
   if (can_add != can_add_) {
     epilogue_ = Epilogue::divide(formula_, can_add);
     can_add_ = std::move(can_add);

@@ -67,7 +67,7 @@ std::optional<DType> packed_storage(const ir::Node& node) {
 }
 
 bool is_depthwise(const ir::Conv& conv, DimsView weights) {
-  return weights.back() == 1 && weights.front() == conv.groups &&
+  return weights.back() == 1 && weights.front() == conv.groups && element_count(weights) > 0 &&
          Panels::of(0, conv.groups).width > 1;
 }
 

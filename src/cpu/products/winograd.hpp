@@ -1,28 +1,35 @@
-// 3x3 convolutions of stride 1, with a quarter of the multiplications.
+// Convolutions of stride 1 by Winograd's method: 3x3 ones with a quarter of the multiplications,
+// and others with about half.
 //
 // Filters are transformed as they are needed, from the same panels that a Gemm reads. That takes
-// about as long as fetching transformed ones, which are four times the size, and it costs neither
-// memory nor load time. It also lets each image size choose its own method.
+// about as long as fetching transformed ones, which are up to four times the size, and it costs
+// neither memory nor load time. It also lets each image size choose its own method.
 //
 // Rounding errors are a few times those of the direct sum, and an infinity or a NaN in the image
-// spoils each 4x4 square of results that it touches.
+// spoils the results of each patch that it is in.
 #pragma once
+
+#include <optional>
 
 #include "cpu/products/output.hpp"
 #include "cpu/products/panels.hpp"
-#include "cpu/products/windows.hpp"
-#include "cpu/products/winograd_kernels.hpp"
+#include "cpu/products/patchwork.hpp"
 
 namespace ringlet::cpu {
 
 class Winograd {
  public:
-  // Whether it applies, and beats the direct sum. The axes are the image's, down and across.
-  static bool suits(const std::vector<Windows::Axis>& axes, int64_t channels, int64_t columns,
-                    const std::vector<Stream>& members);
+  // Each tap has `channels` rows of the panels, from `first_row` on.
+  struct Filters {
+    Panels panels;
+    int64_t first_row;
+    int64_t channels;
+  };
 
-  Winograd(std::vector<Windows::Axis> axes, const Panels& filters, std::vector<Stream> members,
-           int threads);
+  // Gives nothing if the direct sum is about as quick. The first axis counts images.
+  static std::optional<Winograd> plan(const std::vector<Windows::Axis>& axes,
+                                      const Filters& filters, const std::vector<Stream>& members,
+                                      int threads);
 
   int64_t scratch_bytes() const { return worker_bytes_ * threads_; }
   void run(const float* image, const std::byte* filters, const Output& output, std::byte* scratch,
@@ -31,34 +38,46 @@ class Winograd {
  private:
   class Worker;
 
+  // A band's sums then take a third of L2.
+  static constexpr int64_t most_band_patches = 72;
+
+  Winograd(Patchwork patchwork, const Filters& filters, std::vector<Stream> members, int64_t images,
+           bool joins_images, int threads);
+  double cost_of(int64_t patches, int64_t columns) const;
   void choose_shares();
+  void lay_out_scratch();
 
   const WinogradKernels* kernels_ = &winograd_kernels();
-  std::vector<Windows::Axis> axes_;
-  Panels filters_;
+  Patchwork patchwork_;
+  Filters filters_;
   std::vector<Stream> members_;
   int threads_;
-  int64_t channels_;
   std::vector<float> zeros_;
 
-  int64_t patches_across_;
-  int64_t patches_of_image_;
+  // Blocks of channels are counted through all the layers, and multiplied a chunk at a time.
+  int64_t blocks_of_layer_;
+  int64_t blocks_;
+  int64_t chunk_blocks_ = 0;
+
   // Patches are counted through a run of images, over which every member's pixels are evenly
   // spaced.
-  int64_t runs_ = 1;
+  int64_t runs_;
   int64_t patches_of_run_;
 
   // A task takes one band of a run's patches, and one part of the columns.
   int64_t bands_ = 1;
   int64_t column_parts_ = 1;
+  int64_t groups_ = 1;  // Of a band's patches.
 
-  // A worker's scratch holds a band's patches, a chunk of filters, sums, a corner, and the band's
-  // number. The steps are from point to point.
-  int64_t chunk_channels_;
-  int64_t patches_step_;
-  int64_t filters_step_;
-  int64_t sums_of_point_;
-  int64_t worker_bytes_;
+  // A worker's scratch holds a band's patches, two chunks of filters, sums, a corner, and the
+  // band's number. The offsets and the steps from point to point are in floats.
+  int64_t patches_step_ = 0;
+  int64_t filters_step_ = 0;
+  int64_t sums_step_ = 0;  // From patch to patch.
+  int64_t filters_offset_ = 0;
+  int64_t sums_offset_ = 0;
+  int64_t corner_offset_ = 0;
+  int64_t worker_bytes_ = 0;
 };
 
 }  // namespace ringlet::cpu

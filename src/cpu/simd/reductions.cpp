@@ -194,11 +194,11 @@ HWY_INLINE void across_strip(const float* x, const Taps& taps, int64_t run, int6
 
 template <class How>
 void across_rows(const float* x, const Taps& shared_taps, int64_t width, int64_t repeats,
-                 int64_t x_step, float* out) {
+                 int64_t x_step, float* out, int64_t out_step) {
   const Taps taps = shared_taps;
   int64_t run = 64;
   while (run * run < taps.count) run *= 2;
-  for (; repeats > 0; --repeats, x += x_step, out += width) {
+  for (; repeats > 0; --repeats, x += x_step, out += out_step) {
     if (width < lanes) {
       across_strip<How, 1>(x, taps, run, width, out);
       continue;

@@ -20,9 +20,9 @@ struct Reducer {
   // Combines each dense row into one element.
   void (*along_rows)(const float* x, int64_t rows, int64_t length, float* out);
   // Combines the taps into one row of `width` elements, and does so `repeats` times, moving `x` on
-  // by `x_step` and `out` on by `width`.
+  // by `x_step` and `out` on by `out_step`.
   void (*across_rows)(const float* x, const Taps& taps, int64_t width, int64_t repeats,
-                      int64_t x_step, float* out);
+                      int64_t x_step, float* out, int64_t out_step);
 };
 
 struct Normalisation {
