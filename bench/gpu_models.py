@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from models.networks import MambaBlock
+from networks import MambaBlock
 
 
 @dataclass(frozen=True)

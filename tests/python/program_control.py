@@ -193,6 +193,18 @@ class Growing:
         scope.values.append(self.resized(name))
 
 
+class Forked(Growing):
+    """Two caches continue the same one, and either may go on."""
+
+    def advance(self, body):
+        forks = [tensors.concatenated(body, self.argument, self.axis) for _ in range(2)]
+        then, otherwise = (Scope(body.program, body).graph([], [x]) for x in forks)
+        body.values += [tensors.digest(body, x) for x in forks]
+        return self.resized(
+            body.emit("If", body.condition(), then_branch=then, else_branch=otherwise)
+        )
+
+
 class Resized(Growing):
     """Becomes anything that differs from it on one axis only."""
 
@@ -273,7 +285,7 @@ class Ragged:
 
 
 CARRIED = [Steady] * 6 + [Growing] * 3 + [Collected] * 4
-CARRIED += [Scattered, Scattered, Resized, Counter, Ragged]
+CARRIED += [Scattered, Scattered, Forked, Resized, Counter, Ragged]
 
 
 # Loops and scans ---------------------------------------------------------------------------------
@@ -347,7 +359,8 @@ def loop(scope):
     body, counter, going = open_body(scope, size), scope.fresh(), scope.fresh()
     # TensorFlow ignores the iteration number, and carries an int32 of its own.
     clock = scope.fresh() if scope.chance(0.15) else None
-    step = body.emit("Cast", clock, to=TensorProto.INT64) if clock else counter
+    tick = rng.choice([1, 1, 2])
+    step = body.emit("Cast", clock, to=TensorProto.INT64) if clock and tick == 1 else counter
     body.counters.append(step)
     body.steps.append((step, size))
     states = [rng.choice(CARRIED)(scope, body) for _ in range(rng.choice([0, 1, 1, 2, 2, 3]))]
@@ -366,8 +379,9 @@ def loop(scope):
     inputs += [declare(state.argument) for state in states]
     operands, kinds = [count, enter, *(state.initial for state in states)], [TensorProto.BOOL]
     if clock:
-        following.insert(0, body.emit("Add", clock, body.constant(1, np.int32)))
+        following.insert(0, body.emit("Add", clock, body.constant(tick, np.int32)))
         limit = scope.emit("Add", scope.length(size), scope.emit("Min", "trips", scope.constant(0)))
+        limit = scope.emit("Mul", limit, scope.constant(tick))
         below = body.emit("Less", following[0], scope.emit("Cast", limit, to=TensorProto.INT32))
         again = below if is_exact else body.emit("And", below, again)
         inputs.insert(2, declare(clock, TensorProto.INT32))

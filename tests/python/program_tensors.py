@@ -276,6 +276,16 @@ def counted(scope, x):
     return squashed(scope, scope.emit("Add", x, scale), x.shape)
 
 
+def step_window(scope, x, axis, counter):
+    """Two positions, of which the next iteration sees one again."""
+    amounts = [0] * len(x.shape) + [int(i == axis) for i in range(len(x.shape))]
+    padded = scope.emit("Pad", x, scope.constant(amounts))
+    start = scope.emit("Unsqueeze", counter, scope.constant([0]))
+    stop = scope.emit("Add", start, scope.constant(2))
+    y = scope.emit("Slice", padded, start, stop, scope.constant([axis]))
+    return Value(y, replaced(x.shape, axis, 2))
+
+
 def step_slice(scope):
     """The part of some value that belongs to this iteration of some loop."""
     counter, size = scope.rng.choice(scope.steps[-1:] * 3 + scope.steps)
@@ -283,6 +293,8 @@ def step_slice(scope):
     if x is None:
         return None
     axis, form = x.shape.index(size), scope.rng.random()
+    if form > 0.85:
+        return step_window(scope, x, axis, counter)
     if form < 0.15:
         last = scope.emit("Sub", scope.length(size), scope.constant(1))
         counter = scope.emit("Sub", last, counter)

@@ -8,7 +8,7 @@ import pytest
 import ringlet
 from casekit import f32, i64, parse
 from compile_kernels import batched, compile_text, find_compiler, kernels_of, target_of
-from gpu_kit import IS_WHOLE, sample
+from gpu_kit import sample
 from harness import save
 from test_node_tests import CASES, as_given, check_case
 

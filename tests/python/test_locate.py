@@ -1,4 +1,4 @@
-"""`verify` finds a fault inside bodies, and `reduce` cuts it out. RINGLET_DEBUG plants the faults."""
+"""`verify` finds a fault inside bodies, and `reduce` cuts it out. RINGLET_DEBUG plants it."""
 
 import os
 import subprocess
@@ -20,14 +20,16 @@ main (float[6,8] x, int64 n) => (float[6,8] y, float[6,8] side)
 <bool yes = {1}, int64 two = {2}, int64 three = {3}> {
   side = Sigmoid (x)
   start = Tanh (x)
-  looped = Loop (n, yes, start) <body = outer (int64 i, bool go, float[6,8] v) => (bool more, float[6,8] w) {
+  looped = Loop (n, yes, start) <
+      body = outer (int64 i, bool go, float[6,8] v) => (bool more, float[6,8] w) {
     more = Identity (go)
     early = Less (i, two)
     mixed = MatMul (v, weight)
     chosen = If (early) <
       then_branch = warm () => (float[6,8] a) { a = Relu (mixed) },
       else_branch = work () => (float[6,8] b) {
-        b = Loop (three, yes, mixed) <body = inner (int64 j, bool on, float[6,8] p) => (bool again, float[6,8] q) {
+        b = Loop (three, yes, mixed) <
+            body = inner (int64 j, bool on, float[6,8] p) => (bool again, float[6,8] q) {
           again = Identity (on)
           shifted = Add (p, side)
           shares = Softmax (shifted)

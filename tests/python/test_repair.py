@@ -14,7 +14,8 @@ from make_cases import VALID
 OFF_SPEC = [builder for builder in VALID if builder.__doc__.startswith("Off-spec")]
 
 MERGED = """
-main (float[S,4] tokens, float[P,4] past, bool[1] use_cache) => (float[S,?] scores, float[P,4] present) {
+main (float[S,4] tokens, float[P,4] past, bool[1] use_cache)
+    => (float[S,?] scores, float[P,4] present) {
   fresh = Not (use_cache)
   scores, present = If (fresh) <
     then_branch = no_past () => (float[S,?] scores, float[P,4] present) {
@@ -74,7 +75,9 @@ def richly_described():
       shifted = local.Shift (x)
       y = If (pick) <
         then_branch = left () => (float[N,4] a) { a = Add (shifted, typed) },
-        else_branch = right () => (float[N,4] b) <float[N,4] half> { half = Neg (x)  b = Abs (half) }>
+        else_branch = right () => (float[N,4] b) <float[N,4] half> {
+          half = Neg (x)  b = Abs (half)
+        }>
     }
     <domain: "local", opset_import: ["" : 18]>
     Shift (p) => (q) { q = Tanh (p) }"""
@@ -128,8 +131,10 @@ def test_repairs_keep_all_else(tmp_path):
 
 def test_declared_shapes_become_true(tmp_path):
     text = """
-    main (float[N,2] x, int64 n) => (float[N,2] y, float[1,3] z, float[N,label] w) <bool yes = {1}> {
-      y = Loop (n, yes, x) <body = grow (int64 i, bool go, float[N,2] v) => (bool more, float[N] u) {
+    main (float[N,2] x, int64 n) => (float[N,2] y, float[1,3] z, float[N,label] w)
+        <bool yes = {1}> {
+      y = Loop (n, yes, x) <
+          body = grow (int64 i, bool go, float[N,2] v) => (bool more, float[N] u) {
         more = Identity (go)
         u = Concat <axis = 0> (v, x)
       }>

@@ -17,7 +17,8 @@ main (float[2] x, int64 n) => (float[2] y) <bool yes = {1}, int64 one = {1}> {
     w = If (first) <
       then_branch = left () => (float[2] h) { h = Add (v, v) },
       else_branch = right () => (float[2] h) {
-        h = Loop (i, yes, v) <body = inner (int64 j, bool on, float[2] p) => (bool again, float[2] q) {
+        h = Loop (i, yes, v) <
+            body = inner (int64 j, bool on, float[2] p) => (bool again, float[2] q) {
           again = Identity (on)
           q = Add (p, x)
         }>
