@@ -64,8 +64,12 @@ Findings examine(const Arguments& arguments) {
     // Compiling finds the repairs that depend on types too.
     const Options options = options_of(arguments);
     findings.placement = find_placement(source, options);
-    findings.repairs = findings.placement ? findings.placement->warnings
-                                          : Model(std::move(source), options).warnings();
+    if (findings.placement) {
+      findings.repairs = findings.placement->warnings;
+    } else {
+      const Model model(std::move(source), options);
+      findings.repairs = model.warnings();
+    }
   } catch (const Error& error) {
     findings.error = error;
   }

@@ -186,9 +186,9 @@ class Decoder {
     const auto kind = static_cast<Term::Kind>(in_.index(names(Term::Kind{}).size()));
     Extents arguments = read_extents();
     const Range range{in_.integer(), in_.integer()};
-    std::string name(in_.text());
+    const std::string_view name = in_.text();
     term = only_factor(kind == Term::Kind::symbol
-                           ? Extent::symbol(range, std::move(name))
+                           ? Extent::symbol(range, std::string(name))
                            : Algebra::opaque(kind, std::move(arguments), range));
   }
 

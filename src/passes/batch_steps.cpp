@@ -97,7 +97,8 @@ class StepBatcher {
     std::vector<Node*> roots;
     std::unordered_map<const Node*, const Node*> root_of;
     for (auto node = body_.end(); node != body_.begin();) {
-      if (!after_product_.contains(&*--node) || node->result()->uses().empty()) continue;
+      --node;
+      if (!after_product_.contains(&*node) || node->result()->uses().empty()) continue;
       const std::span<const Use> uses = node->result()->uses();
       const Node* root = root_of[uses.front().node];
       const auto agrees = [&](const Use& use) { return root_of[use.node] == root; };

@@ -24,7 +24,7 @@ OrtStatus* create_provider(OrtEpFactory* /*factory*/, const OrtHardwareDevice* c
                            const OrtKeyValuePairs* const* /*metadata*/, size_t /*device_count*/,
                            const OrtSessionOptions* session, const OrtLogger* logger,
                            OrtEp** provider) noexcept {
-  return guarded([&] { *provider = new Provider(*session, *logger); });
+  return guarded([&] { *provider = std::make_unique<Provider>(*session, *logger).release(); });
 }
 
 OrtEpFactory make_factory() {

@@ -82,7 +82,7 @@ Layout Layout::rows(const Shape& shape, int32_t axis, const Extent& pitch) {
 std::optional<Extent> Layout::pitch(const Shape& shape, int32_t axis) const {
   int32_t outer = axis;
   while (outer > 0 && shape[outer - 1] == 1) --outer;
-  const Extent found = outer > 0 ? strides[outer - 1] : product(std::span(shape).subspan(axis));
+  Extent found = outer > 0 ? strides[outer - 1] : product(std::span(shape).subspan(axis));
   const Layout expected = rows(shape, axis, found);
   for (size_t i = 0; i < shape.size(); ++i) {
     if (shape[i] != 1 && strides[i] != expected.strides[i]) return {};

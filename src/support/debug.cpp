@@ -1,6 +1,7 @@
 #include "support/debug.hpp"
 
 #include <algorithm>
+#include <charconv>
 #include <cstdlib>
 
 #include "support/error.hpp"
@@ -10,6 +11,8 @@ namespace {
 
 void set_switch(DebugSwitches& switches, std::string_view word) {
   const std::string_view value = word.substr(word.find('=') + 1);
+  int count = 0;
+  std::from_chars(value.data(), value.data() + value.size(), count);
   if (word == "verify") {
     switches.verify = true;
   } else if (word == "dump") {
@@ -24,8 +27,8 @@ void set_switch(DebugSwitches& switches, std::string_view word) {
     switches.no_host_floats = true;
   } else if (word == "lazy") {
     switches.lazy_kernels = true;
-  } else if (word.starts_with("units=") && std::atoi(std::string(value).c_str()) > 0) {
-    switches.compute_units = std::atoi(std::string(value).c_str());
+  } else if (word.starts_with("units=") && count > 0) {
+    switches.compute_units = count;
   } else {
     fail(ErrorKind::invalid_input,
          "RINGLET_DEBUG has no switch {}; it knows verify, dump, skip=PASS, isa=NAME, lazy, "

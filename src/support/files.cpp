@@ -97,7 +97,7 @@ Bytes Bytes::copy_of(std::string_view content) {
 
 Bytes Bytes::spanned_by(const Tensor& tensor) {
   const char* begin = tensor.as<char>();
-  if (tensor.size() == 0) return {{begin, 0}, tensor.owner};
+  if (tensor.size() == 0) return {{begin, begin}, tensor.owner};
   const char* end = begin + size_of(tensor.dtype);
   for (int axis = 0; axis < tensor.rank(); ++axis) {
     const int64_t reach = (tensor.shape[axis] - 1) * tensor.strides[axis] * size_of(tensor.dtype);

@@ -159,7 +159,7 @@ DLTensor dlpack_view(Tensor& tensor, gpu::Device* device) {
 
 struct Export {
   Tensor tensor;
-  DLManagedTensorVersioned managed;
+  DLManagedTensorVersioned managed{.dl_tensor = {.device = {kDLCPU}}};
 };
 
 }  // namespace

@@ -1,7 +1,6 @@
 // A task takes one band of the result's lines, and has each stage's own kernel compute just the
 // lines that the band needs. A thread's bands follow one another, so it keeps the lines that two
 // of them share. Only a thread's first band computes any line a second time.
-#include <cstdlib>
 #include <cstring>
 #include <list>
 #include <numeric>
@@ -13,11 +12,6 @@
 
 namespace ringlet::cpu {
 namespace {
-
-double knob(const char* name, double usual) {
-  const char* text = getenv(name);
-  return text ? atof(text) : usual;
-}
 
 // Bands must not compute more than this many times the lines that there are.
 constexpr double most_recomputation = 1.15;
@@ -213,14 +207,13 @@ class ChainKernel {
     }
     const int64_t threads = call.threads->size();
     // The chain's operands and its result pass through the cache as well.
-    const int64_t room = (int64_t)((double)(cache_bytes() - weight_bytes_) * knob("ROOM", 0.4));
+    const int64_t room = (cache_bytes() - weight_bytes_) * 2 / 5;
     const int64_t whole = footprint(call, 1);
     const int64_t units = divide_up(lines(), unit_);
     const int64_t shares = threads / std::gcd(threads, images());  // Of each image.
-    if ((double)(whole * images()) <= knob("LEAST", 1) * (double)(room * threads) || units < shares)
-      return;
+    if (whole * images() <= room * threads || units < shares) return;
     if (static_cast<double>(footprint(call, shares) * shares) >
-        static_cast<double>(whole) * knob("RECOMP", most_recomputation)) {
+        static_cast<double>(whole) * most_recomputation) {
       return;
     }
     bands_ = round_up(std::max<int64_t>(whole / room, 1), shares);

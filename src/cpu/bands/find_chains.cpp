@@ -18,11 +18,7 @@ constexpr size_t most_stages = 6;
 // Stands for an unknown extent of an image.
 constexpr int64_t typical_image_side = 512;
 // A smaller value stays in the cache by itself.
-double knob2(const char* name, double usual) {
-  const char* text = getenv(name);
-  return text ? atof(text) : usual;
-}
-const double least_saved_bytes = knob2("SAVED", 256 << 10);
+constexpr double least_saved_bytes = 256 << 10;
 
 const ir::Window* sliding_window(const ir::Node& node) {
   if (const auto* conv = node.as<ir::Conv>()) return &conv->window;
@@ -119,12 +115,12 @@ void cut_into_chains(NodeList run, const runtime::Target& target,
     best[end] = {best[end - 1].first, end - 1};
     double saved = 0;
     int64_t weight_bytes = weight_bytes_of(*run[end - 1]);
-    for (size_t first = end - 1;
-         first-- > 0 && (double)(end - first) <= knob2("STAGES", most_stages);) {
+    for (size_t stages = 2; stages <= std::min(end, most_stages); ++stages) {
+      const size_t first = end - stages;
       const ir::Value* value = run[first]->result();
       weight_bytes += weight_bytes_of(*run[first]);
-      if ((double)weight_bytes > (double)cache_bytes() * knob2("WEIGHTS", 0.5)) break;
-      if (!stays_within(value, run.subspan(first + 1, end - first - 1))) break;
+      if (weight_bytes > cache_bytes() / 2) break;
+      if (!stays_within(value, run.subspan(first + 1, stages - 1))) break;
       saved += image_bytes(value) - least_saved_bytes;
       if (best[first].first + saved > best[end].first)
         best[end] = {best[first].first + saved, first};

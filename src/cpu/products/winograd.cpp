@@ -236,9 +236,10 @@ class Winograd::Worker {
     for (auto patch = patches.begin(); patch != patches.end();) {
       const auto [row, gap, height, first_width] = patch->results;
       int64_t width = first_width;
-      while (++patch != patches.end() && width < gap && patch->results.row == row + width &&
+      ++patch;
+      while (patch != patches.end() && width < gap && patch->results.row == row + width &&
              patch->results.height == height) {
-        width += patch->results.width;
+        width += patch++->results.width;
       }
       for (int64_t first = row, run = 0; run < height; ++run, first += gap) {
         if (first != waiting.end) flush(), waiting.begin = first;

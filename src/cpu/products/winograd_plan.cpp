@@ -1,5 +1,4 @@
 // The choices that a Winograd convolution makes once for each shape.
-#include <cstdlib>
 #include <limits>
 
 #include "cpu/products/winograd.hpp"
@@ -7,10 +6,6 @@
 namespace ringlet::cpu {
 namespace {
 
-double knob3(const char* name, double usual) {
-  const char* text = getenv(name);
-  return text ? atof(text) : usual;
-}
 // The time to transform one point of a patch or of its sums, and of a filter, in multiply-adds.
 // Measured with bench/kernels.
 constexpr double cost_of_patch = 8;
@@ -46,8 +41,7 @@ std::optional<Winograd> Winograd::plan(const std::vector<Windows::Axis>& axes,
       !is_evenly_spaced(axes, members, 1)) {
     return std::nullopt;
   }
-  double least =
-      static_cast<double>(filters.channels * filters.panels.columns) / knob3("GAIN", least_gain);
+  double least = static_cast<double>(filters.channels * filters.panels.columns) / least_gain;
   for (const Windows::Axis& axis : axes) {
     least *= static_cast<double>(axis.outputs * std::ssize(axis.shifts));
   }
@@ -96,7 +90,7 @@ double Winograd::cost_of(int64_t patches, int64_t columns) const {
 // Each band transforms the filters again, and each part of the columns the patches.
 void Winograd::choose_shares() {
   const int64_t strips = divide_up(filters_.panels.columns, kernels_->strip_width);
-  const int64_t least_bands = divide_up(patches_of_run_, (int64_t)knob3("BAND", most_band_patches));
+  const int64_t least_bands = divide_up(patches_of_run_, most_band_patches);
   double best = std::numeric_limits<double>::infinity();
   for (int64_t parts = 1; parts <= std::min<int64_t>(strips, threads_); ++parts) {
     const int64_t filling = round_up(runs_ * least_bands * parts, threads_) / (runs_ * parts);
@@ -122,10 +116,9 @@ void Winograd::choose_shares() {
 void Winograd::lay_out_scratch() {
   const int64_t points = patchwork_.points();
   const int64_t width = kernels_->strip_width;
-  // The two chunks of filters take about a third of L2. A shorter one is not worth its sums' trip.
-  const int64_t fitting = cache_bytes() / 6 / (points * block_channels * width * float_bytes);
-  chunk_blocks_ =
-      even_size(blocks_, (int64_t)knob3("CHUNK", (double)std::clamp<int64_t>(fitting, 2, 8)));
+  // The two chunks of filters take two fifths of L2. A shorter one is not worth its sums' trip.
+  const int64_t fitting = cache_bytes() / 5 / (points * block_channels * width * float_bytes);
+  chunk_blocks_ = even_size(blocks_, std::clamp<int64_t>(fitting, 2, 8));
   const int64_t band = divide_up(patches_of_run_, bands_);
   groups_ = divide_up(band, kernels_->group_patches);
   const int64_t chunks = divide_up(blocks_, chunk_blocks_);

@@ -218,7 +218,7 @@ Rows rows_of_operand(const ir::Node& node, Dims axes, const Codebook& codes) {
 
 // The shape of the rows is in the kernel's scalars. `bind_term` gives what term() adds.
 Kernel reduction(std::string_view name, Codebook& codes, const Rows& rows, const Printer& totals,
-                 std::string_view term_text, std::function<void(Launch&)> bind_term = {}) {
+                 std::string_view term_text, const std::function<void(Launch&)>& bind_term = {}) {
   const Routine fold = rows.printed(totals, term_text).print(codes, name, fold_text);
   const Routine fold_parts =
       rows.may_be_cut() ? totals.print(codes, "fold_parts", fold_parts_text) : nullptr;

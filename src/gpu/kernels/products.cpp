@@ -182,8 +182,9 @@ bool is_thin(const ProductSizes& sizes) {
 
 // A double, since bounds on sizes may overflow.
 double tile_count(const ProductSizes& sizes, int64_t side) {
-  const auto tiles = [&](int64_t extent) { return static_cast<double>((extent - 1) / side + 1); };
-  return static_cast<double>(sizes.batches) * tiles(sizes.rows) * tiles(sizes.columns);
+  const auto tiles = [&](int64_t extent) { return (extent - 1) / side + 1; };
+  return static_cast<double>(sizes.batches) * static_cast<double>(tiles(sizes.rows)) *
+         static_cast<double>(tiles(sizes.columns));
 }
 
 bool fills_large_tiles(const ProductSizes& sizes, const Hardware& hardware) {

@@ -106,7 +106,7 @@ std::string type_over(std::string_view original, DeclaredType type) {
 
 std::string declaration_over(std::string_view original, const ValueInfo& info) {
   using Kind = DeclaredType::Kind;
-  const std::string named = replacing(original, proto::value_info::name, info.name);
+  std::string named = replacing(original, proto::value_info::name, info.name);
   if (info.type.kind == Kind::other || info.type.kind == Kind::undeclared) return named;
   const DeclaredType old = read_declaration(original).type;
   const bool is_alike = old.kind == info.type.kind && old.is_optional == info.type.is_optional;
