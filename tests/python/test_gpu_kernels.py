@@ -5,15 +5,11 @@ import re
 import numpy as np
 import pytest
 
-import ringlet
 from casekit import f32, i64, parse
 from compile_kernels import batched, compile_text, find_compiler, kernels_of, target_of
 from gpu_kit import sample
 from harness import save
 from test_node_tests import CASES, as_given, check_case
-
-# Numbers become text, or text numbers, only on the host.
-HAS_HOST_FLOATS = r"NOTHING"
 
 # Every extent that can be is a symbol, so that each variant of each kernel is printed.
 EVERY_FAMILY = """main (
@@ -55,11 +51,7 @@ EVERY_FAMILY = """main (
 
 @pytest.mark.parametrize("case", sample(CASES, 10))
 def test_node_on_opencl(case):
-    if re.fullmatch(HAS_HOST_FLOATS, case.name):
-        with pytest.raises(ringlet.Unsupported, match="of floats would run on the host"):
-            check_case(case, as_given, "opencl")
-    else:
-        check_case(case, as_given, "opencl")
+    check_case(case, as_given, "opencl")
 
 
 @pytest.mark.parametrize("architecture", ["sm_80", "gfx90a"])
