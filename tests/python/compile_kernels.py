@@ -12,8 +12,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from harness import PROGRAM
+import ringlet
 
+PROGRAM = Path(ringlet.__file__).parent / "bin" / "ringlet"
 LIBRARIES = {
     "cuda": ("nvrtc", ["libnvrtc.so.13", "libnvrtc.so.12"]),
     "hip": ("hiprtc", ["libhiprtc.so.7", "libhiprtc.so.6"]),
