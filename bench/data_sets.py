@@ -25,6 +25,16 @@ class DataSet:
     inputs: Feed
     outputs: Feed
 
+    def repeated(self, times: int) -> "DataSet":
+        """A larger batch, for a model whose every input and output has the batch axis first."""
+        if times == 1:
+            return self
+        inputs, outputs = (
+            {name: np.concatenate([array] * times) for name, array in feed.items()}
+            for feed in (self.inputs, self.outputs)
+        )
+        return DataSet(self.name, inputs, outputs)
+
 
 def model_folders(path: Path) -> list[Path]:
     """Return `path` if it holds a model, or else the folders in it that do."""

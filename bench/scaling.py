@@ -23,6 +23,7 @@ MOST_GROWTH = 12  # Of time and of memory, for ten times the iterations or nodes
 MOST_STEP_GROWTH = 2  # Copying the cache would make it nearly ten.
 MEMORY_GRAIN = 2 << 20  # Memory comes in huge pages, so the smaller peak is taken as at least one.
 ROWS, WIDTH = 4, 64
+HEADS, USUAL_LENGTH = 12, 512  # Of BERT.
 REPEATS = 5
 
 HEADER = '<ir_version: 8, opset_import: ["" : 17]>'
@@ -86,6 +87,13 @@ STREAM = f"""main ({ROW} row, float[{ROWS}, length, {WIDTH}] past)
   recent = ReduceSum(window, axes)
 }}"""
 
+ATTENTION = f"""main (float[{HEADS}, length, {WIDTH}] x) => (float[] y) {{
+  keys = Transpose<perm = [0, 2, 1]>(x)
+  scores = MatMul(x, keys)
+  weights = Softmax(scores)
+  y = MatMul(weights, x)
+}}"""
+
 ONES = np.ones((ROWS, 1, WIDTH), np.float32)
 Costs = tuple[float, int]  # Seconds, and bytes at the peak.
 
@@ -115,6 +123,12 @@ def run_loop(name: str, count: int) -> Costs:
         return result
 
     return costs_of(run)
+
+
+def attend(length: int) -> Costs:
+    model, x = load(ATTENTION), np.ones((HEADS, length, WIDTH), np.float32)
+    model.run({"x": x[:, :1]})
+    return costs_of(lambda: model.run({"x": x}))
 
 
 def chain(nodes: int) -> bytes:
@@ -165,7 +179,7 @@ def costs_row(name: str, small: Costs, large: Costs) -> list[str]:
 def main(arguments: list[str]) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=int, default=10_000, help="the smaller one; default: 10000")
-    parser.add_argument("--only", choices=["loops", "load", "stream"])
+    parser.add_argument("--only", choices=["loops", "load", "stream", "attention"])
     options = parser.parse_args(arguments)
     if options.size < 1:
         parser.error("--size must be at least 1")
@@ -182,6 +196,10 @@ def main(arguments: list[str]) -> int:
     if options.only in (None, "stream"):
         small, large = (1e3 * step_seconds(size) for size in sizes)
         rows.append(["a stream's step", *growth_cells(small, large, MOST_STEP_GROWTH), "", "", ""])
+    if options.only in (None, "attention"):
+        short, long = (least_costs(attend, USUAL_LENGTH * times)[1] / 1e6 for times in (1, 10))
+        peaks = growth_cells(short, long, MOST_GROWTH, MEMORY_GRAIN / 1e6)
+        rows.append([f"attention, at {USUAL_LENGTH} and {10 * USUAL_LENGTH}", "", "", "", *peaks])
     table = markdown_table(rows)
     print(table)
     return int("EXCEEDS" in table)

@@ -37,6 +37,7 @@ class Plan:
     """How much to measure, for each engine on each model."""
 
     threads: int
+    batch: int  # Copies of each data set.
     loads: int  # Fresh processes.
     rounds: int  # Turns in each process.
     seconds: float  # Of timed runs, over all the turns.
@@ -116,10 +117,8 @@ def measure(
     folder: Path, engines: list[str], plan: Plan, versions: dict[str, str], scratch: Path
 ) -> Row:
     """Score one model, and note in `versions` the version of each engine that started."""
-    data_sets, tolerance = (
-        read_data_sets(folder, plan.data_sets),
-        read_tolerance(folder),
-    )
+    data_sets = [each.repeated(plan.batch) for each in read_data_sets(folder, plan.data_sets)]
+    tolerance = read_tolerance(folder)
     entrants = [Entrant(engine) for engine in engines]
     jobs = {}
     for entrant in entrants:
@@ -196,6 +195,7 @@ def make_parser() -> argparse.ArgumentParser:
         help="default: all; with --quick, ringlet and onnxruntime",
     )
     add("--threads", type=int, default=2, help="default: 2")
+    add("--batch", type=int, default=1, help="repeat the data along its first axis; no floors")
     add(
         "--quick",
         action="store_true",
@@ -231,12 +231,14 @@ def make_parser() -> argparse.ArgumentParser:
 def make_plan(options: argparse.Namespace) -> Plan:
     return Plan(
         threads=options.threads,
+        batch=options.batch,
         loads=options.loads or (1 if options.quick else 2),
         rounds=options.rounds,
         seconds=options.seconds or (0.4 if options.quick else 1.5),
         data_sets=1 if options.quick else None,
         timeout=options.timeout,
-        floors=not options.quick if options.floors is None else options.floors,
+        floors=options.batch == 1
+        and (not options.quick if options.floors is None else options.floors),
     )
 
 
@@ -278,8 +280,8 @@ def main(arguments: list[str]) -> int:
         parser.error(str(error))
     if not folders and not options.loop:
         parser.error("nothing to measure: give a model's folder, or --loop")
-    if min(plan.threads, plan.loads, plan.rounds) < 1:
-        parser.error("--threads, --loads and --rounds must be at least 1")
+    if min(plan.threads, plan.batch, plan.loads, plan.rounds) < 1:
+        parser.error("--threads, --batch, --loads and --rounds must be at least 1")
 
     results = Results(describe_machine(), plan.threads)
     with tempfile.TemporaryDirectory() as scratch:
