@@ -142,14 +142,14 @@ def test_the_scaling_benchmark_s_loops_keep_every_iteration(name):
 
 
 def test_a_saved_model_is_scored(tmp_path):
-    plan = scoreboard.Plan(1, 1, 1, 0.001, None, 60, floors=False)
+    plan = scoreboard.Plan(1, 1, 1, 1, 0.001, None, 60, floors=False)
     row = scoreboard.measure(tiny_loop.write(tmp_path), ["saved"], plan, {}, tmp_path)
     assert row["saved"].status == "ok"
     assert (tmp_path / "model.ringlet").exists()
 
 
 def test_the_provider_is_scored_only_on_a_model_that_it_runs_whole(tmp_path):
-    plan = scoreboard.Plan(1, 1, 1, 0.001, None, 60, floors=False)
+    plan = scoreboard.Plan(1, 1, 1, 1, 0.001, None, 60, floors=False)
     folder = tiny_loop.write(tmp_path)
     assert scoreboard.measure(folder, ["provider"], plan, {}, tmp_path)["provider"].status == "ok"
     save(folder, "main (float[2] x) => (seq(float[2]) y) { y = SequenceConstruct (x) }")
