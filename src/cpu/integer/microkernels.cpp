@@ -73,32 +73,118 @@ HWY_INLINE V accumulate(V a, V b, V sum) {
   }
 }
 
+template <Form Kind>
+int64_t marks_offset(int64_t groups) {
+  return width * (4 + groups * group_of<Kind>);
+}
+
+template <Form Kind>
+int64_t panel_bytes(int64_t groups) {
+  return marks_offset<Kind>(groups) + (Kind == Form::small_quads ? whole_lines(groups / 2) : 0);
+}
+
+// The products of two groups, each added to its neighbour and to those of the other group.
+HWY_INLINE auto sum_in_16_bits(V a, V b, V next_a, V next_b) {
+  const hn::Repartition<int16_t, D> halves;
+  const auto pairs = [&](V x, V y) HWY_ATTR {
+    return hn::SatWidenMulPairwiseAdd(halves, hn::BitCast(hn::Repartition<uint8_t, D>(), x),
+                                      hn::BitCast(hn::Repartition<int8_t, D>(), y));
+  };
+  return hn::Add(pairs(a, b), pairs(next_a, next_b));
+}
+
+// A sum is at its extremes when the rows are 255 at all its weights of one sign, and 0 at the rest.
+template <Form Kind>
+void mark([[maybe_unused]] std::byte* panel, [[maybe_unused]] int64_t groups) {
+  if constexpr (Kind == Form::small_quads) {
+    const hn::Repartition<int8_t, D> bytes;
+    const hn::Repartition<int16_t, D> halves;
+    const V ones = hn::BitCast(d, hn::Set(bytes, 1));
+    const auto* b = reinterpret_cast<const int8_t*>(panel) + width * 4;
+    for (int64_t pair = 0; pair < groups / 2; ++pair, b += width * 8) {
+      auto most = hn::Zero(halves);
+      for (int v = 0; v < vectors; ++v) {
+        const auto first = hn::LoadU(bytes, b + v * lanes * 4);
+        const auto second = hn::LoadU(bytes, b + (width + v * lanes) * 4);
+        const auto positive_sum = [&](auto x, auto y) HWY_ATTR {
+          return sum_in_16_bits(ones, hn::BitCast(d, hn::ZeroIfNegative(x)), ones,
+                                hn::BitCast(d, hn::ZeroIfNegative(y)));
+        };
+        most = hn::Max(most, positive_sum(first, second));
+        most = hn::Max(most, positive_sum(hn::Neg(first), hn::Neg(second)));
+      }
+      const bool fits = hn::AllFalse(halves, hn::Gt(most, hn::Set(halves, INT16_MAX / 255)));
+      panel[marks_offset<Kind>(groups) + pair] = std::byte{!fits};
+    }
+  }
+}
+
+template <int Rows>
+using Sums = std::array<std::array<V, vectors>, Rows>;
+
+// The rows of `a` are `groups` words apart.
+template <Form Kind, int Rows>
+HWY_INLINE void add_group(Sums<Rows>& sums, const int32_t* a, int64_t groups, const int8_t* b) {
+  std::array<V, vectors> weights;
+#pragma GCC unroll 4
+  for (int v = 0; v < vectors; ++v) weights[v] = load_weights<Kind>(b + v * lanes * group_of<Kind>);
+#pragma GCC unroll 6
+  for (int row = 0; row < Rows; ++row) {
+    const V word = broadcast(a + row * groups);
+#pragma GCC unroll 4
+    for (int v = 0; v < vectors; ++v)
+      sums[row][v] = accumulate<Kind>(word, weights[v], sums[row][v]);
+  }
+}
+
+// Takes three multiplies where two add_group() take four.
+template <int Rows>
+HWY_INLINE void add_two_groups(Sums<Rows>& sums, const int32_t* a, int64_t groups,
+                               const int8_t* b) {
+  const hn::Repartition<int16_t, D> halves;
+  std::array<V, 2 * vectors> weights;
+#pragma GCC unroll 8
+  for (int v = 0; v < 2 * vectors; ++v)
+    weights[v] = load_weights<Form::small_quads>(b + v * lanes * 4);
+#pragma GCC unroll 6
+  for (int row = 0; row < Rows; ++row) {
+    const V word = broadcast(a + row * groups);
+    const V next = broadcast(a + row * groups + 1);
+#pragma GCC unroll 4
+    for (int v = 0; v < vectors; ++v) {
+      const auto both = sum_in_16_bits(word, weights[v], next, weights[vectors + v]);
+      sums[row][v] = hn::Add(sums[row][v], hn::WidenMulPairwiseAdd(d, both, hn::Set(halves, 1)));
+    }
+  }
+}
+
 template <Form Kind, int Rows>
 void multiply_rows(const Tile& given) {
-  constexpr int64_t group = group_of<Kind>;
+  constexpr int64_t group_bytes = width * group_of<Kind>;
   const Tile tile = given;
   const auto* column_terms = reinterpret_cast<const int32_t*>(tile.panel);
-  std::array<std::array<V, vectors>, Rows> sums;
+  Sums<Rows> sums;
 #pragma GCC unroll 24
   for (int i = 0; i < Rows * vectors; ++i) {
     const int row = i / vectors;
     const int v = i % vectors;
     sums[row][v] = hn::Add(hn::Set(d, tile.row_terms[row]), hn::LoadU(d, column_terms + v * lanes));
   }
-  const auto* b = reinterpret_cast<const int8_t*>(column_terms + width);
   const int64_t groups = tile.groups;
-  for (const int32_t* a = tile.rows; a != tile.rows + groups; ++a, b += width * group) {
-    std::array<V, vectors> weights;
-#pragma GCC unroll 4
-    for (int v = 0; v < vectors; ++v) weights[v] = load_weights<Kind>(b + v * lanes * group);
-#pragma GCC unroll 6
-    for (int row = 0; row < Rows; ++row) {
-      const V word = broadcast(a + row * groups);
-#pragma GCC unroll 4
-      for (int v = 0; v < vectors; ++v)
-        sums[row][v] = accumulate<Kind>(word, weights[v], sums[row][v]);
+  const int32_t* a = tile.rows;
+  const auto* b = reinterpret_cast<const int8_t*>(column_terms + width);
+  if constexpr (Kind == Form::small_quads) {
+    const std::byte* is_large = tile.panel + marks_offset<Kind>(groups);
+    for (; a != tile.rows + (groups & -2); a += 2, b += 2 * group_bytes) {
+      if (*is_large++ == std::byte{0}) [[likely]] {
+        add_two_groups<Rows>(sums, a, groups, b);
+      } else {
+#pragma GCC unroll 1
+        for (int i = 0; i < 2; ++i) add_group<Kind, Rows>(sums, a + i, groups, b + i * group_bytes);
+      }
     }
   }
+  for (; a != tile.rows + groups; ++a, b += group_bytes) add_group<Kind, Rows>(sums, a, groups, b);
 #pragma GCC unroll 24
   for (int i = 0; i < Rows * vectors; ++i) {
     const int row = i / vectors;
@@ -107,11 +193,25 @@ void multiply_rows(const Tile& given) {
   }
 }
 
+template <Form Kind, int Rows>
+void multiply_in_passes(const Tile& tile) {
+  // Two groups' weights leave registers for half as many sums.
+  constexpr int most = Kind == Form::small_quads ? tile_rows / 2 : tile_rows;
+  multiply_rows<Kind, std::min(Rows, most)>(tile);
+  if constexpr (Rows > most) {
+    Tile rest = tile;
+    rest.rows += most * tile.groups;
+    rest.row_terms += most;
+    rest.sums += most * tile.sums_row;
+    multiply_rows<Kind, Rows - most>(rest);
+  }
+}
+
 template <Form Kind>
 void multiply(const Tile& tile) {
   static constexpr std::array<void (*)(const Tile&), tile_rows> by_rows{
-      multiply_rows<Kind, 1>, multiply_rows<Kind, 2>, multiply_rows<Kind, 3>,
-      multiply_rows<Kind, 4>, multiply_rows<Kind, 5>, multiply_rows<Kind, 6>};
+      multiply_in_passes<Kind, 1>, multiply_in_passes<Kind, 2>, multiply_in_passes<Kind, 3>,
+      multiply_in_passes<Kind, 4>, multiply_in_passes<Kind, 5>, multiply_in_passes<Kind, 6>};
   by_rows[tile.row_count - 1](tile);
 }
 
@@ -120,11 +220,11 @@ template <Form Kind, int Streams = memory_streams>
 void multiply_row(const Tile& given, int64_t count) {
   constexpr int64_t group = group_of<Kind>;
   Tile tile = given;
-  const int64_t panel_bytes = width * (4 + tile.groups * group);
+  const int64_t step = panel_bytes<Kind>(tile.groups);
   const int64_t run = count / Streams;
-  const int64_t run_bytes = run * panel_bytes;
+  const int64_t run_bytes = run * step;
   for (int64_t panel = 0; panel < run; ++panel) {
-    const auto* b = reinterpret_cast<const int8_t*>(tile.panel + panel * panel_bytes);
+    const auto* b = reinterpret_cast<const int8_t*>(tile.panel + panel * step);
     std::array<V, Streams * vectors> sums;
 #pragma GCC unroll 16
     for (int i = 0; i < Streams * vectors; ++i) {
@@ -196,8 +296,9 @@ void interleave(const uint8_t* const* rows, int64_t column, uint8_t flip, uint8_
 }
 
 template <Form Kind>
-constexpr Microkernels table{group_of<Kind>,     width,       multiply<Kind>,
-                             multiply_row<Kind>, stage<Kind>, interleave<Kind>};
+constexpr Microkernels table{group_of<Kind>, width,           panel_bytes<Kind>,
+                             mark<Kind>,     multiply<Kind>,  multiply_row<Kind>,
+                             stage<Kind>,    interleave<Kind>};
 
 const Microkernels* find_microkernels(bool has_small_weights) {
   return has_small_weights ? &table<small_form> : &table<usual_form>;

@@ -18,6 +18,7 @@ constexpr int64_t tile_rows = 6;
 // One lane multiplies a group of neighbouring depths at a time: four bytes where that is exact, and
 // otherwise two 16-bit numbers. A staged row of a' is one 32-bit word for each group. A panel of b'
 // is an i32 term for each column, and then [group][column][depth within the group] bytes.
+// Kernels for small weights add a byte for each two groups: see mark().
 struct Tile {
   const int32_t* rows;  // Staged, `groups` words apart.
   const int32_t* row_terms;
@@ -32,6 +33,10 @@ struct Microkernels {
   int64_t group;
   int64_t width;  // Of a panel.
 
+  int64_t (*panel_bytes)(int64_t groups);
+  // Completes a panel whose groups are packed. Where the kernels add two groups' products in 16
+  // bits, this marks the few places where the weights are too large for that.
+  void (*mark)(std::byte* panel, int64_t groups);
   void (*multiply)(const Tile& tile);
   // The same for one row, and for `count` panels that follow each other.
   void (*multiply_row)(const Tile& tile, int64_t count);

@@ -22,6 +22,7 @@ Panels::Panels(const Microkernels& kernels, const ir::Op& op, DType a, DType b, 
     depth_ = shape[shape.size() - 2];
     columns_ = shape.back();
   }
+  panel_bytes_ = kernels.panel_bytes(groups());
 }
 
 void Panels::set_source(DimsView shape, DimsView strides) {
@@ -71,7 +72,10 @@ void Panels::pack_run(const uint8_t* matrix, int64_t first, int64_t end, std::by
       }
     }
   }
-  for (int64_t panel = first; panel < end; ++panel) write_column_terms(to + panel * step);
+  for (int64_t panel = first; panel < end; ++panel) {
+    kernels_->mark(to + panel * step, groups());
+    write_column_terms(to + panel * step);
+  }
 }
 
 void Panels::pack_group(const uint8_t* matrix, int64_t group, int64_t column, uint8_t* to) const {

@@ -23,7 +23,7 @@ class Panels {
   int64_t columns() const { return columns_; }
   int64_t groups() const { return (depth_ + kernels_->group - 1) / kernels_->group; }
   int64_t count() const { return (columns_ + kernels_->width - 1) / kernels_->width; }
-  int64_t panel_bytes() const { return kernels_->width * (4 + groups() * kernels_->group); }
+  int64_t panel_bytes() const { return panel_bytes_; }
   int64_t matrix_bytes() const { return count() * panel_bytes(); }
   int64_t bytes() const { return matrices_ * matrix_bytes(); }
 
@@ -43,6 +43,7 @@ class Panels {
   int64_t matrices_ = 0;
   int64_t depth_ = 0;
   int64_t columns_ = 0;
+  int64_t panel_bytes_ = 0;
 
   Dims matrix_offsets_;
   Dims depth_offsets_;
