@@ -87,6 +87,27 @@ TEST_CASE_FIXTURE(ByteTrials, "packed weights at the limit of a reduced range do
   }
 }
 
+TEST_CASE_FIXTURE(ByteTrials, "two groups of small weights do not overflow 16 bits together") {
+  for (const int sign : {1, -1}) {
+    for (const int total : {128, 129, 192}) {
+      for (const int64_t first : {0, 2, 32, 34}) {
+        const Tensor b = Tensor::zeros(DType::i8, {45, 20});
+        const auto set = [&](int64_t row, int weight) {
+          b.as<int8_t>()[(first + row) * 20 + 19 - first / 2] = static_cast<int8_t>(sign * weight);
+        };
+        set(0, 64);
+        set(1, 64);
+        set(5, total - 128);
+        const auto product = [&](const ir::Exprs& arguments) -> ir::Exprs {
+          return {matmul(arguments[0], constant(arguments[0].builder(), b))};
+        };
+        CHECK(testing::cpu_difference(product, {{random.tensor(DType::u8, {5, 45}, 255, 255)}}) ==
+              "");
+      }
+    }
+  }
+}
+
 TEST_CASE_FIXTURE(ByteTrials, "8-bit convolutions are exact") {
   for (int trial = 0; trial < 80; ++trial) {
     ir::Conv op{.groups = pick({1, 1, 1, 2, 9})};
@@ -107,6 +128,11 @@ TEST_CASE_FIXTURE(ByteTrials, "8-bit convolutions are exact") {
   }
   const ir::Conv large{{{1, 1}, {1, 1}, {1, 1}, {15, 15}}};
   check(large, bytes({1, 15, 15, 16}), bytes({40, 3, 3, 16}));
+  for (const int64_t channels : {16, 18}) {
+    const ir::Conv pointwise{{{1, 1}, {1, 1}, {0, 0}, {15, 15}}};
+    check(pointwise, random.tensor(DType::u8, {2, 15, 15, channels}, 0, 255),
+          random.tensor(DType::i8, {40, 1, 1, channels}, -64, 64));
+  }
 }
 
 }  // namespace

@@ -159,7 +159,7 @@ HWY_INLINE void add_two_groups(Sums<Rows>& sums, const int32_t* a, int64_t group
 }
 
 template <Form Kind, int Rows>
-void multiply_rows(const Tile& given) {
+HWY_INLINE void multiply_rows(const Tile& given) {
   constexpr int64_t group_bytes = width * group_of<Kind>;
   const Tile tile = given;
   const auto* column_terms = reinterpret_cast<const int32_t*>(tile.panel);

@@ -37,6 +37,13 @@ const uint8_t* Patches::patch(const uint8_t* image, int64_t position, int64_t gr
   return spare;
 }
 
+bool Patches::are_pixels() const {
+  return axes_.back().step == channels_ && std::ranges::all_of(axes_, [](const Axis& axis) {
+           return axis.taps == 1 && axis.stride == 1 && axis.before == 0 &&
+                  axis.outputs == axis.pixels;
+         });
+}
+
 // Returns the end of what it wrote.
 uint8_t* Patches::copy_taps(size_t index, const int64_t* origins, const uint8_t* from,
                             uint8_t* to) const {

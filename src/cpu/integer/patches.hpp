@@ -19,6 +19,8 @@ class Patches {
   // The patch at an output position, counted through all images. It is in `spare` unless it lies
   // in one piece in the image. Outside the image there are zeros.
   const uint8_t* patch(const uint8_t* image, int64_t position, int64_t group, uint8_t* spare) const;
+  // Whether the patches, one after another, are the images as they lie.
+  bool are_pixels() const;
 
  private:
   struct Axis {

@@ -21,7 +21,7 @@ namespace {
 
 // A block of staged rows and a strip's panels each take this much at most, and so share L2.
 constexpr int64_t block_bytes = int64_t{128} * 1024;
-constexpr int64_t strip_elements = 1024;
+constexpr int64_t strip_elements = 3072;
 
 // Finds rows of the result, counted through all its leading axes, in tensors that broadcast to it.
 class RowFinder {
@@ -197,7 +197,7 @@ class ProductKernel {
     const int64_t first_row = patches_ ? top : part * rows_ + top;
     const int64_t first_column = patches_ ? part * panels_.columns() : 0;
     panels += (patches_ ? part : sources_.offset(1, first_row)) * panels_.matrix_bytes();
-    stage_rows(call, part, first_row, rows, space);
+    const int32_t* staged = stage_rows(call, part, first_row, rows, space);
 
     const int64_t groups = panels_.groups();
     const int64_t panel_bytes = panels_.panel_bytes();
@@ -206,42 +206,57 @@ class ProductKernel {
       const int64_t count = std::min(strip_panels_, end - panel);
       const int64_t left = panel * kernels_.width;
       const int64_t width = count * kernels_.width;
-      for (int64_t row = 0; row < rows; row += tile_rows) {
-        Tile tile{space.staged + row * groups,
-                  space.row_terms + row,
-                  std::min(tile_rows, rows - row),
-                  groups,
-                  panels + panel * panel_bytes,
-                  space.sums,
-                  width};
-        multiply_strip(tile, count);
-        finish(call, space, width,
-               {first_row + row, tile.row_count, first_column + left,
-                std::min(width, panels_.columns() - left)});
+      const int64_t height = std::max<int64_t>(strip_elements / width / tile_rows, 1) * tile_rows;
+      for (int64_t row = 0; row < rows; row += height) {
+        const Strip strip{first_row + row, std::min(height, rows - row), first_column + left,
+                          std::min(width, panels_.columns() - left)};
+        multiply_strip({staged + row * groups, space.row_terms + row, strip.rows, groups,
+                        panels + panel * panel_bytes, space.sums, width},
+                       count);
+        finish(call, space, width, strip);
       }
     }
   }
 
-  void multiply_strip(Tile tile, int64_t count) const {
-    if (tile.row_count == 1) return kernels_.multiply_row(tile, count);
-    const int64_t panel_bytes = panels_.panel_bytes();
-    for (; count > 0; --count, tile.panel += panel_bytes, tile.sums += kernels_.width) {
-      kernels_.multiply(tile);
+  // `whole` may have any number of rows.
+  void multiply_strip(const Tile& whole, int64_t count) const {
+    if (whole.row_count == 1) return kernels_.multiply_row(whole, count);
+    for (int64_t panel = 0; panel < count; ++panel) {
+      for (int64_t row = 0; row < whole.row_count; row += tile_rows) {
+        kernels_.multiply({whole.rows + row * whole.groups, whole.row_terms + row,
+                           std::min(tile_rows, whole.row_count - row), whole.groups,
+                           whole.panel + panel * panels_.panel_bytes(),
+                           whole.sums + row * whole.sums_row + panel * kernels_.width,
+                           whole.sums_row});
+      }
     }
   }
 
-  void stage_rows(const Call& call, int64_t part, int64_t first, int64_t count,
-                  const Workspace& space) const {
+  const int32_t* stage_rows(const Call& call, int64_t part, int64_t first, int64_t count,
+                            const Workspace& space) const {
     const auto* a = call.operands[0].as<uint8_t>();
     const uint8_t flip = call.operands[0].dtype == DType::i8 ? 0x80 : 0;
     const int64_t beta = call.operands[1].dtype == DType::u8 ? 128 : 0;
     const int64_t groups = panels_.groups();
+    const int64_t depth = panels_.depth();
+    if (patches_ && kernels_.group == 4 && flip == 0 && beta == 0) {  // A patch is its own staging.
+      std::fill_n(space.row_terms, count, 0);
+      if (patches_->are_pixels() && (depth | reinterpret_cast<intptr_t>(a)) % 4 == 0)
+        return reinterpret_cast<const int32_t*>(a + first * depth);
+      for (int64_t i = 0; i < count; ++i) {
+        auto* to = reinterpret_cast<uint8_t*>(space.staged + i * groups);
+        const uint8_t* row = patches_->patch(a, first + i, part, to);
+        if (row != to) std::copy_n(row, depth, to);
+      }
+      return space.staged;
+    }
     for (int64_t i = 0; i < count; ++i) {
       const uint8_t* row = patches_ ? patches_->patch(a, first + i, part, space.patch)
                                     : a + sources_.offset(0, first + i);
-      const int32_t sum = kernels_.stage(row, panels_.depth(), flip, space.staged + i * groups);
+      const int32_t sum = kernels_.stage(row, depth, flip, space.staged + i * groups);
       space.row_terms[i] = static_cast<int32_t>(beta * sum);
     }
+    return space.staged;
   }
 
   // A rectangle of the result.

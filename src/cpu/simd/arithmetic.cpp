@@ -122,7 +122,15 @@ struct Quantise {
     const V shifted = hn::Add(hn::Round(x), zero_point);
     const V high = hn::Set(hn::DFromV<V>(), std::numeric_limits<Code>::max());
     const V number = hn::IfThenZeroElse(hn::IsNaN(shifted), hn::Min(hn::Max(shifted, low), high));
-    return hn::DemoteTo(d, hn::ConvertInRangeTo(hn::Rebind<int32_t, D>(), number));
+    const hn::Rebind<int32_t, D> words;
+    const auto whole = hn::ConvertInRangeTo(words, number);
+    if constexpr (HWY_TARGET == HWY_AVX2) {  // By halves, which spares a slow permutation.
+      const hn::Half<decltype(words)> half;
+      return hn::DemoteTo(d, hn::OrderedDemote2To(hn::Rebind<int16_t, D>(), hn::LowerHalf(whole),
+                                                  hn::UpperHalf(half, whole)));
+    } else {
+      return hn::DemoteTo(d, whole);
+    }
   }
 
   static constexpr TileRoutine routine = Elementwise<Quantise, Code, float, float, float>::routine;
