@@ -4,12 +4,16 @@
 #include <chrono>
 #include <condition_variable>
 #include <exception>
+#include <filesystem>
+#include <fstream>
 
 namespace ringlet::provider {
 namespace {
 
-// A sleeping worker wakes in 0.1 ms on an idle machine, and within a few time slices on a busy one.
-constexpr std::chrono::milliseconds roll_call_patience{10};
+// A sleeping worker wakes in 0.1 ms on an idle machine. But the host pins each to a core, where it
+// may have to queue behind the spinning workers of every other session.
+constexpr std::chrono::milliseconds roll_call_pause{5};
+constexpr int most_roll_call_pauses = 60;
 
 thread_local const OrtKernelContext* lender = nullptr;
 
@@ -19,6 +23,18 @@ void run_on_host(const OrtKernelContext& host, int count, const Task& task) {
     (*static_cast<const Task*>(context))(static_cast<int>(index));
   };
   check(ort().KernelContext_ParallelFor(&host, call, count, 0, const_cast<Task*>(&task)));
+}
+
+// Whether another thread of this process is running, or is waiting for a core.
+bool is_another_thread_awake() {
+  int awake = 0;
+  std::error_code ignored;
+  for (const auto& thread : std::filesystem::directory_iterator("/proc/self/task", ignored)) {
+    std::string status;
+    std::getline(std::ifstream(thread.path() / "stat"), status);
+    awake += status.find(") R ") != std::string::npos ? 1 : 0;
+  }
+  return awake > 1;
 }
 
 // Counts the host's threads, up to `most`, by holding each in a task until no more arrive.
@@ -31,7 +47,14 @@ int call_roll(const OrtKernelContext& host, int most) {
     std::unique_lock lock(mutex);
     if (is_closed) return;
     const int place = ++present;
-    if (place < most) closing.wait_for(lock, roll_call_patience, [&] { return is_closed; });
+    for (int pause = 0; place < most && pause < most_roll_call_pauses; ++pause) {
+      closing.wait_for(lock, roll_call_pause, [&] { return is_closed; });
+      if (place < present) break;
+      lock.unlock();  // Or a worker that arrives would be asleep, waiting for it.
+      const bool may_be_coming = is_another_thread_awake();
+      lock.lock();
+      if (!may_be_coming) break;
+    }
     if (place == present) {
       is_closed = true;
       closing.notify_all();

@@ -135,6 +135,22 @@ def test_threads(middle, options, session_threads, added):
     check_products(session, middle)
 
 
+def test_workers_that_queue_behind_other_sessions_are_still_counted():
+    def threads_added_by(make_session):
+        before = set(os.listdir("/proc/self/task"))
+        session = make_session(products("Relu"), intra_op_num_threads=0)
+        for other in others:
+            other.run(None, FEED)  # Its workers go on spinning.
+        session.run(None, FEED)
+        return len(set(os.listdir("/proc/self/task")) - before)
+
+    others = [on_cpu(products("Relu"), intra_op_num_threads=0) for _ in range(24)]
+    of_the_host = threads_added_by(on_cpu)
+    if of_the_host == 0:
+        pytest.skip("there is one core")
+    assert threads_added_by(on_ringlet) > of_the_host
+
+
 @each_placement
 def test_concurrent_runs(middle):
     session, oracle = on_ringlet(products(middle), intra_op_num_threads=2), on_cpu(products(middle))
