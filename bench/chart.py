@@ -11,7 +11,7 @@ from pathlib import Path
 from results import Results, ratio
 
 PEERS = ("onnxruntime", "openvino")
-WIDTH, ORIGIN, ROW, DOUBLING = 720, 260, 18, 90  # In pixels.
+WIDTH, ORIGIN, ROW, DOUBLING = 840, 260, 18, 90  # In pixels.
 
 
 def speed_ups(results: Results) -> list[tuple[float, str]]:
