@@ -160,7 +160,11 @@ def test_whole_run_is_replayed_with_its_library_calls(machine):
     ],
 )
 def test_tensor_cores_are_used_only_if_asked_for(machine, precision, kind, tolerance):
-    calls = machine.verify(layers(), "--precision", precision, "--atol", tolerance)
+    folder = casekit.write(machine.folder, layers())
+    words = "--target", "cuda", "--precision", precision
+    machine.run("verify", folder, *words, "--atol", tolerance, debug="lazy")
+    # That also ran the model in float32, to report the cost.
+    calls = machine.run("run", folder / "model.onnx", *words, debug="lazy")
     used = {name for name in calls if name.endswith(("_product", "_convolution"))}
     assert used == {f"{kind}_product", f"{kind}_convolution"}
 
