@@ -184,12 +184,11 @@ class Decoder {
   void read_term() {
     std::shared_ptr<const Term>& term = terms_[in_.index(terms_.size())];
     const auto kind = static_cast<Term::Kind>(in_.index(names(Term::Kind{}).size()));
-    Extents arguments = read_extents();
+    const Extents arguments = read_extents();
     const Range range{in_.integer(), in_.integer()};
     const std::string_view name = in_.text();
-    term = only_factor(kind == Term::Kind::symbol
-                           ? Extent::symbol(range, std::string(name))
-                           : Algebra::opaque(kind, std::move(arguments), range));
+    term = only_factor(kind == Term::Kind::symbol ? Extent::symbol(range, std::string(name))
+                                                  : Algebra::opaque(kind, arguments, range));
   }
 
   void read(Region& region, int depth) {

@@ -84,7 +84,7 @@ int64_t panel_bytes(int64_t groups) {
 }
 
 // The products of two groups, each added to its neighbour and to those of the other group.
-HWY_INLINE auto sum_in_16_bits(V a, V b, V next_a, V next_b) {
+[[maybe_unused]] HWY_INLINE auto sum_in_16_bits(V a, V b, V next_a, V next_b) {
   const hn::Repartition<int16_t, D> halves;
   const auto pairs = [&](V x, V y) HWY_ATTR {
     return hn::SatWidenMulPairwiseAdd(halves, hn::BitCast(hn::Repartition<uint8_t, D>(), x),
