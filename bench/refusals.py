@@ -63,6 +63,10 @@ def reshaping(rank: int) -> ModelProto:
     return parse(text, n=[rank])
 
 
+def reshaping_by_data(rank: int) -> ModelProto:
+    return parse(f"main (float[n] x, int64[{rank}] shape) => (y) {{ y = Reshape (x, shape) }}")
+
+
 def deep_size() -> ModelProto:
     steps = " ".join(f"p{i} = Mul (s{i}, a)  s{i + 1} = Div (p{i}, b)" for i in range(5000))
     return parse(f"main (float[n] x) => (s5000) {{ s0 = Shape (x) {steps} }}", a=1000, b=1001)
@@ -100,6 +104,7 @@ MODELS: dict[str, tuple[Callable[[], ModelProto | bytes], str]] = {
         "refused",
     ),
     "rank 4,096": (lambda: reshaping(4096), "refused"),
+    "rank 4,096, from an input": (lambda: reshaping_by_data(4096), "refused"),
     "a shape of a billion extents": (lambda: reshaping(10**9), "refused"),
     "a size that is divided 5,000 times": (deep_size, "refused"),
     "a sparse tensor of 8 GB": (sparse, "refused"),

@@ -63,6 +63,15 @@ Extents Op::extents(size_t index) const {
   return builder().to_host(input(index).value());
 }
 
+Shape Op::shape(size_t index) const {
+  const int64_t rank = element_count(static_shape(index));
+  if (rank > limits::rank) {
+    fail(ErrorKind::unsupported, "input {} lists {} numbers, but the limit on rank is {}", index,
+         rank, limits::rank);
+  }
+  return extents(index);
+}
+
 Extent Op::extent(size_t index) const {
   const Expr x = input(index);
   builder().require(equal(x.size(), 1), "input ", static_cast<int64_t>(index),

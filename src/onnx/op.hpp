@@ -49,6 +49,7 @@ class Op {
 
   // An input's integer elements as extents. They may arrive as data; only their number is static.
   Extents extents(size_t index) const;
+  Shape shape(size_t index) const;    // The same, with one for each axis of a tensor.
   Extent extent(size_t index) const;  // The input has one element.
   // An input that acts as an attribute, such as axes. Prefer extents(), which never defers.
   Tensor constant(size_t index) const;

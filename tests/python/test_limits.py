@@ -155,8 +155,27 @@ def test_rank(target):
     y = ringlet.load(parse(text, shape=i64(shape)), target).run({"x": f32(np.ones((2, 3)))})["y"]
     assert y.shape == tuple(reversed(shape))
     np.testing.assert_allclose(y.ravel(), 1 / 3, 1e-6)
-    with pytest.raises(ringlet.Unsupported, match='"a" has rank 65, but the limit is 64'):
+    with pytest.raises(ringlet.Unsupported, match="lists 65 numbers, but the limit on rank is 64"):
         ringlet.load(parse(text, shape=i64([1, *shape])), target)
+    longer = text.replace("Transpose (a)", "Unsqueeze (a, first)")
+    with pytest.raises(ringlet.Unsupported, match='"b" has rank 65, but the limit is 64'):
+        ringlet.load(parse(longer, shape=i64(shape), first=i64([0])), target)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "Reshape (x, s)",
+        "Expand (x, s)",
+        "ConstantOfShape (s)",
+        "Col2Im (x, s, s)",
+        "AffineGrid (x, s)",
+    ],
+)
+def test_a_shape_that_arrives_as_data_is_refused_by_its_length(call):
+    text = f"main (float[n,3,4] x, int64[4096] s) => (float[] y) {{ y = {call} }}"
+    with pytest.raises(ringlet.Unsupported, match="4096 numbers, but the limit on rank is 64"):
+        ringlet.load(parse(text, opset=21))
 
 
 @pytest.mark.parametrize("operator", ["Reshape", "Unsqueeze"])

@@ -77,7 +77,7 @@ Exprs causal_conv_with_state(Op& op) {
 
 Expr col2im(Op& op) {
   const Expr columns = ranked_input(op, 0, 3, "the input");
-  const Sliding sliding = Sliding::over(op, op.extents(1), op.extents(2));
+  const Sliding sliding = Sliding::over(op, op.shape(1), op.shape(2));
   for (const Extent& length : joined(sliding.input, sliding.kernel)) {
     require_length(op.builder(), length, "an extent");
   }

@@ -31,7 +31,7 @@ Tensor constant_attribute(const Op& op) {
 Expr constant_operator(Op& op) { return constant(op.builder(), constant_attribute(op)); }
 
 Expr constant_of_shape(Op& op) {
-  const Shape shape = op.extents(0);
+  const Shape shape = op.shape(0);
   for (const Extent& extent : shape) require_length(op.builder(), extent, "an extent");
   if (!op.has("value")) return full(op.builder(), DType::f32, shape, 0);
   return broadcast_to(as_scalar(constant(op.builder(), op.tensor("value"))), shape);

@@ -119,7 +119,7 @@ void infer_remaining(const Expr& x, Extents& target) {
 
 Expr reshape_operator(Op& op) {
   const Expr x = op.input(0);
-  Extents target = op.extents(1);
+  Shape target = op.shape(1);
   if (!op.flag("allowzero")) copy_zeros(x, target);
   infer_remaining(x, target);
   return reshape(x, target);
@@ -153,7 +153,7 @@ Expr transpose_operator(Op& op) {
 
 Expr expand(Op& op) {
   const Expr x = op.input(0);
-  const Shape target = op.extents(1);
+  const Shape target = op.shape(1);
   for (const Extent& extent : target) require_length(op.builder(), extent, "an extent");
   return broadcast_to(x, broadcast_shapes(op.builder(), x.shape(), target));
 }

@@ -48,7 +48,7 @@ Expr grid_sample(Op& op) {
 }
 
 Expr affine_grid(Op& op) {
-  const Extents size = op.extents(1);
+  const Shape size = op.shape(1);
   const int64_t rank = std::ssize(size) - 2;
   if (rank < 1) ir::fail_shape("the size has {} values, and so no spatial extent", size.size());
   const Expr theta = require_shape(widen(real_input(op, 0)), {size[0], rank, rank + 1}, "theta");
