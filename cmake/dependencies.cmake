@@ -1,4 +1,32 @@
-# Every third-party library is used header-only, at the version pinned in headers.txt.
+# Defines ringlet_deps: the third-party libraries. They are the system's, or else headers alone, of
+# the packages whose hashes are in headers.txt, and RE2.
+add_library(ringlet_deps INTERFACE)
+target_compile_definitions(ringlet_deps INTERFACE XXH_INLINE_ALL)
+
+if(RINGLET_SYSTEM_LIBRARIES)
+  find_package(fmt 11 REQUIRED)
+  find_package(hwy 1.3 REQUIRED)
+  find_package(CLI11 2.4 REQUIRED)
+  find_package(nlohmann_json 3.11 REQUIRED)
+  find_package(PkgConfig REQUIRED)
+  pkg_check_modules(re2 REQUIRED IMPORTED_TARGET re2)
+  target_link_libraries(ringlet_deps INTERFACE
+    fmt::fmt hwy::hwy CLI11::CLI11 nlohmann_json::nlohmann_json PkgConfig::re2)
+  # Only the headers of these are used.
+  set(headers DLPACK=dlpack/dlpack.h XXHASH=xxhash.h ZLIB=zlib.h OPENCL=CL/cl.h
+    INDICATORS=indicators/progress_bar.hpp ONNXRUNTIME=onnxruntime_ep_c_api.h)
+  if(RINGLET_TESTS)
+    list(APPEND headers DOCTEST=doctest/doctest.h)
+  endif()
+  foreach(entry IN LISTS headers)
+    string(REGEX MATCH "(.*)=(.*)" entry "${entry}")
+    set(folder RINGLET_${CMAKE_MATCH_1}_INCLUDE)
+    find_path(${folder} "${CMAKE_MATCH_2}" PATH_SUFFIXES onnxruntime onnxruntime/core/session REQUIRED)
+    target_include_directories(ringlet_deps SYSTEM INTERFACE "${${folder}}")
+  endforeach()
+  return()
+endif()
+
 set(RINGLET_DEPS_DIR "${PROJECT_SOURCE_DIR}/.deps" CACHE PATH "Header cache; copy it to build offline")
 set(pins "${CMAKE_CURRENT_LIST_DIR}/headers.txt")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${pins}")
@@ -32,7 +60,11 @@ if(NOT EXISTS "${RINGLET_DEPS}")
   ringlet_fetch_headers()
 endif()
 
-add_library(ringlet_deps INTERFACE)
+set(RINGLET_DLPACK_INCLUDE "${RINGLET_DEPS}/include")
 target_include_directories(ringlet_deps SYSTEM INTERFACE
   "${RINGLET_DEPS}/include" "${RINGLET_DEPS}/include/onnxruntime/core/session")
-target_compile_definitions(ringlet_deps INTERFACE XXH_INLINE_ALL HWY_HEADER_ONLY HWY_STATIC_DEFINE)
+target_compile_definitions(ringlet_deps INTERFACE HWY_HEADER_ONLY HWY_STATIC_DEFINE)
+add_library(ringlet_fmt OBJECT "${CMAKE_CURRENT_LIST_DIR}/fmt.cpp")
+target_link_libraries(ringlet_fmt PRIVATE ringlet_deps)
+include("${CMAKE_CURRENT_LIST_DIR}/re2.cmake")
+set(ringlet_compiled_dependencies fmt re2)

@@ -13,14 +13,16 @@ from rattler.package_streaming import download_and_extract
 async def fetch(pins: Path, dest: Path, tmp: Path) -> None:
     client = Client.default_client()
     gateway = Gateway(cache_dir=tmp / "index", client=client)
-    for pin in pins.read_text().splitlines():
+    for line in pins.read_text().splitlines():
+        digest, pin = line.split(maxsplit=1)
+        sha256 = bytes.fromhex(digest)
         # Only headers are kept, so one platform's packages serve every host.
         found = await gateway.query(["conda-forge"], ["linux-64"], [pin], recursive=False)
-        record = next((r for records in found for r in records), None)
+        record = next((r for records in found for r in records if r.sha256 == sha256), None)
         if record is None:
-            raise LookupError(f"conda-forge has no package '{pin}'")
+            raise LookupError(f"conda-forge has no package '{pin}' with the hash {digest}")
         name = record.name.normalized
-        await download_and_extract(client, record.url, tmp / name, record.sha256)
+        await download_and_extract(client, record.url, tmp / name, sha256)
         shutil.copytree(tmp / name / "include", dest / "include", dirs_exist_ok=True)
         shutil.copytree(tmp / name / "info/licenses", dest / "licenses" / name)
 

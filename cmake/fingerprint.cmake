@@ -16,7 +16,7 @@ endif()
 
 block()
   file(GLOB_RECURSE inputs CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" src/*)
-  list(FILTER inputs EXCLUDE REGEX "^src/(cli|provider)/|/\\.|~$")
+  list(FILTER inputs EXCLUDE REGEX "^src/(cli|provider|tools)/|/\\.|~$")
   list(APPEND inputs cmake/headers.txt)
   set(output "${PROJECT_BINARY_DIR}/fingerprint.cpp")
   add_custom_command(OUTPUT "${output}"
@@ -25,5 +25,5 @@ block()
     WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"
     COMMENT "Hashing the sources"
     VERBATIM)
-  target_sources(ringlet_api PRIVATE "${output}")
+  add_library(ringlet_fingerprint OBJECT "${output}")
 endblock()

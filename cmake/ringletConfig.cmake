@@ -5,7 +5,7 @@ if(NOT TARGET ringlet::ringlet)
   add_library(ringlet::ringlet SHARED IMPORTED)
   set_target_properties(ringlet::ringlet PROPERTIES
     IMPORTED_LOCATION "${_ringlet_root}/lib/libringlet.so"
-    IMPORTED_SONAME libringlet.so
+    IMPORTED_SONAME @ringlet_soname@
     INTERFACE_INCLUDE_DIRECTORIES "${_ringlet_root}/include")
   unset(_ringlet_root)
 endif()

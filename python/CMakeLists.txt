@@ -11,11 +11,10 @@ find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core STABLE_ABI NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE core.cpp)
 target_link_libraries(_core PRIVATE ringlet_options ringlet_shared)
-target_include_directories(_core PRIVATE ../include)
 target_include_directories(_core SYSTEM PRIVATE ${Python_NumPy_INCLUDE_DIRS})
 target_compile_options(_core PRIVATE $<$<CONFIG:Quick>:-O2>)
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${package}")
-add_dependencies(_core ringlet_cli) # `python -m ringlet` starts it.
+add_custom_target(ringlet_package DEPENDS _core ringlet_command)
 install(TARGETS _core LIBRARY DESTINATION .)
 
 set(source "${CMAKE_CURRENT_SOURCE_DIR}/ringlet")

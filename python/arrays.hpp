@@ -31,7 +31,7 @@ inline PyArray_Descr* numpy_dtype(DLDataType dtype) {
   }
   const char* name = ringlet_dtype_name(dtype);
   if (name == nullptr) return nullptr;
-  PyObject* object = from_values("numpy_dtype")(name).release().ptr();
+  PyObject* object = call(from_values("numpy_dtype"), name).release().ptr();
   known.emplace_back(key, object);
   return reinterpret_cast<PyArray_Descr*>(object);
 }
@@ -40,11 +40,9 @@ inline PyArray_Descr* numpy_dtype(DLDataType dtype) {
 // What it returns lasts until clear().
 class Loans {
  public:
-  // Declines unless `value` is an array of numbers that can be lent as it is.
+  // Declines unless `value` is an array that can be lent as it is.
   bool try_array(const RingletPort& port, nb::handle value, RingletValue& lent) {
-    if (port.kind != RINGLET_TENSOR || is_string(port.dtype) || !PyArray_Check(value.ptr())) {
-      return false;
-    }
+    if (port.kind != RINGLET_TENSOR || !PyArray_Check(value.ptr())) return false;
     auto* array = reinterpret_cast<PyArrayObject*>(value.ptr());
     PyArray_Descr* const wanted = numpy_dtype(port.dtype);
     PyArray_Descr* const given = PyArray_DESCR(array);
@@ -54,8 +52,9 @@ class Loans {
       return false;
     }
     lent = {RINGLET_TENSOR, 1};
-    lent.tensors = &tensors_.emplace_back(view_array(port.dtype, value, lent.flags));
-    return true;
+    DLTensor& view = tensors_.emplace_back(view_array(port.dtype, value, lent.flags));
+    lent.tensors = &view;
+    return !is_string(port.dtype) || (PyArray_ISCARRAY_RO(array) && try_texts(array, view));
   }
 
   // Spares the commonest scalars, such as a sample rate or a flag, the way through Python.
@@ -141,15 +140,35 @@ class Loans {
     const DLDataType dtype = ringlet_dtype(nb::cast<const char*>(tensor[0]));
     const nb::object array = tensor[1];
     DLTensor view = view_array(dtype, array, flags);
-    if (is_string(dtype)) {
-      const auto size = PyArray_SIZE(reinterpret_cast<PyArrayObject*>(array.ptr()));
-      std::vector<RingletText>& texts = texts_.emplace_back();
-      for (PyObject* item : std::span(static_cast<PyObject**>(view.data), size)) {
-        texts.push_back(to_text(nb::borrow<nb::bytes>(item)));
-      }
-      view.data = texts.data();
+    if (is_string(dtype) && !try_texts(reinterpret_cast<PyArrayObject*>(array.ptr()), view)) {
+      throw nb::type_error("an array of strings changed while it was read");
     }
     return view;
+  }
+
+  // Points the view of a row-major array at its strings' own UTF-8, unless it holds anything else.
+  bool try_texts(PyArrayObject* array, DLTensor& view) {
+    const std::span items(static_cast<PyObject**>(view.data), PyArray_SIZE(array));
+    std::vector<RingletText>& texts = texts_.emplace_back();
+    texts.reserve(items.size());
+    for (PyObject* item : items) {
+      if (item == nullptr) return false;
+      objects_.push_back(nb::borrow(item));  // Another thread may replace it in the array.
+      if (Py_IS_TYPE(item, &PyUnicode_Type) || PyUnicode_Check(item)) {
+        Py_ssize_t size = 0;
+        if (const char* data = PyUnicode_AsUTF8AndSize(item, &size)) {
+          texts.push_back({data, static_cast<size_t>(size)});
+          continue;
+        }
+        PyErr_Clear();
+        objects_.back() = nb::steal(PyUnicode_AsEncodedString(item, "utf-8", "surrogateescape"));
+        PyErr_Clear();
+      }
+      if (!objects_.back().is_valid() || !PyBytes_Check(objects_.back().ptr())) return false;
+      texts.push_back(to_text(nb::borrow<nb::bytes>(objects_.back())));
+    }
+    view.data = texts.data();
+    return true;
   }
 
   std::deque<DLTensor> tensors_;
@@ -181,7 +200,8 @@ inline nb::object copy_strings(const DLTensor& tensor) {
 inline nb::object to_array(const RingletResult* result, size_t item, const DLTensor& tensor) {
   if (is_string(tensor.dtype)) return copy_strings(tensor);
   if (tensor.device.device_type != kDLCPU) {
-    return nb::module_::import_("ringlet._device").attr("DeviceArray")(DeviceTensor(result, item));
+    return call(nb::object(nb::module_::import_("ringlet._device").attr("DeviceArray")),
+                DeviceTensor(result, item));
   }
   nb::object array = new_array(tensor, tensor.data);
   if (tensor.data == nullptr) return array;

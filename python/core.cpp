@@ -1,33 +1,10 @@
-// ringlet._core: models and streams. ringlet/_model.py and _stream.py give them their public faces.
-#include <chrono>
-#include <optional>
-
+// ringlet._core: models, streams and tools. The modules in ringlet/ give them their public faces.
 #include "gil.hpp"
 #include "ports.hpp"
+#include "tools.hpp"
 
 namespace ringlet::python {
 namespace {
-
-// Lets Python's signal handlers run during a long run, so that Ctrl-C ends it.
-class SignalWatch {
- public:
-  static bool poll(void* self) { return static_cast<SignalWatch*>(self)->is_interrupted(); }
-
- private:
-  using Clock = std::chrono::steady_clock;
-  // Feels immediate, and is long beside the 5 ms for which another thread may keep the GIL.
-  static constexpr std::chrono::milliseconds period{100};
-
-  bool is_interrupted() {
-    const Clock::time_point now = Clock::now();
-    if (!due_) due_ = now + period;
-    if (now < *due_) return false;
-    due_ = now + period;
-    return with_gil([] { return PyErr_CheckSignals() != 0; });
-  }
-
-  std::optional<Clock::time_point> due_;
-};
 
 // All that one run needs. They are kept between runs, which then allocate little.
 struct Call {
@@ -49,14 +26,31 @@ struct Call {
   SignalWatch watch;
 };
 
-RingletModel* load(const nb::bytes& source, bool is_path, const nb::dict& settings) {
+struct Runtime {
+  explicit Runtime(int32_t threads) {
+    RingletRuntime* created = nullptr;
+    check(ringlet_runtime_create(threads, &created));
+    handle.reset(created);
+  }
+
+  Owned<RingletRuntime, ringlet_runtime_free> handle;
+};
+
+// `runtime` may be null.
+Owned<RingletOptions, ringlet_options_free> make_options(const nb::dict& texts,
+                                                         const Runtime* runtime) {
   RingletOptions* options = nullptr;
   check(ringlet_options_create(&options));
-  const Owned<RingletOptions, ringlet_options_free> owner(options);
-  for (const auto [key, value] : settings) {
+  Owned<RingletOptions, ringlet_options_free> owner(options);
+  if (runtime != nullptr) ringlet_options_set_runtime(options, runtime->handle.get());
+  for (const auto [key, value] : texts) {
     check(ringlet_options_set(options, nb::cast<const char*>(key),
                               nb::cast<nb::bytes>(value).c_str()));
   }
+  return owner;
+}
+
+RingletModel* load(const nb::bytes& source, bool is_path, const RingletOptions* options) {
   const RingletText text = to_text(source);
   RingletModel* model = nullptr;
   without_gil([&] {
@@ -82,8 +76,8 @@ bool pass_sighting(void* function, const RingletSighting* sighting) {
       for (const int64_t number : std::span(sighting->iterations, sighting->iteration_count)) {
         iterations.append(number);
       }
-      return nb::cast<bool>(nb::handle(static_cast<PyObject*>(function))(
-          to_str(sighting->name), to_python(sighting->value), iterations, to_str(sighting->place)));
+      return nb::cast<bool>(call(static_cast<PyObject*>(function), to_str(sighting->name),
+                                 to_python(sighting->value), iterations, to_str(sighting->place)));
     } catch (nb::python_error& error) {
       error.restore();
     } catch (const std::exception& error) {
@@ -95,8 +89,8 @@ bool pass_sighting(void* function, const RingletSighting* sighting) {
 
 class Model {
  public:
-  Model(const nb::bytes& source, bool is_path, const nb::dict& options)
-      : handle_(load(source, is_path, options)),
+  Model(const nb::bytes& source, bool is_path, const nb::dict& options, const Runtime* runtime)
+      : handle_(load(source, is_path, make_options(options, runtime).get())),
         inputs_(handle(), Ports::inputs),
         outputs_(handle(), Ports::outputs) {
     for (size_t i = 0; i < outputs_.size(); ++i) every_output_.push_back(i);
@@ -132,6 +126,13 @@ class Model {
     without_gil([&, name = path.c_str()] { return ringlet_model_save(handle(), name); });
   }
 
+  void trim() const {
+    without_gil([&] {
+      ringlet_model_trim(handle());
+      return RINGLET_OK;
+    });
+  }
+
   nb::list write() const {
     nb::list pieces;
     without_gil([&] { return ringlet_model_write(handle(), append_piece, pieces.ptr()); });
@@ -140,7 +141,7 @@ class Model {
 
   // `stream` may be null, and so may `out`, which is otherwise a dict.
   nb::dict run(RingletStream* stream, const nb::dict& values, std::span<const size_t> wanted,
-               nb::handle out = {}, bool on_device = false) {
+               nb::handle out = {}, bool on_device = false, double timeout = 0) {
     const auto put_back = [this](Call* used) {
       used->clear();
       idle_calls_.emplace_back(used);
@@ -150,6 +151,7 @@ class Model {
     set_inputs(*call, values);
     const std::vector<nb::object> bound = bind_outputs(*call, out);
     ringlet_call_keep_on_device(handle, on_device);
+    ringlet_call_set_timeout(handle, timeout);
     if (wanted.size() < outputs_.size()) {
       check(ringlet_call_select_outputs(handle, wanted.data(), wanted.size()));
     }
@@ -163,16 +165,16 @@ class Model {
       const RingletResult* result = ringlet_call_output(handle, index);
       const bool is_bound = !bound.empty() && bound[index].is_valid() &&
                             ringlet_result_value(result).kind == RINGLET_TENSOR;
-      results[outputs_.name(index)] = is_bound ? bound[index] : to_python(result);
+      results[outputs_.name(index)] = is_bound ? bound[index] : outputs_.convert(index, result);
     }
     return results;
   }
 
   nb::dict run_with(RingletStream* stream, const nb::dict& values, const nb::list& names,
-                    const nb::dict& out, bool on_device) {
+                    const nb::dict& out, bool on_device, double timeout) {
     std::vector<size_t> wanted;
     for (const nb::handle name : names) wanted.push_back(outputs_.index_of(name));
-    return run(stream, values, wanted, out, on_device);
+    return run(stream, values, wanted, out, on_device, timeout);
   }
 
   // `names` holds bytes.
@@ -263,8 +265,8 @@ class Stream {
   nb::dict run(const nb::dict& values) { return model_->run(handle_.get(), values, kept_outputs_); }
 
   nb::dict run_with(const nb::dict& values, const nb::list& names, const nb::dict& out,
-                    bool on_device) {
-    return model_->run_with(handle_.get(), values, names, out, on_device);
+                    bool on_device, double timeout) {
+    return model_->run_with(handle_.get(), values, names, out, on_device, timeout);
   }
 
   nb::object state(nb::handle name) const {
@@ -279,6 +281,17 @@ class Stream {
     const size_t index = model_->inputs().index_of(name);
     check(
         ringlet_stream_set_state(handle_.get(), index, model_->inputs().lend(index, value, loans)));
+  }
+
+  void rewind(int64_t count) { check(ringlet_stream_rewind(handle_.get(), count)); }
+
+  void select(const nb::list& rows, const Stream* other) {
+    std::vector<int64_t> numbers;
+    for (const nb::handle row : rows) numbers.push_back(nb::cast<int64_t>(row));
+    const RingletStream* source = other != nullptr ? other->handle_.get() : nullptr;
+    without_gil([&] {
+      return ringlet_stream_select(handle_.get(), numbers.data(), numbers.size(), source);
+    });
   }
 
   void reset() { check(ringlet_stream_reset(handle_.get())); }
@@ -322,8 +335,13 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the 
   nb::set_leak_warnings(false);  // An application may well keep a model until it exits.
   module.attr("version") = ringlet_version();
   module.def("is_dtype", [](const char* name) { return ringlet_dtype(name).bits != 0; });
+  nb::class_<Runtime>(module, "Runtime")
+      .def(nb::init<int32_t>())
+      .def("threads",
+           [](const Runtime& runtime) { return ringlet_runtime_threads(runtime.handle.get()); });
   nb::class_<Model>(module, "Model")
-      .def(nb::init<const nb::bytes&, bool, const nb::dict&>())
+      .def(nb::init<const nb::bytes&, bool, const nb::dict&, const Runtime*>(), nb::arg(),
+           nb::arg(), nb::arg(), nb::arg().none())
       .def("inputs", [](const Model& model) { return model.inputs().describe(); })
       .def("outputs", [](const Model& model) { return model.outputs().describe(); })
       .def("metadata", &Model::metadata)
@@ -335,6 +353,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the 
       .def("was_precompiled",
            [](const Model& model) { return ringlet_model_was_precompiled(model.handle()); })
       .def("save", &Model::save)
+      .def("trim", &Model::trim)
       .def("write", &Model::write)
       .def("run",
            [](Model& model, const nb::dict& values) {
@@ -342,7 +361,9 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the 
            })
       .def("run_with",
            [](Model& model, const nb::dict& values, const nb::list& names, const nb::dict& out,
-              bool on_device) { return model.run_with(nullptr, values, names, out, on_device); })
+              bool on_device, double timeout) {
+             return model.run_with(nullptr, values, names, out, on_device, timeout);
+           })
       .def("watch", &Model::watch)
       .def("stream", &Stream::create);
   nb::class_<DeviceTensor>(module, "DeviceTensor")
@@ -361,5 +382,37 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the 
       .def("run_with", &Stream::run_with)
       .def("state", &Stream::state)
       .def("set_state", &Stream::set_state, nb::arg(), nb::arg().none())
+      .def("rewind", &Stream::rewind)
+      .def("select", &Stream::select, nb::arg(), nb::arg().none())
       .def("reset", &Stream::reset);
+  nb::class_<Settings>(module, "Settings")
+      .def(nb::init<const nb::list&, const nb::dict&>())
+      .def("verify",
+           [](Settings& settings, const Model& model) {
+             return settings.run(ringlet_verify, model.handle());
+           })
+      .def(
+          "verify_path",
+          [](Settings& settings, const nb::bytes& path, const nb::dict& options,
+             const Runtime* runtime) {
+            return settings.run(ringlet_verify_path, path.c_str(),
+                                make_options(options, runtime).get());
+          },
+          nb::arg(), nb::arg(), nb::arg().none())
+      .def("reduce",
+           [](Settings& settings, const Model& model, const nb::bytes& folder) {
+             return settings.run(ringlet_reduce, model.handle(), folder.c_str());
+           })
+      .def("profile",
+           [](Settings& settings, const Model& model) {
+             return settings.run(ringlet_profile, model.handle());
+           })
+      .def("repair", [](Settings& settings, const nb::bytes& path, const nb::bytes& output) {
+        return settings.run(ringlet_repair, path.c_str(), output.c_str());
+      });
+  nb::class_<Report>(module, "Report")
+      .def("json", &Report::json)
+      .def("text", &Report::text)
+      .def("write_html", &Report::write<ringlet_report_write_html>)
+      .def("write_trace", &Report::write<ringlet_report_write_trace>);
 }

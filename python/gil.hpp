@@ -1,7 +1,8 @@
 // Lets go of the GIL while the library works, and takes it back for the library's callbacks.
 #pragma once
 
-#include <unistd.h>
+#include <chrono>
+#include <optional>
 
 #include "texts.hpp"
 
@@ -11,14 +12,8 @@ inline thread_local PyThreadState* released_state = nullptr;
 
 inline void release_gil() { released_state = PyEval_SaveThread(); }
 
-// At exit, Python before 3.14 ends a daemon thread here by unwinding its stack, which would release
-// Python's objects without the GIL. The thread sleeps for good instead, as it does from 3.14.
 inline void retake_gil() {
-  try {
-    PyEval_RestoreThread(released_state);
-  } catch (...) {
-    while (true) pause();
-  }
+  parking_at_exit([] { PyEval_RestoreThread(released_state); });
 }
 
 // `action` calls the library, and so does not throw.
@@ -38,5 +33,26 @@ bool with_gil(const Action& action) {
   release_gil();
   return answer;
 }
+
+// Lets Python's signal handlers run during a long run, so that Ctrl-C ends it.
+class SignalWatch {
+ public:
+  static bool poll(void* self) { return static_cast<SignalWatch*>(self)->is_interrupted(); }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  // Feels immediate, and is long beside the 5 ms for which another thread may keep the GIL.
+  static constexpr std::chrono::milliseconds period{100};
+
+  bool is_interrupted() {
+    const Clock::time_point now = Clock::now();
+    if (!due_) due_ = now + period;
+    if (now < *due_) return false;
+    due_ = now + period;
+    return with_gil([] { return PyErr_CheckSignals() != 0; });
+  }
+
+  std::optional<Clock::time_point> due_;
+};
 
 }  // namespace ringlet::python

@@ -1,7 +1,7 @@
 // A model's inputs or its outputs, as Python names them and gives values for them.
 #pragma once
 
-#include "arrays.hpp"
+#include "maps.hpp"
 
 namespace ringlet::python {
 
@@ -24,10 +24,11 @@ class Ports {
     const nb::object port_class = from_values("Port");
     while (const RingletPort* port = side.port(model, ports_.size())) {
       const nb::str name = to_str(port->name);
-      auto* dtype = reinterpret_cast<PyObject*>(numpy_dtype(port->dtype));
-      described_.append(port_class(name, dtype != nullptr ? nb::borrow(dtype) : nb::none(),
-                                   describe_shape(*port), port->kind == RINGLET_SEQUENCE,
-                                   port->is_optional, port->has_default));
+      const bool is_sequence = is_map(*port) ? port->rank == 2 : port->kind == RINGLET_SEQUENCE;
+      described_.append(call(port_class, name, describe_dtype(port->dtype),
+                             is_map(*port) ? nb::none() : describe_shape(*port), is_sequence,
+                             port->is_optional, port->has_default,
+                             describe_dtype(port->key_dtype)));
       indices_[name] = ports_.size();
       names_.push_back(name);
       ports_.push_back(port);
@@ -54,10 +55,19 @@ class Ports {
     RingletValue lent{};
     if (loans.try_array(*ports_[index], value, lent)) return lent;
     if (side_.takes_scalars && loans.try_scalar(*ports_[index], value, lent)) return lent;
-    return loans.lend_prepared(prepare_(described_[index], value));
+    return loans.lend_prepared(call(prepare_, described_[index], value));
+  }
+
+  nb::object convert(size_t index, const RingletResult* result) const {
+    return is_map(*ports_[index]) ? to_dicts(result) : to_python(result);
   }
 
  private:
+  static nb::object describe_dtype(DLDataType dtype) {
+    auto* described = reinterpret_cast<PyObject*>(numpy_dtype(dtype));
+    return described != nullptr ? nb::borrow(described) : nb::none();
+  }
+
   static nb::object describe_shape(const RingletPort& port) {
     if (port.rank < 0) return nb::none();
     nb::list shape;

@@ -4,6 +4,7 @@
 
 #include <nanobind/nanobind.h>
 #include <ringlet/ringlet.h>
+#include <unistd.h>
 
 #include <cstring>
 #include <memory>
@@ -48,6 +49,25 @@ inline void check(RingletStatus status) {
 inline nb::object take(PyObject* object) {
   if (object == nullptr) throw nb::python_error();
   return nb::steal(object);
+}
+
+// At exit, Python before 3.14 ends a daemon thread that asks for the GIL by unwinding its stack,
+// which would release Python's objects without the GIL. The thread sleeps for good instead, as it
+// does from 3.14. `action` calls a C function, and holds no object.
+template <class Action>
+auto parking_at_exit(const Action& action) {
+  try {
+    return action();
+  } catch (...) {
+    while (true) pause();
+  }
+}
+
+// Any function that is written in Python may let go of the GIL, and so is called through this.
+template <class... Arguments>
+nb::object call(nb::handle function, Arguments&&... arguments) {
+  const nb::tuple packed = nb::make_tuple(std::forward<Arguments>(arguments)...);
+  return take(parking_at_exit([&] { return PyObject_CallObject(function.ptr(), packed.ptr()); }));
 }
 
 template <class T, void (*Free)(T*)>

@@ -2,27 +2,19 @@
 file(GLOB shared CONFIGURE_DEPENDS testing/*.cpp)
 add_library(ringlet_testing STATIC ${shared})
 target_include_directories(ringlet_testing PUBLIC .)
-target_compile_definitions(ringlet_testing PUBLIC
-  DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
-# Optimising a test takes longer than it saves.
-target_compile_options(ringlet_testing PUBLIC $<$<CONFIG:Release>:-O0>)
-target_link_libraries(ringlet_testing PUBLIC ringlet_options)
+target_compile_definitions(ringlet_testing PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
+ringlet_compile_as(ringlet_testing plain)
+ringlet_unify(ringlet_testing)
+set_source_files_properties(testing/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
-foreach(layer support ir reference onnx passes runtime cpu gpu api)
+foreach(layer support ir reference onnx passes runtime cpu gpu api tools)
   file(GLOB sources CONFIGURE_DEPENDS ${layer}/*.cpp)
-  if(sources)
-    add_executable(${layer}_tests ${sources})
-    # The first layers' tests need only the reference target, and so build long before the rest.
-    if(layer MATCHES "support|ir|reference")
-      target_link_libraries(${layer}_tests PRIVATE ringlet_testing ringlet_reference)
-    else()
-      target_link_libraries(${layer}_tests PRIVATE ringlet_testing ringlet_api)
-    endif()
-    add_test(NAME ${layer} COMMAND ${layer}_tests WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-  endif()
+  add_executable(${layer}_tests ${sources})
+  ringlet_compile_as(${layer}_tests plain)
+  target_link_libraries(${layer}_tests PRIVATE ringlet_testing ringlet_static)
+  add_test(NAME ${layer} COMMAND ${layer}_tests WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endforeach()
 
-target_include_directories(api_tests PRIVATE ../include)
 # PoCL would compile each kernel a second time, for its size of group.
 set_tests_properties(gpu PROPERTIES ENVIRONMENT
   "POCL_WORK_GROUP_SPECIALIZATION=0;RINGLET_CACHE_DIR=${PROJECT_BINARY_DIR}" COST 1)
@@ -32,8 +24,11 @@ add_subdirectory(sanitize)
 
 if(RINGLET_PYTHON)
   find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
-  add_test(NAME python COMMAND Python::Interpreter -m pytest -q
+  add_test(NAME python COMMAND Python::Interpreter -m pytest -q --ignore-glob=*/test_gpu_*
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-  set_tests_properties(python PROPERTIES ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}"
-    COST 2) # The longest starts first.
+  file(GLOB files CONFIGURE_DEPENDS python/test_gpu_*.py)
+  add_test(NAME python_gpu COMMAND Python::Interpreter -m pytest -q ${files}
+    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(python python_gpu PROPERTIES ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}"
+    COST 2) # The longest start first.
 endif()

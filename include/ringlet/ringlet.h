@@ -21,7 +21,7 @@
 #endif
 
 /* Goes up by one with each release that adds to this file. */
-#define RINGLET_API_VERSION 1
+#define RINGLET_API_VERSION 3
 
 #ifdef __cplusplus
 extern "C" {
@@ -103,15 +103,27 @@ RingletStatus ringlet_result_export(const RingletResult* result, size_t item,
 /* Only for a result from ringlet_stream_state(). */
 void ringlet_result_free(RingletResult* result);
 
+/* Runtimes ------------------------------------------------------------------------------------- */
+
+/* Worker threads. All the models of a process share one runtime, but for those that are given
+ * another. Runs that are under way together share its threads equally. */
+typedef struct RingletRuntime RingletRuntime;
+
+/* `threads` includes the callers'. Zero takes every available core. */
+RingletStatus ringlet_runtime_create(int32_t threads, RingletRuntime** runtime);
+int32_t ringlet_runtime_threads(const RingletRuntime* runtime);
+void ringlet_runtime_free(RingletRuntime* runtime);
+
 /* Options -------------------------------------------------------------------------------------- */
 
 typedef struct RingletOptions RingletOptions;
 
 RingletStatus ringlet_options_create(RingletOptions** options);
-/* The keys are "target", "threads", "precision", "calibration", "strict", "cache" and "recompile",
- * and the limits on each run: "memory_limit", in bytes or as "512M", and "timeout", in seconds. A
- * run that passes a limit ends with RINGLET_RUN_ERROR. */
+/* The keys are those of docs/options.md, such as "threads" and "memory_limit". A switch is "0" or
+ * "1". A run that passes a limit ends with RINGLET_RUN_ERROR. */
 RingletStatus ringlet_options_set(RingletOptions* options, const char* key, const char* value);
+/* Null is the runtime that the process shares. */
+void ringlet_options_set_runtime(RingletOptions* options, const RingletRuntime* runtime);
 void ringlet_options_free(RingletOptions* options);
 
 /* Models --------------------------------------------------------------------------------------- */
@@ -126,6 +138,9 @@ RingletStatus ringlet_model_load_file(const char* path, const RingletOptions* op
 RingletStatus ringlet_model_load_bytes(const void* data, size_t size, const RingletOptions* options,
                                        RingletModel** model);
 void ringlet_model_free(RingletModel* model);
+
+/* Frees the working memory that no run is using. Later runs allocate it again. */
+void ringlet_model_trim(const RingletModel* model);
 
 /* Each gives a .ringlet file, which stands alone. `write` is called on this thread with each piece
  * in turn, and may return false to cancel. */
@@ -147,6 +162,10 @@ typedef struct {
   const RingletDimension* shape;
   bool is_optional;
   bool has_default; /* An initializer stands in if the input is left out. */
+  /* Has no bits unless this is a map, or a sequence of maps. Either is given as a sequence of two
+   * tensors: the keys [n], of this type, and the values, which `dtype` and `shape` describe. Those
+   * are [n] for one map, and [maps, n] for several, which share their keys. */
+  DLDataType key_dtype;
 } RingletPort;
 
 size_t ringlet_model_input_count(const RingletModel* model);
@@ -200,7 +219,10 @@ RingletStatus ringlet_call_select_outputs(RingletCall* call, const size_t* outpu
  * has finished there by the time that it returns. Other targets ignore this. */
 void ringlet_call_keep_on_device(RingletCall* call, bool keep);
 
-/* Forgets the inputs, the bindings, the selection, keep_on_device and the results. */
+/* Unless `seconds` is zero, it stands in for the model's "timeout". */
+void ringlet_call_set_timeout(RingletCall* call, double seconds);
+
+/* Forgets the inputs, the bindings, the selection, keep_on_device, the timeout and the results. */
 void ringlet_call_clear(RingletCall* call);
 
 RingletStatus ringlet_call_run(RingletCall* call);
@@ -210,12 +232,12 @@ RingletStatus ringlet_call_run(RingletCall* call);
 const RingletResult* ringlet_call_output(const RingletCall* call, size_t output);
 
 /* Any thread, or a signal handler, may cancel. The current run ends at its next loop iteration,
- * and later runs do not start, until the call is resumed. */
+ * or within 20 ms between operators, and later runs do not start, until the call is resumed. */
 void ringlet_call_cancel(RingletCall* call);
 void ringlet_call_resume(RingletCall* call);
 
 /* Unless it is null, `interrupted` is called on the running thread every few hundred loop
- * iterations, and true cancels that run. */
+ * iterations and every 20 ms, and true cancels that run. */
 typedef bool (*RingletInterrupted)(void* context);
 void ringlet_call_set_interrupt(RingletCall* call, RingletInterrupted interrupted, void* context);
 
@@ -265,15 +287,68 @@ typedef struct {
 const RingletLink* ringlet_stream_links(const RingletStream* stream, size_t* count);
 
 /* As ringlet_call_run(), but a fed-back input may be left out, and a fed-back output is absent.
- * One that has no elements leaves its input unchanged. A run that fails leaves them all so. */
+ * A merged decoder's placeholder, a constant with no elements that a branch returns, leaves its
+ * input unchanged. A run that fails leaves them all so. */
 RingletStatus ringlet_stream_run(RingletStream* stream, RingletCall* call);
 
 /* Each copies what a fed-back input will be in the next run. */
 RingletStatus ringlet_stream_state(const RingletStream* stream, size_t input,
                                    RingletResult** state);
 RingletStatus ringlet_stream_set_state(RingletStream* stream, size_t input, RingletValue state);
+/* Takes back the last `count` positions that runs wrote to the KV caches. It fails, and changes
+ * nothing, if a state has been replaced since then, as a recurrent one is in every run. */
+RingletStatus ringlet_stream_rewind(RingletStream* stream, int64_t count);
+/* Makes sequence i of each state, on its first axis, what sequence rows[i] was. `other` is null, or
+ * a stream of the same model whose sequences are numbered after this one's. The shorter KV caches
+ * are then padded with zeros. */
+RingletStatus ringlet_stream_select(RingletStream* stream, const int64_t* rows, size_t count,
+                                    const RingletStream* other);
 /* Goes back to the initial values. */
 RingletStatus ringlet_stream_reset(RingletStream* stream);
+
+/* Tools ---------------------------------------------------------------------------------------- */
+
+/* What a tool is asked to do. Wherever a tool takes settings, null stands for the defaults. */
+typedef struct RingletSettings RingletSettings;
+
+RingletStatus ringlet_settings_create(RingletSettings** settings);
+/* The keys are the command's flags, as docs/c.md lists them, such as "rtol" and "dim". */
+RingletStatus ringlet_settings_set(RingletSettings* settings, const char* key, const char* value);
+/* Copies a value, which is in host memory. The tools fill in each input that is needed and not
+ * given. */
+RingletStatus ringlet_settings_set_input(RingletSettings* settings, const char* name,
+                                         RingletValue value);
+/* As for a call. True ends the tool with RINGLET_CANCELLED. */
+void ringlet_settings_set_interrupt(RingletSettings* settings, RingletInterrupted interrupted,
+                                    void* context);
+void ringlet_settings_free(RingletSettings* settings);
+
+/* What a tool found. A mismatch is a finding, and not a failure. */
+typedef struct RingletReport RingletReport;
+
+/* Each does what the command of that name does. */
+RingletStatus ringlet_verify(const RingletModel* model, const RingletSettings* settings,
+                             RingletReport** report);
+RingletStatus ringlet_reduce(const RingletModel* model, const char* folder,
+                             const RingletSettings* settings, RingletReport** report);
+RingletStatus ringlet_profile(const RingletModel* model, const RingletSettings* settings,
+                              RingletReport** report);
+RingletStatus ringlet_repair(const char* path, const char* output, const RingletSettings* settings,
+                             RingletReport** report);
+/* Takes a model's file, a folder with data sets, or a folder of such folders. A model that does not
+ * load or run is a finding too. `options` may be null. */
+RingletStatus ringlet_verify_path(const char* path, const RingletOptions* options,
+                                  const RingletSettings* settings, RingletReport** report);
+
+/* What the command prints with --json and without. The JSON also has the lists "notes" and
+ * "warnings". Both last as long as the report. */
+const char* ringlet_report_json(const RingletReport* report);
+const char* ringlet_report_text(const RingletReport* report);
+/* Only for a profile. The trace runs the model once more. Neither writes over a file that was read.
+ */
+RingletStatus ringlet_report_write_html(const RingletReport* report, const char* path);
+RingletStatus ringlet_report_write_trace(const RingletReport* report, const char* path);
+void ringlet_report_free(RingletReport* report);
 
 #pragma GCC visibility pop
 #ifdef __cplusplus

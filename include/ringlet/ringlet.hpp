@@ -16,20 +16,36 @@ inline namespace v1 {
 // Keys and values as for ringlet_options_set().
 using Options = std::map<std::string, std::string>;
 
+// Worker threads, for models that should not share the process's. Copies share them.
+class Runtime {
+ public:
+  Runtime() = default;  // Stands for the process's.
+  explicit Runtime(int32_t threads)
+      : handle_(detail::make(ringlet_runtime_free, ringlet_runtime_create, threads)) {}
+
+  const RingletRuntime* get() const { return handle_.get(); }
+
+ private:
+  std::shared_ptr<RingletRuntime> handle_;
+};
+
 // Copies share the compiled model. Any number of threads may use it at once.
 class Model {
  public:
   // Each takes an ONNX model or a .ringlet file.
-  static Model load(const std::string& path, const Options& options = {}) {
+  static Model load(const std::string& path, const Options& options = {},
+                    const Runtime& runtime = {}) {
     return Model(detail::make(ringlet_model_free, ringlet_model_load_file, path.c_str(),
-                              parse(options).get()));
+                              parse(options, runtime).get()));
   }
-  static Model load_bytes(std::string_view bytes, const Options& options = {}) {
+  static Model load_bytes(std::string_view bytes, const Options& options = {},
+                          const Runtime& runtime = {}) {
     return Model(detail::make(ringlet_model_free, ringlet_model_load_bytes, bytes.data(),
-                              bytes.size(), parse(options).get()));
+                              bytes.size(), parse(options, runtime).get()));
   }
 
   void save(const std::string& path) const { check(ringlet_model_save(get(), path.c_str())); }
+  void trim() const { ringlet_model_trim(get()); }
 
   std::string to_bytes() const {
     std::string bytes;
@@ -75,11 +91,12 @@ class Model {
  private:
   explicit Model(detail::Owned<RingletModel> handle) : handle_(std::move(handle)) {}
 
-  static detail::Owned<RingletOptions> parse(const Options& options) {
+  static detail::Owned<RingletOptions> parse(const Options& options, const Runtime& runtime) {
     auto parsed = detail::make(ringlet_options_free, ringlet_options_create);
     for (const auto& [key, value] : options) {
       check(ringlet_options_set(parsed.get(), key.c_str(), value.c_str()));
     }
+    ringlet_options_set_runtime(parsed.get(), runtime.get());
     return parsed;
   }
 
@@ -126,9 +143,10 @@ class Call {
   }
 
   void keep_on_device(bool keep) { ringlet_call_keep_on_device(get(), keep); }
+  void set_timeout(double seconds) { ringlet_call_set_timeout(get(), seconds); }
 
-  // Asked every few hundred loop iterations. True cancels the run, and what it throws comes out of
-  // the run.
+  // Asked every few hundred loop iterations, and every 20 ms. True cancels the run, and what it
+  // throws comes out of the run.
   void set_interrupt(std::function<bool()> interrupted) {
     const bool is_set = static_cast<bool>(interrupted);
     interrupt_ = std::make_unique<Interrupt>(Interrupt{std::move(interrupted), nullptr});
@@ -237,6 +255,15 @@ class Stream {
   }
   void set_state(const std::string& input, const Value& value) {
     check(ringlet_stream_set_state(get(), model_.input_index(input), detail::Lent(value).get()));
+  }
+
+  // Takes back the last positions that runs wrote to the KV caches.
+  void rewind(int64_t count) { check(ringlet_stream_rewind(get(), count)); }
+  // Makes sequence i of each state, on its first axis, what sequence rows[i] was. The sequences of
+  // `other` are numbered after this stream's.
+  void select(const std::vector<int64_t>& rows, const Stream* other = nullptr) {
+    check(ringlet_stream_select(get(), rows.data(), rows.size(),
+                                other != nullptr ? other->get() : nullptr));
   }
 
   void reset() { check(ringlet_stream_reset(get())); }

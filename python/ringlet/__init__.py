@@ -9,9 +9,12 @@ from ringlet._device import DeviceArray
 from ringlet._errors import Error, InvalidInput, InvalidModel, ModelWarning, RunError, Unsupported
 from ringlet._model import Model, load
 from ringlet._package import get_cmake_dir, get_include
+from ringlet._runtime import Runtime
 from ringlet._sighting import Sighting
 from ringlet._stream import Stream
+from ringlet._tools import profile, reduce, repair, verify
 from ringlet._values import Port
+from ringlet.reports import Profile, Reduction, Repair, Verification
 
 __version__: str = _version
 __all__ = [
@@ -22,11 +25,20 @@ __all__ = [
     "Model",
     "ModelWarning",
     "Port",
+    "Profile",
+    "Reduction",
+    "Repair",
     "RunError",
+    "Runtime",
     "Sighting",
     "Stream",
     "Unsupported",
+    "Verification",
     "get_cmake_dir",
     "get_include",
     "load",
+    "profile",
+    "reduce",
+    "repair",
+    "verify",
 ]

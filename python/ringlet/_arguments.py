@@ -35,3 +35,10 @@ def encode_path(path: object, what: str) -> bytes:
     if not isinstance(path, str | os.PathLike):
         raise InvalidInput(f"{what} must be a str or a Path, not {type(path).__name__}")
     return _without_nulls(os.fsencode(path), what)
+
+
+def encode_option(value: object, name: str) -> bytes:
+    """The library parses the text, and says what is wrong with it."""
+    if isinstance(value, os.PathLike) or name == "cache":
+        return encode_path(value, name)
+    return encode_text(str(value), name)

@@ -3,12 +3,14 @@
 import operator
 import os
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, Protocol, runtime_checkable
 
 from ringlet import _core
-from ringlet._arguments import as_dict, as_names, encode_path, encode_text
+from ringlet._arguments import as_dict, as_names, encode_option, encode_path, encode_text
 from ringlet._errors import InvalidInput, ModelWarning
+from ringlet._runtime import Runtime
 from ringlet._sighting import Sighting
 from ringlet._stream import Stream
 from ringlet._values import Port
@@ -34,10 +36,13 @@ class Model:
     metadata: dict[str, str]
     """The model's own key-value pairs."""
 
-    def __init__(self, core: _core.Model, options: dict[str, bytes]) -> None:
+    def __init__(
+        self, core: _core.Model, options: dict[str, bytes], runtime: Runtime | None
+    ) -> None:
         self.inputs, self.outputs, self.metadata = core.inputs(), core.outputs(), core.metadata()
         self._core = core
         self._options = options
+        self._runtime = runtime
 
     @property
     def threads(self) -> int:
@@ -66,23 +71,29 @@ class Model:
         out: Mapping[str, Any] | None = None,
         *,
         on_device: bool = False,
+        timeout: float | None = None,
     ) -> dict[str, Any]:
         """Run the model, and return its outputs by name, in its own order.
 
         A tensor is an array, a sequence is a list of arrays, and an absent optional is None.
+        A map is a dict, and a sequence of maps, such as ZipMap gives, is a list of dicts.
         Numbers, strings and nested lists convert to an input's declared type; arrays never do.
 
         `outputs` names those to return, in that order. `out` gives arrays to write outputs into,
         each of exactly its output's type and shape. With a GPU target, `on_device` gives each other
-        tensor of numbers as a `DeviceArray`.
+        tensor of numbers as a `DeviceArray`. `timeout`, in seconds, stands in for the model's.
         """
         if type(inputs) is not dict:
             inputs = as_dict(inputs, "the inputs")
-        if outputs is None and out is None and not on_device:
+        if outputs is None and out is None and not on_device and timeout is None:
             return self._core.run(inputs)
         names = [port.name for port in self.outputs] if outputs is None else as_names(outputs)
         return self._core.run_with(
-            inputs, names, {} if out is None else as_dict(out, "out"), bool(on_device)
+            inputs,
+            names,
+            {} if out is None else as_dict(out, "out"),
+            bool(on_device),
+            float(timeout or 0),
         )
 
     def watch(
@@ -130,14 +141,25 @@ class Model:
         """Write a .ringlet file, which stands alone, and which `ringlet.load` reads quickly."""
         self._core.save(encode_path(path, "a path"))
 
+    def trim(self) -> None:
+        """Give back the working memory that no run is using. Later runs allocate it again."""
+        self._core.trim()
+
     def __getstate__(self) -> dict[str, Any]:
-        return {"file": b"".join(self._core.write()), "options": self._options}
+        return {
+            "file": b"".join(self._core.write()),
+            "options": self._options,
+            "runtime": self._runtime,
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        Model.__init__(self, _core.Model(state["file"], False, state["options"]), state["options"])
+        # Reading a pickle runs its author's code in any case.
+        options, runtime = state["options"], state.get("runtime")
+        core = _compile(state["file"], options | {"trusted": b"1"}, runtime)
+        Model.__init__(self, core, options, runtime)
 
     def __copy__(self) -> "Model":
-        return Model(self._core, self._options)
+        return Model(self._core, self._options, self._runtime)
 
     def __deepcopy__(self, memo: object) -> "Model":
         return self.__copy__()  # What is compiled never changes.
@@ -158,14 +180,14 @@ def _encode(source: object) -> tuple[bytes, bool]:
     raise InvalidInput(f"load() takes a path, bytes or a ModelProto, not {type(source).__name__}")
 
 
-def _compile(
-    source: bytes, is_path: bool, options: dict[str, bytes], calibration: object
-) -> _core.Model:
-    if calibration is None:
-        return _core.Model(source, is_path, options)
+@contextmanager
+def _calibration(
+    source: object, options: dict[str, bytes], runtime: Runtime | None, calibration: object
+) -> Iterator[bytes]:
+    """Give the path of the table. One that is measured on samples lasts as long as the context."""
     if isinstance(calibration, str | os.PathLike):
-        table = encode_path(calibration, "calibration")
-        return _core.Model(source, is_path, options | {"calibration": table})
+        yield encode_path(calibration, "calibration")
+        return
     if isinstance(calibration, Mapping) or not isinstance(calibration, Iterable):
         kind = type(calibration).__name__
         raise InvalidInput(f"calibration must be a path or a list of inputs, not {kind}")
@@ -174,9 +196,9 @@ def _compile(
     import tempfile  # It is slow to import, and needed only here.
 
     with tempfile.TemporaryDirectory() as folder:
-        path = os.path.join(folder, "calibration")
-        measuring = options | {"precision": b"calibrate", "cache": b""}
-        model = _compile(source, is_path, measuring, path)
+        table = os.fsencode(os.path.join(folder, "calibration"))
+        measuring = options | {"precision": b"calibrate", "cache": b"", "calibration": table}
+        model = _compile(source, measuring, runtime)
         count = 0
         for sample in calibration:
             model.run(as_dict(sample, "a calibration sample"))
@@ -184,7 +206,39 @@ def _compile(
         if count == 0:
             raise InvalidInput("calibration has no samples")
         del model
-        return _compile(source, is_path, options, path)
+        yield table
+
+
+def _compile(source: object, options: dict[str, bytes], runtime: Runtime | None) -> _core.Model:
+    return _core.Model(*_encode(source), options, None if runtime is None else runtime._core)
+
+
+@contextmanager
+def encoded_options(
+    source: object,
+    target: str = "cpu",
+    threads: int = 0,
+    precision: str | None = None,
+    strict: bool = False,
+    *,
+    calibration: object = None,
+    runtime: Runtime | None = None,
+    **options: object,
+) -> Iterator[dict[str, bytes]]:
+    """Give the options of `load` as the library takes them."""
+    if not isinstance(runtime, Runtime | None):
+        raise InvalidInput(f"runtime must be a ringlet.Runtime, not {type(runtime).__name__}")
+    encoded = {
+        "target": encode_text(target, "target"),
+        "threads": b"%d" % operator.index(threads),
+        "precision": b"" if precision is None else encode_text(precision, "precision"),
+        "strict": b"%d" % bool(strict),
+    } | {name: encode_option(value, name) for name, value in options.items() if value is not None}
+    if calibration is None:
+        yield encoded
+    else:
+        with _calibration(source, encoded, runtime, calibration) as table:
+            yield encoded | {"calibration": table}
 
 
 def load(
@@ -195,39 +249,37 @@ def load(
     strict: bool = False,
     *,
     calibration: str | os.PathLike[str] | Iterable[Mapping[str, Any]] | None = None,
-    cache: str | os.PathLike[str] | None = None,
-    memory_limit: int | str | None = None,
-    timeout: float | None = None,
-    recompile: bool = False,
+    runtime: Runtime | None = None,
+    **options: object,
 ) -> Model:
     """Compile an ONNX model, once for every input size, or load a .ringlet file.
 
     `source` is a path, the bytes of a file, or an `onnx.ModelProto`; external data needs a path.
-    `threads=0` takes every available core. A model that needs repairs gives a `ModelWarning`
-    for each kind, or with `strict` raises `InvalidModel`. `cache` is a folder that keeps compiled
-    models between processes.
+    `threads=0` takes every available core, or all of `runtime`. A model that needs repairs gives a
+    `ModelWarning` for each kind, or with `strict` raises `InvalidModel`. `cache` is a folder that
+    keeps compiled models between processes.
 
     `precision` may be "bf16", "f16", "int4" or "int8". The last needs `calibration`: sample inputs,
     each as `run` takes them, or the table that a model of precision "calibrate" wrote as it ran.
 
     A run raises `RunError` rather than hold more than `memory_limit`, in bytes or as "512M", or
-    take more than `timeout` seconds. `recompile` ignores a .ringlet file's compiled part, which is
-    otherwise trusted.
+    take more than `timeout` seconds. `seed` is for random operators that have none of their own.
+    `mmap` leaves the weights mapped from the files, which must then hold still. `trusted` uses a
+    compiled part that someone else wrote. docs/options.md lists all the options.
     """
-    options = {
-        "target": encode_text(target, "target"),
-        "threads": b"%d" % operator.index(threads),
-        "precision": b"" if precision is None else encode_text(precision, "precision"),
-        "strict": b"%d" % bool(strict),
-    }
-    if memory_limit is not None:
-        options["memory_limit"] = encode_text(str(memory_limit), "memory_limit")
-    if timeout is not None:
-        options["timeout"] = encode_text(str(timeout), "timeout")
-    # A pickle keeps the options, but may go where this folder means nothing.
-    local = {} if cache is None else {"cache": encode_path(cache, "cache")}
-    local["recompile"] = b"%d" % bool(recompile)
-    core = _compile(*_encode(source), options | local, calibration)
+    with encoded_options(
+        source,
+        target,
+        threads,
+        precision,
+        strict,
+        calibration=calibration,
+        runtime=runtime,
+        **options,
+    ) as encoded:
+        core = _compile(source, encoded, runtime)
     for message in core.warnings():
         warnings.warn(message, ModelWarning, stacklevel=2)
-    return Model(core, options)
+    # A pickle may go where the paths mean nothing, and should not compile twice.
+    local = ("cache", "calibration", "recompile")
+    return Model(core, {k: v for k, v in encoded.items() if k not in local}, runtime)

@@ -1,5 +1,7 @@
-"""Where the package keeps its parts for C and C++."""
+"""Where the package keeps its parts for C and C++, and where its neighbours are."""
 
+import glob
+import importlib.util
 import os
 
 _ROOT = os.path.dirname(os.path.abspath(__file__))
@@ -13,3 +15,12 @@ def get_include() -> str:
 def get_cmake_dir() -> str:
     """Return the folder to give CMake as `ringlet_DIR`, for `find_package(ringlet)`."""
     return os.path.join(_ROOT, "lib", "cmake", "ringlet")
+
+
+def find_onnxruntime() -> str | None:
+    """Return the path of this environment's libonnxruntime.so, if it has one."""
+    spec = importlib.util.find_spec("onnxruntime")
+    if spec is None or spec.origin is None:
+        return None
+    folder = glob.escape(os.path.dirname(spec.origin))
+    return next(glob.iglob(os.path.join(folder, "capi", "libonnxruntime.so*")), None)

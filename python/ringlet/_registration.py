@@ -5,6 +5,7 @@ It imports nothing of Ringlet's, as `ringlet exec` loads it into a Python that m
 
 import ctypes
 import functools
+import json
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -58,6 +59,16 @@ def register() -> None:
             onnxruntime.register_execution_provider_library(get_ep_name(), get_library_path())
 
 
+def option_kinds() -> dict[str, str]:
+    """Register the provider, and say of each of its options whether it takes a "path" or "text"."""
+    import onnxruntime
+
+    register()
+    device = next(each for each in onnxruntime.get_ep_devices() if each.ep_name == get_ep_name())
+    entries = sorted(device.ep_metadata.items())
+    return {key.removeprefix("option."): kind for key, kind in entries if key.startswith("option.")}
+
+
 @functools.cache
 def _placement_reader() -> Callable[[], bytes]:
     function = ctypes.CDLL(get_library_path()).RingletLastPlacement
@@ -67,10 +78,5 @@ def _placement_reader() -> Callable[[], bytes]:
 
 def last_placement() -> Placement | None:
     """Return the placement of the last session that this thread made with the provider."""
-    text = _placement_reader()().decode(errors="replace")
-    if not text:
-        return None
-    counts, summary, *lines = text.split("\n")
-    claimed, total, regions = map(int, counts.split())
-    declined = {reason: int(count) for count, reason in (line.split(" ", 1) for line in lines)}
-    return Placement(claimed, total, regions, declined, summary)
+    text = _placement_reader()()
+    return Placement(**json.loads(text)) if text else None

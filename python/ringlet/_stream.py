@@ -1,7 +1,9 @@
 """Running a model again and again, with some outputs fed back."""
 
+import contextlib
+import operator
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from ringlet import _core
 from ringlet._arguments import as_dict, as_names
@@ -9,6 +11,13 @@ from ringlet._errors import InvalidInput
 
 if TYPE_CHECKING:
     from ringlet._model import Model
+
+
+def _as_int64(number: SupportsIndex, what: str) -> int:
+    with contextlib.suppress(TypeError):
+        if abs(whole := operator.index(number)) < 2**63:
+            return whole
+    raise InvalidInput(f"{what} must be an integer of 64 bits, not {number!r}")
 
 
 class Stream:
@@ -36,19 +45,24 @@ class Stream:
         out: Mapping[str, Any] | None = None,
         *,
         on_device: bool = False,
+        timeout: float | None = None,
     ) -> dict[str, Any]:
         """As `Model.run`, but fed-back inputs may be left out, and fed-back outputs are.
 
-        A fed-back output with no elements leaves its input unchanged. A run that fails leaves
+        A merged decoder's placeholder leaves its input unchanged. A run that fails leaves
         them all so.
         """
         if type(inputs) is not dict:
             inputs = as_dict(inputs, "the inputs")
-        if outputs is None and out is None and not on_device:
+        if outputs is None and out is None and not on_device and timeout is None:
             return self._core.run(inputs)
         names = self._choose(outputs)
         return self._core.run_with(
-            inputs, names, {} if out is None else as_dict(out, "out"), bool(on_device)
+            inputs,
+            names,
+            {} if out is None else as_dict(out, "out"),
+            bool(on_device),
+            float(timeout or 0),
         )
 
     def _choose(self, outputs: Iterable[str] | None) -> list[str]:
@@ -74,6 +88,27 @@ class Stream:
         except BaseException:
             self._core = unchanged
             raise
+
+    def rewind(self, count: SupportsIndex) -> None:
+        """Take back the last `count` positions that runs wrote to the KV caches.
+
+        It fails, and changes nothing, if a state has been replaced since then: a recurrent state,
+        or a window that has dropped positions.
+        """
+        self._core.rewind(_as_int64(count, "the count"))
+
+    def select(self, rows: Iterable[SupportsIndex], other: "Stream | None" = None) -> None:
+        """Make sequence i of each state, on its first axis, what sequence `rows[i]` was.
+
+        The sequences of `other`, a stream of the same model, are numbered after this one's. The
+        shorter KV caches are then padded with zeros.
+        """
+        if not isinstance(rows, Iterable):
+            raise InvalidInput(f"the rows must be a list of integers, not {rows!r}")
+        if other is not None and not isinstance(other, Stream):
+            raise InvalidInput(f"the other rows must be a stream's, not {type(other).__name__}'s")
+        numbers = [_as_int64(row, "each row") for row in rows]
+        self._core.select(numbers, None if other is None else other._core)
 
     def reset(self) -> None:
         """Go back to the initial values."""

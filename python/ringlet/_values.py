@@ -1,5 +1,6 @@
 """Converts the values that the extension module cannot take or give as they are."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeAlias
@@ -11,7 +12,7 @@ from ringlet._core import is_dtype
 from ringlet._errors import InvalidInput
 
 Array: TypeAlias = NDArray[Any]
-# An element type's name and an array, in which strings are bytes and lie in row-major order.
+# An element type's name and an array, in which strings are objects and lie in row-major order.
 Described: TypeAlias = tuple[str, Array]
 Capsule: TypeAlias = Any
 Tensor: TypeAlias = Described | Capsule
@@ -34,9 +35,13 @@ class Port:
     is_optional: bool
     has_default: bool
     """An initializer stands in if the input is left out."""
+    key_dtype: np.dtype[Any] | None = None
+    """For a map or a sequence of maps, the type of the keys. `dtype` is then that of the values."""
 
     def __str__(self) -> str:
         kind = "optional " * self.is_optional + "sequence of " * self.is_sequence
+        if self.key_dtype is not None:
+            return f"{self.name}: {kind}{_name_of_map(self)}"
         extents = ["..."] if self.shape is None else ["?" if n is None else n for n in self.shape]
         return f"{self.name}: {kind}{_name_of(self.dtype)}[{', '.join(map(str, extents))}]"
 
@@ -57,6 +62,10 @@ def _name_of(dtype: np.dtype[Any] | None) -> str:
     if dtype is None:
         return "undefined"
     return "string" if dtype.kind in "OSUT" else dtype.name
+
+
+def _name_of_map(port: Port) -> str:
+    return f"dict[{_name_of(port.key_dtype)}, {_name_of(port.dtype)}]"
 
 
 @cache
@@ -104,12 +113,19 @@ def _as_array(value: Any, dtype: np.dtype[Any] | None) -> Array:
     return array
 
 
-def _encode(element: object) -> bytes:
-    if isinstance(element, str):
-        return element.encode(errors="surrogateescape")
-    if isinstance(element, bytes):
-        return element
-    raise TypeError(f"it holds Python objects of type {type(element).__name__}")
+def _as_texts(array: Array) -> Array:
+    """Give the elements as objects in row-major order, once each is known to have a UTF-8 form."""
+    objects = array.astype(object, order="C")
+    items = objects.ravel().tolist()
+    try:
+        "".join(items).encode()
+    except (TypeError, UnicodeError):
+        for item in items:
+            if isinstance(item, str):
+                item.encode(errors="surrogateescape")
+            elif not isinstance(item, bytes):
+                raise TypeError(f"it holds Python objects of type {type(item).__name__}") from None
+    return objects
 
 
 def _speaks_dlpack(value: object) -> bool:
@@ -135,10 +151,36 @@ def _prepare_tensor(value: object, dtype: np.dtype[Any] | None) -> Tensor:
     array = _as_array(value, dtype)
     name = _known_name_of(array.dtype)
     if name == "string":
-        return name, np.array([_encode(item) for item in array.flat], object).reshape(array.shape)
+        return name, _as_texts(array)
     if not _is_describable(array):
         array = array.astype(array.dtype.newbyteorder("="), order="C")
     return name, array
+
+
+def _prepare_maps(port: Port, value: object) -> list[Tensor]:
+    """Give the keys and the values. The maps of a sequence must have the same keys."""
+    is_list = isinstance(value, list | tuple)
+    maps: list[Any] = list(value) if isinstance(value, list | tuple) else [value]
+    if not all(isinstance(each, Mapping) for each in maps):
+        raise TypeError(f"it is a {type(value).__name__} and not a dict or a list of them")
+    # ONNX Runtime takes one map in a list too.
+    if not is_list if port.is_sequence else len(maps) != 1:
+        raise TypeError(f"it is a {type(value).__name__} of length {len(maps)}")
+    keys = list(maps[0]) if maps else []
+    if any(each.keys() != maps[0].keys() for each in maps[1:]):
+        raise ValueError("their keys differ")
+    rows = _as_array([[each[key] for key in keys] for each in maps], port.dtype)
+    values = rows.reshape(len(maps), len(keys)) if port.is_sequence else rows[0]
+    return [_prepare_tensor(keys, port.key_dtype), _prepare_tensor(values, port.dtype)]
+
+
+def to_dicts(parts: list[Any]) -> object:
+    """Make a dict of keys and values, or a list of dicts if the values are a matrix."""
+    keys, values = (part if isinstance(part, np.ndarray) else part.numpy() for part in parts)
+    if keys.ndim != 1 or values.ndim > 2 or values.shape[-1:] != keys.shape:
+        return parts
+    maps = [dict(zip(keys.tolist(), row, strict=True)) for row in np.atleast_2d(values).tolist()]
+    return maps if values.ndim == 2 else maps[0]
 
 
 def prepare_input(port: Port, value: object) -> Tensor | list[Tensor] | None:
@@ -146,13 +188,16 @@ def prepare_input(port: Port, value: object) -> Tensor | list[Tensor] | None:
     try:
         if value is None:
             return None
+        if port.key_dtype is not None:
+            return _prepare_maps(port, value)
         if not port.is_sequence:
             return _prepare_tensor(value, port.dtype)
         if not isinstance(value, list | tuple):
             raise TypeError(f"it is a {type(value).__name__} and not a list")
         return [_prepare_tensor(item, port.dtype) for item in value]
     except _CONVERSION_ERRORS as error:
-        wanted = "a sequence of " * port.is_sequence + _name_of(port.dtype)
+        element = _name_of(port.dtype) if port.key_dtype is None else _name_of_map(port)
+        wanted = "a sequence of " * port.is_sequence + element
         raise InvalidInput(f"input {port.name!r} takes {wanted}, but {error}") from None
 
 

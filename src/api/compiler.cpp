@@ -1,14 +1,18 @@
 #include "api/compiler.hpp"
 
 #include <algorithm>
+#include <mutex>
 #include <unordered_map>
 
 #include "api/deferred.hpp"
 #include "cpu/isa.hpp"
+#include "cpu/kernels.hpp"
 #include "gpu/device_error.hpp"
 #include "gpu/target.hpp"
-#include "ir/composites.hpp"
+#include "ir/builder/composites.hpp"
 #include "ir/verifier.hpp"
+#include "lower/compile.hpp"
+#include "passes/passes.hpp"
 #include "reference/reference.hpp"
 #include "support/budget.hpp"
 #include "support/debug.hpp"
@@ -19,20 +23,12 @@ extern const char* const build_fingerprint;  // From cmake/fingerprint.cmake.
 
 namespace {
 
-constexpr int most_threads = 1024;
-
 std::shared_ptr<const gpu::GpuTarget> find_gpu(const std::string& target,
-                                               const Precision& precision,
+                                               lower::Precision precision,
                                                Compiler::Purpose purpose) {
-  if (target == "cpu" || target == "reference") return nullptr;
   const std::optional<gpu::DeviceName> name = gpu::parse_device_name(target);
-  if (!name) {
-    fail(ErrorKind::unsupported,
-         "there is no target {}; the targets are cpu, reference, cuda, hip and opencl",
-         quote(target));
-  }
-  return std::make_shared<gpu::GpuTarget>(*name, precision.name(),
-                                          purpose == Compiler::Purpose::running);
+  if (!name) return nullptr;
+  return std::make_shared<gpu::GpuTarget>(*name, precision, purpose == Compiler::Purpose::running);
 }
 
 // A reference output may be a view of an input or of a constant.
@@ -48,24 +44,21 @@ std::vector<Datum> owned(std::vector<Datum> outputs, const RunControl& control) 
 
 Compiler::Compiler(const Options& options, Purpose purpose)
     : target_name_(options.target),
+      last_logits_(options.last_logits),
       precision_(options),
-      gpu_(find_gpu(options.target, precision_, purpose)) {
-  if (options.threads < 0 || options.threads > most_threads) {
-    fail(ErrorKind::invalid_input, "threads must be from 1 to {}, or 0 for every core, but is {}",
-         most_threads, options.threads);
-  }
-  const int count = options.threads > 0 ? options.threads : available_cores();
-  threads_ =
-      options.lent_threads ? options.lent_threads : make_thread_pool(is_reference() ? 1 : count);
+      gpu_(find_gpu(options.target, precision_.value(), purpose)),
+      noise_(options.seed) {
+  threads_ = make_thread_pool(options.threads, options.spins, options.runtime);
+  if (is_reference()) threads_ = make_thread_pool(1);
+  if (options.lent_threads) threads_ = options.lent_threads;
 }
 
-const runtime::Target& Compiler::target() const {
-  return gpu_ ? gpu_->target() : precision_.cpu_target();
-}
+const lower::Target& Compiler::target() const { return gpu_ ? *gpu_ : precision_.cpu_target(); }
 
 std::string Compiler::key() const {
   std::string key = fmt::format("build={} target={} precision={} isa={}", build_fingerprint,
                                 target_name_, precision_.key(), cpu::current_isa());
+  if (last_logits_) key += " last_logits";
   if (gpu_) key += " " + gpu_->key();
   for (const std::string& pass : debug_switches().skipped) key += " skip=" + pass;
   return key;
@@ -73,30 +66,72 @@ std::string Compiler::key() const {
 
 void Compiler::optimise(ir::Function& function) const {
   if (debug_switches().verify) ir::verify(function);
-  if (is_reference()) return ir::expand_composites(function);
-  passes::run_passes(function, target().passes(*threads_));
+  if (!is_reference()) {
+    passes::Pipeline pipeline(function);
+    return target().optimise(pipeline, *threads_);
+  }
+  passes::widen_floats(function);  // Where 16-bit floats are rounded is part of a model's meaning.
+  ir::expand_composites(function);
 }
 
 std::unique_ptr<runtime::Program> Compiler::make_program(const ir::Function& function) const {
   if (is_reference()) fail(ErrorKind::unsupported, "the reference target has no steps");
-  return std::make_unique<runtime::Program>(
-      function, target(), threads_, [this](const ir::Node& node) { return defer(node, *this); });
+  const auto make_runner = [this](const ir::Node& node) { return defer(node, *this); };
+  return std::make_unique<runtime::Program>(lower::compile(function, target(), make_runner),
+                                            threads_);
 }
 
 Compiler::Executable Compiler::make_executable(std::unique_ptr<ir::Function> function) const {
-  if (!is_reference()) {
-    std::shared_ptr<const runtime::Program> program;
-    try {
-      program = make_program(*function);
-      if (gpu_) gpu_->compile_kernels(*threads_);
-    } catch (const Error& error) {
-      if (gpu_) throw gpu::DeviceError(error);
-      throw;
-    }
-    return precision_.with_recording([program = std::move(program)](auto inputs, auto& control) {
-      return program->run(inputs, control);
-    });
+  bool draws_noise = false;
+  walk(*function, [&](const ir::Node& node) { draws_noise |= node.is<ir::Random>(); });
+  Executable run =
+      is_reference() ? make_interpreted(std::move(function)) : make_compiled(*function);
+  if (!draws_noise) return run;
+  return [this, run = std::move(run)](auto inputs, RunControl control) {
+    control.noise = &noise_;
+    return run(inputs, control);
+  };
+}
+
+Compiler::Executable Compiler::make_compiled(const ir::Function& function) const {
+  std::shared_ptr<const runtime::Program> program;
+  try {
+    program = make_program(function);
+    if (gpu_) gpu_->compile_kernels(*threads_);
+  } catch (const Error& error) {
+    if (gpu_) throw gpu::DeviceError(error);
+    throw;
   }
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(programs_, [](const auto& each) { return each.expired(); });
+  programs_.push_back(program);
+  return precision_.with_recording(
+      [program](auto inputs, auto& control) { return program->run(inputs, control); });
+}
+
+ir::Origins Compiler::slow_nodes() const {
+  ir::Origins origins;
+  const std::scoped_lock lock(mutex_);
+  for (const auto& each : programs_) {
+    const std::shared_ptr<const runtime::Program> program = each.lock();
+    if (!program || gpu_) continue;
+    for (const runtime::Step& step : program->plan().steps) {
+      const auto* launch = std::get_if<runtime::step::Launch>(&step.action);
+      if (launch == nullptr || launch->kernel.name != cpu::fallback_name) continue;
+      if (!step.origins.empty()) origins.push_back(step.origins.front());
+    }
+  }
+  return origins;
+}
+
+void Compiler::trim() const {
+  const std::scoped_lock lock(mutex_);
+  for (const auto& each : programs_) {
+    if (const auto program = each.lock()) program->trim();
+  }
+}
+
+Compiler::Executable Compiler::make_interpreted(std::unique_ptr<ir::Function> function) const {
   std::unordered_map<const ir::Node*, Executable> parts;
   walk(*function, [&](ir::Node& node) {
     if (node.is<ir::Deferred>()) parts[&node] = defer(node, *this);
@@ -109,22 +144,21 @@ Compiler::Executable Compiler::make_executable(std::unique_ptr<ir::Function> fun
   };
 }
 
-Compiler::Executable Compiler::compile_late(const onnx::Graph& graph,
-                                            std::span<const onnx::KnownInput> inputs,
-                                            const ir::Origin* site) const {
+Compiler::Executable Compiler::compile_deferred(
+    const onnx::Graph& graph, std::span<const onnx::KnownInput> inputs,
+    const onnx::ImportOptions& options, const std::function<void(ir::Function&)>& finish) const {
   ++late_compilations_;
   const Budget budget = Budget::for_compiling();  // What it makes outlasts the run.
   try {
     onnx::Repairs repairs(false);
-    std::unique_ptr<ir::Function> function = onnx::import_graph(graph, inputs, repairs, site);
+    std::unique_ptr<ir::Function> function = onnx::import_graph(graph, inputs, repairs, options);
     optimise(*function);
+    if (finish) finish(*function);
     return make_executable(std::move(function));
-  } catch (Error& error) {
+  } catch (const Error& error) {
     if (error.kind() != ErrorKind::invalid_model) throw;
-    // It is these inputs that do not fit. The message already says where.
-    Error failure(ErrorKind::run_error, error.what());
-    failure.locate("");
-    throw std::move(failure);
+    // It is these inputs that do not fit.
+    throw Error(ErrorKind::run_error, error.cause(), error.traceback());
   }
 }
 

@@ -7,8 +7,9 @@
 
 #include "api/model.hpp"
 #include "api/precision.hpp"
-#include "onnx/import.hpp"
+#include "onnx/import/import.hpp"
 #include "runtime/program.hpp"
+#include "support/noise.hpp"
 
 namespace ringlet {
 
@@ -27,8 +28,8 @@ class Compiler {
 
   const gpu::GpuTarget* gpu() const { return gpu_.get(); }  // Null for any other target.
   ThreadPool& threads() const { return *threads_; }
-  const Precision& precision() const { return precision_; }
-  Precision& precision() { return precision_; }  // To settle it, before anything is compiled.
+  const PrecisionChoice& precision() const { return precision_; }
+  PrecisionChoice& precision() { return precision_; }  // To settle it, before anything is compiled.
 
   // Names all that optimise() depends on besides the model, so that a function which was optimised
   // under an equal key may be used. The number of threads is not part of it.
@@ -40,20 +41,31 @@ class Compiler {
   Executable make_executable(std::unique_ptr<ir::Function> function) const;
   std::unique_ptr<runtime::Program> make_program(const ir::Function& function) const;
 
-  // Imports, optimises and makes executable, while the model is running.
-  Executable compile_late(const onnx::Graph& graph, std::span<const onnx::KnownInput> inputs,
-                          const ir::Origin* site) const;
+  // Imports, optimises and makes executable, while the model is running. `finish` comes before the
+  // last of those.
+  Executable compile_deferred(const onnx::Graph& graph, std::span<const onnx::KnownInput> inputs,
+                              const onnx::ImportOptions& options,
+                              const std::function<void(ir::Function&)>& finish = {}) const;
   int64_t late_compilations() const { return late_compilations_; }
+
+  ir::Origins slow_nodes() const;  // Those that the CPU target leaves to the reference evaluator.
+  void trim() const;               // Every program that it has made executable.
 
  private:
   bool is_reference() const { return target_name_ == "reference"; }
-  const runtime::Target& target() const;  // Of any other.
+  const lower::Target& target() const;  // Of any other.
+  Executable make_compiled(const ir::Function& function) const;
+  Executable make_interpreted(std::unique_ptr<ir::Function> function) const;
 
   std::string target_name_;
-  Precision precision_;
+  bool last_logits_;
+  PrecisionChoice precision_;
   std::shared_ptr<const gpu::GpuTarget> gpu_;
   std::shared_ptr<ThreadPool> threads_;
   mutable std::atomic<int64_t> late_compilations_ = 0;
+  mutable Noise noise_;
+  mutable ForkSafeMutex mutex_;  // Guards the programs.
+  mutable std::vector<std::weak_ptr<const runtime::Program>> programs_;
 };
 
 }  // namespace ringlet

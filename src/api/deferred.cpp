@@ -4,19 +4,23 @@
 #include <list>
 #include <mutex>
 
-#include "support/fork_safe_mutex.hpp"
+#include "support/threads/fork_safe_mutex.hpp"
 
 namespace ringlet {
 namespace {
 
+using ir::DeferredOn;
 using ir::Extent;
-using ir::Pin;
 using ir::Type;
 
 // Ranks and axes have few values, so only data that keeps changing ever fills this.
-constexpr size_t most_variants = 64;
+constexpr size_t max_variants = 64;
 
 Type type_of_elements(const Datum& datum, const Type& declared) {
+  if (declared.key != DType::undefined) {
+    return {Type::Kind::sequence, declared.dtype, declared.shape, declared.rank, false, {},
+            declared.key};
+  }
   Type type{Type::Kind::sequence, declared.dtype, {}, Type::Rank::vacant};
   for (const Tensor& tensor : datum.tensors) {
     const ir::Shape varying(tensor.shape.size(), Extent::varying());
@@ -25,14 +29,14 @@ Type type_of_elements(const Datum& datum, const Type& declared) {
   return type;
 }
 
-Extent pinned_extent(int64_t length, Pin pin) {
-  if (pin == Pin::rank) return Extent::varying();
-  if (pin != Pin::unit_axes || length <= 1) return length;
+Extent known_extent(int64_t length, DeferredOn on) {
+  if (on == DeferredOn::rank) return Extent::varying();
+  if (on != DeferredOn::unit_axes || length <= 1) return length;
   return Extent::symbol({2, ir::longest_axis});
 }
 
-// What may be assumed of an operand: what was known before, what its pin asks for, and never more.
-onnx::KnownInput learn(const Datum& datum, const Type& declared, Pin pin) {
+// What may be assumed of an operand: what was known before, what it is deferred on, and no more.
+onnx::KnownInput learn(const Datum& datum, const Type& declared, DeferredOn on) {
   onnx::KnownInput known{type_of_elements(datum, declared)};
   known.type.is_optional = declared.is_optional || datum.kind == Datum::Kind::absent;
   if (datum.kind == Datum::Kind::sequence) return known;
@@ -43,9 +47,9 @@ onnx::KnownInput learn(const Datum& datum, const Type& declared, Pin pin) {
   const Tensor& tensor = datum.tensor();
   for (size_t axis = 0; axis < tensor.shape.size(); ++axis) {
     const bool is_static = declared.is_plain() && declared.shape[axis].is_constant();
-    known.type.shape[axis] = pinned_extent(tensor.shape[axis], is_static ? Pin::shape : pin);
+    known.type.shape[axis] = known_extent(tensor.shape[axis], is_static ? DeferredOn::shape : on);
   }
-  if (pin == Pin::contents) known.value = tensor.clone();
+  if (on == DeferredOn::contents) known.value = tensor.clone();
   return known;
 }
 
@@ -64,7 +68,8 @@ std::string key_of(const onnx::KnownInput& input) {
 class Variants {
  public:
   Variants(const ir::Node& node, const Compiler& compiler)
-      : compiler_(compiler), site_(node.origins.at(0)), pins_(node.as<ir::Deferred>()->pins) {
+      : compiler_(compiler), site_(node.origins.at(0)), on_(node.as<ir::Deferred>()->on) {
+    options_ = {site_.get(), node.as<ir::Deferred>()->may_assume};
     graph_ = onnx::graph_of(*node.as<ir::Deferred>());
     for (const ir::Value* operand : node.operands()) declared_.push_back(operand->type);
   }
@@ -73,7 +78,8 @@ class Variants {
     std::vector<onnx::KnownInput> inputs;
     std::vector<std::string> key;
     for (size_t i = 0; i < operands.size(); ++i) {
-      key.push_back(key_of(inputs.emplace_back(learn(operands[i], declared_[i], Pin(pins_[i])))));
+      key.push_back(
+          key_of(inputs.emplace_back(learn(operands[i], declared_[i], DeferredOn(on_[i])))));
     }
     const std::scoped_lock lock(mutex_);
     const auto found = std::ranges::find(recent_, key, &Variant::key);
@@ -81,8 +87,8 @@ class Variants {
       recent_.splice(recent_.begin(), recent_, found);
     } else {
       recent_.push_front({key, std::make_shared<Compiler::Executable>(
-                                   compiler_.compile_late(graph_, inputs, site_.get()))});
-      if (recent_.size() > most_variants) recent_.pop_back();
+                                   compiler_.compile_deferred(graph_, inputs, options_))});
+      if (recent_.size() > max_variants) recent_.pop_back();
     }
     return recent_.front().executable;
   }
@@ -95,8 +101,9 @@ class Variants {
 
   const Compiler& compiler_;
   std::shared_ptr<const ir::Origin> site_;
-  Dims pins_;
+  Dims on_;
   std::vector<Type> declared_;
+  onnx::ImportOptions options_;
   onnx::Graph graph_;
   ForkSafeMutex mutex_;
   std::list<Variant> recent_;

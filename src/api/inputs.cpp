@@ -36,6 +36,17 @@ void check_tensor(const Port& port, const Tensor& tensor) {
   }
 }
 
+void check_map(const Port& port, const Datum& given) {
+  const std::vector<Tensor>& parts = given.tensors;
+  if (parts.size() != 2 || parts[0].dtype != port.type.key || parts[0].rank() != 1 ||
+      parts[1].rank() == 0 || parts[1].shape.back() != parts[0].shape[0]) {
+    fail(ErrorKind::invalid_input,
+         "input {} is a map, so it must be a sequence of two tensors: {} keys, and as many values",
+         quote(port.name), port.type.key);
+  }
+  check_tensor(port, parts[1]);
+}
+
 }  // namespace
 
 std::optional<Datum> check_input(const Port& port, const Datum& given) {
@@ -43,6 +54,10 @@ std::optional<Datum> check_input(const Port& port, const Datum& given) {
   if (given.kind == Datum::Kind::absent) {
     if (type.is_optional || port.has_default) return {};
     fail(ErrorKind::invalid_input, "input {} is missing", quote(port.name));
+  }
+  if (type.is_map()) {
+    check_map(port, given);
+    return {};
   }
   const bool is_sequence = given.kind == Datum::Kind::sequence;
   if (type.kind != Kind::undeclared && is_sequence != (type.kind == Kind::sequence)) {

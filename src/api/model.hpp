@@ -7,36 +7,17 @@
 #include <string>
 #include <vector>
 
+#include "api/options.hpp"
 #include "onnx/model.hpp"
-#include "support/files.hpp"
+#include "support/files/files.hpp"
 #include "support/run_control.hpp"
-#include "support/thread_pool.hpp"
+#include "support/threads/thread_pool.hpp"
 
 namespace ringlet {
 
 namespace gpu {
 class Device;
 }
-namespace passes {
-class Ranges;
-}
-
-struct Options {
-  std::string target = "cpu";
-  int threads = 0;           // Zero takes every available core.
-  std::string precision;     // If empty, what a .ringlet file was saved with, and otherwise f32.
-  std::string calibration;   // A table of ranges, which "int8" reads and "calibrate" adds to.
-  bool strict = false;       // Refuse a model that needs a repair, instead of warning.
-  std::string cache;         // A folder that keeps compiled models between processes, if not empty.
-  int64_t memory_limit = 0;  // The bytes that one run may hold. Zero sets no limit.
-  double timeout = 0;        // The seconds that one run may take. Zero sets no limit.
-  bool recompile = false;    // Ignore a .ringlet file's compiled part, which is taken on trust.
-  // False lets go of a source that is in memory, and the model then cannot be saved. Unless an
-  // input has a default, weights that have no owner need then last only until the model is made.
-  bool saveable = true;
-  std::shared_ptr<ThreadPool> lent_threads;  // A host's own, which then stand in for `threads`.
-  std::shared_ptr<passes::Ranges> ranges;    // Stands in for `calibration`.
-};
 
 // An input or an output, with its type as the file declares it.
 struct Port {
@@ -57,11 +38,14 @@ class Model {
   Model(onnx::Model source, const Options& options);
 
   // Each gives a .ringlet file, which stands alone. A model keeps its source rather than its IR, so
-  // this compiles it again.
+  // this compiles it again. Saving replaces none of files(), but to bring a .ringlet file up to
+  // date.
   void save(const std::string& path) const;
   std::string serialise() const;
 
   onnx::Model source() const;  // As it was written. The model must be saveable.
+  const std::vector<std::string>& files()
+      const;  // The absolute paths of those that it was read from.
   const Options& options() const;
 
   const std::vector<Port>& inputs() const;
@@ -74,6 +58,9 @@ class Model {
   // Whether compiling was spared, by a .ringlet file's compiled part or by the cache.
   bool was_precompiled() const;
 
+  // Whether a run may give a placeholder for this output: see onnx/import/placeholders.hpp.
+  bool may_give_placeholder(size_t output) const;
+
   // The position of a named input. Throws an error that lists the right names.
   size_t input_index(std::string_view name) const;
 
@@ -81,6 +68,12 @@ class Model {
   // are only read. The outputs are dense, and own memory that nothing else will read or write,
   // unless `control` placed them.
   std::vector<Datum> run(std::span<const Datum> inputs, const RunControl& control = {}) const;
+
+  // The nodes of the main graph for which the CPU target has only the reference evaluator.
+  std::vector<TracedNode> slow_nodes() const;
+
+  // Frees the working memory that no run is using.
+  void trim() const;
 
   // How many times a part of the model has had to be compiled during a run. Zero for any model
   // whose ranks and axes do not depend on its data.
@@ -92,6 +85,9 @@ class Model {
 
   std::shared_ptr<State> state_;
 };
+
+// Throws if writing to `path` would replace one of these files, under any name.
+void require_spared(std::span<const std::string> files, const std::string& path);
 
 // The model's listing at one stage of compilation.
 std::string emit(onnx::Model source, const Options& options, Stage stage);

@@ -1,29 +1,31 @@
-// The precision of a model on the CPU: what was asked for, or what its .ringlet file was saved
-// with.
+// Settles a model's precision: what was asked for, or what its .ringlet file was saved with.
 #pragma once
 
 #include <optional>
 
-#include "api/container.hpp"
 #include "api/model.hpp"
-#include "passes/ranges.hpp"
-#include "runtime/program.hpp"
+#include "api/saved/container.hpp"
+#include "cpu/target.hpp"
+#include "passes/quantise/ranges.hpp"
+#include "runtime/steps.hpp"
 
 namespace ringlet {
 
-class Precision {
+class PrecisionChoice {
  public:
-  // Reads the calibration table, if one is named. A GPU target checks the name for itself.
-  explicit Precision(const Options& options);
+  // Checks that there is such a target and that it has the precision. Reads any calibration table.
+  explicit PrecisionChoice(const Options& options);
 
   // Takes from the file whatever the options left open.
   void adopt(const Container& file, ThreadPool& threads);
   void add_section(std::vector<Section>& sections) const;
 
+  lower::Precision value() const { return value_; }
   const std::string& name() const { return name_; }
+  const std::shared_ptr<passes::Ranges>& ranges() const { return ranges_; }
   std::string key() const;  // All that compiling depends on.
   // Throws if it lacks the ranges that it needs.
-  const runtime::Target& cpu_target() const;
+  const lower::Target& cpu_target() const;
   // About what has been compiled so far.
   std::optional<std::string> warning() const;
 
@@ -34,11 +36,12 @@ class Precision {
   void choose_target();
 
   std::string name_;
+  lower::Precision value_;
   bool is_on_cpu_;
   bool is_given_;
   std::string table_;
   std::shared_ptr<passes::Ranges> ranges_;
-  std::optional<runtime::Target> target_;
+  std::optional<cpu::CpuTarget> target_;
 };
 
 }  // namespace ringlet

@@ -1,9 +1,11 @@
 #include "api/stream.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "api/inputs.hpp"
 #include "gpu/tensors.hpp"
+#include "runtime/feedback.hpp"
 
 namespace ringlet {
 namespace {
@@ -73,14 +75,16 @@ Stream::Stream(Model model, const std::vector<std::pair<std::string, std::string
   for (size_t input = 0; input < initial.size(); ++input) {
     if (!is_absent(initial[input])) set_state(input, initial[input]);
   }
-  initial_ = state_;
+  std::ranges::transform(states_, initial_.begin(), &FedState::value);
+  last_replaced_.reset();
 }
 
-// Only one of the two may append in place.
 Stream::Stream(const Stream& other)
-    : model_(other.model_), links_(other.links_), initial_(other.initial_) {
-  reset();
-  state_ = other.state_;
+    : model_(other.model_),
+      links_(other.links_),
+      initial_(other.initial_),
+      last_replaced_(other.last_replaced_) {
+  for (const FedState& state : other.states_) states_.push_back(state.fork());
 }
 
 Stream& Stream::operator=(const Stream& other) { return *this = Stream(other); }
@@ -122,24 +126,130 @@ void Stream::require_fed_back(size_t input) const {
 }
 
 void Stream::reset() {
-  state_ = initial_;
-  rooms_.assign(state_.size(), {});
+  states_ = std::vector<FedState>(initial_.begin(), initial_.end());
+  last_replaced_.reset();
 }
 
 Datum Stream::state(size_t input) const {
   require_fed_back(input);
-  return copy_of(state_[input], model_.device());
+  return copy_of(states_[input].value(), model_.device());
 }
 
 void Stream::set_state(size_t input, const Datum& value) {
   require_fed_back(input);
-  state_[input] =
-      copy_of(check_input(model_.inputs()[input], value).value_or(value), model_.device());
-  for (Tensor& tensor : state_[input].tensors) {
+  Datum copy = copy_of(check_input(model_.inputs()[input], value).value_or(value), model_.device());
+  for (Tensor& tensor : copy.tensors) {
     if (model_.device() != nullptr && is_float(tensor.dtype))
       tensor = gpu::upload(*model_.device(), tensor);
   }
-  rooms_[input] = {};
+  states_[input] = FedState(std::move(copy));
+  forget_writes(input);
+}
+
+void Stream::forget_writes(size_t replaced_input) {
+  for (const Link& link : links_) states_[link.input].forget_writes();
+  last_replaced_ = replaced_input;
+}
+
+void Stream::rewind(int64_t count) {
+  if (count < 0) fail(ErrorKind::invalid_input, "cannot rewind by {} positions", count);
+  if (count == 0) return;
+  if (model_.options().target == "reference") {
+    fail(ErrorKind::unsupported, "the reference target keeps no KV cache, and so cannot rewind");
+  }
+  int64_t written = 0;
+  for (const Link& link : links_) {
+    const int64_t own = states_[link.input].written();
+    if (own > 0 && written > 0 && own != written) {
+      fail(ErrorKind::invalid_input,
+           "cannot rewind: {} has been given {} positions, but another KV cache {}",
+           quote(model_.inputs()[link.input].name), own, written);
+    }
+    written = std::max(written, own);
+  }
+  if (count > written && last_replaced_) {
+    fail(ErrorKind::invalid_input,
+         "cannot rewind by {} positions, since only {} have been written since {} was replaced, as "
+         "a recurrent state is, or a window that drops positions; keep a fork to go back to",
+         count, written, quote(model_.inputs()[*last_replaced_].name));
+  }
+  if (count > written) {
+    fail(ErrorKind::invalid_input, "cannot rewind by {} positions, since only {} have been written",
+         count, written);
+  }
+  for (const Link& link : links_) states_[link.input].rewind(count);
+}
+
+const Tensor& Stream::sequences_of(size_t input) const {
+  const Port& port = model_.inputs()[input];
+  const Datum& value = states_[input].value();
+  const auto is_batch = [](const onnx::Dimension& axis) { return axis.name.starts_with("batch"); };
+  const bool has_later_batch = port.type.shape && std::ranges::any_of(*port.type.shape, is_batch) &&
+                               !is_batch(port.type.shape->front());
+  if (value.kind != Datum::Kind::tensor || value.tensor().dtype == DType::string ||
+      value.tensor().rank() == 0 || has_later_batch || states_[input].grows_on_first_axis()) {
+    fail(ErrorKind::invalid_input,
+         "cannot select from {}, which is not a tensor of numbers whose first axis is the batch",
+         quote(port.name));
+  }
+  return value.tensor();
+}
+
+// The other stream's state, in the same memory as this one's.
+Tensor Stream::joining_sequences(size_t input, const Stream& other) const {
+  const Tensor& own = sequences_of(input);
+  const Tensor& theirs = other.sequences_of(input);
+  int unequal_axes = 0;
+  for (int axis = 1; axis < std::min(own.rank(), theirs.rank()); ++axis) {
+    unequal_axes += static_cast<int>(own.shape[axis] != theirs.shape[axis]);
+  }
+  if (own.dtype != theirs.dtype || own.rank() != theirs.rank() || unequal_axes > 1) {
+    fail(ErrorKind::invalid_input,
+         "cannot select, since {} has shape {} in this stream and {} in the other",
+         quote(model_.inputs()[input].name), to_string(own.shape), to_string(theirs.shape));
+  }
+  if (own.on_device == theirs.on_device) return theirs;
+  return own.on_device ? gpu::upload(*model_.device(), theirs)
+                       : gpu::download(*model_.device(), theirs);
+}
+
+// Nothing is overwritten until all that can fail has been done.
+void Stream::select(DimsView rows, const Stream* other) {
+  if (other != nullptr && &other->model_.inputs() != &model_.inputs()) {
+    fail(ErrorKind::invalid_input, "cannot select from a stream of another model");
+  }
+  std::vector<std::pair<size_t, FedState>> selected;
+  FedState::Copies on_host;
+  FedState::Copies on_device;
+  std::array<int64_t, 2> batches{};  // This stream's and the other's.
+  for (const Link& link : links_) {
+    const Datum& value = states_[link.input].value();
+    const bool is_scalar = value.kind == Datum::Kind::tensor && value.tensor().rank() == 0;
+    if (is_absent(value) || is_scalar) continue;
+    const Tensor& own = sequences_of(link.input);
+    std::optional<Tensor> theirs;
+    if (other != nullptr) theirs = joining_sequences(link.input, *other);
+    const std::array sizes{own.shape[0], theirs ? theirs->shape[0] : 0};
+    const std::string& name = model_.inputs()[link.input].name;
+    if (!selected.empty() && sizes != batches) {
+      fail(ErrorKind::invalid_input, "cannot select, since {} and {} differ on their first axis",
+           quote(model_.inputs()[selected.front().first].name), quote(name));
+    }
+    batches = sizes;
+    for (const int64_t row : rows) {
+      if (row >= 0 && row < sizes[0] + sizes[1]) continue;
+      fail(ErrorKind::invalid_input, "cannot select row {} of the {} that {} has", row,
+           sizes[0] + sizes[1], quote(name));
+    }
+    selected.emplace_back(link.input,
+                          states_[link.input].select(rows, theirs, model_.device(),
+                                                     own.on_device ? on_device : on_host));
+  }
+  if (!on_device.empty()) gpu::copy_all(*model_.device(), on_device);
+  for (const auto& [from, to] : on_host) {
+    copy_elements(size_of(from.dtype), from.shape, from.data, from.strides, to.data, to.strides);
+  }
+  for (auto& [input, state] : selected) states_[input] = std::move(state);
 }
 
 std::vector<Datum> Stream::run(std::span<const Datum> inputs, const RunControl& control) {
@@ -148,17 +258,17 @@ std::vector<Datum> Stream::run(std::span<const Datum> inputs, const RunControl& 
   runtime::Feedback feedback;
   feedback.inputs.resize(values.size());
   feedback.outputs.resize(model_.outputs().size());
+  feedback.placeholders.resize(model_.outputs().size());
   for (const auto& [output, input] : links_) {
     feedback.outputs[output].emplace();
     if (!is_absent(inputs[input])) continue;
     const Port& port = model_.inputs()[input];
-    if (is_absent(state_[input]) && !port.type.is_optional && !port.has_default) {
+    if (is_absent(states_[input].value()) && !port.type.is_optional && !port.has_default) {
       fail(ErrorKind::invalid_input,
            "input {} is fed back, but has no value yet: give it an initial one", quote(port.name));
     }
-    values[input] = state_[input];
-    // Given up for good, since the run may fill it and hand it to another value.
-    feedback.inputs[input] = std::exchange(rooms_[input], {});
+    feedback.inputs[input] = states_[input].lend(!model_.may_give_placeholder(output));
+    values[input] = states_[input].value();
   }
 
   RunControl steered = control;
@@ -171,14 +281,22 @@ std::vector<Datum> Stream::run(std::span<const Datum> inputs, const RunControl& 
   std::vector<Datum> outputs = model_.run(values, steered);
 
   for (const auto& [output, input] : links_) {
-    const Datum& next = outputs[output];
-    if (next.kind != Datum::Kind::tensor || next.tensor().size() > 0) {
-      state_[input] = next;
-      rooms_[input] = std::exchange(feedback.outputs[output], {}).value_or(runtime::Room{});
-    } else if (!is_absent(inputs[input])) {
-      set_state(input, inputs[input]);
-    }
+    if (!is_absent(inputs[input]) && feedback.placeholders[output]) set_state(input, inputs[input]);
   }
+  for (const auto& [output, input] : links_) {
+    if (is_absent(inputs[input]) || feedback.placeholders[output]) continue;
+    states_[input] = FedState(inputs[input]);  // Borrowed, but only until it advances.
+    forget_writes(input);
+  }
+  std::optional<size_t> replaced;
+  for (const auto& [output, input] : links_) {
+    if (feedback.placeholders[output]) continue;
+    // An output that feeds two inputs gives its spare capacity to the first.
+    runtime::CacheState& report = *feedback.outputs[output];
+    if (!states_[input].advance(input, outputs[output], report)) replaced = input;
+    report.spare = {};
+  }
+  if (replaced) forget_writes(*replaced);
   for (const Link& link : links_) outputs[link.output] = {};
   return outputs;
 }

@@ -2,12 +2,13 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "api/fed_state.hpp"
 #include "api/model.hpp"
-#include "runtime/feedback.hpp"
 
 namespace ringlet {
 
@@ -33,7 +34,7 @@ class Stream {
   const std::vector<Link>& links() const { return links_; }
 
   // As Model::run, but a fed-back input may be left out, and a fed-back output is given as absent.
-  // One that has no elements leaves its input unchanged. A run that fails leaves them all so.
+  // A merged decoder's placeholder leaves its input unchanged. A run that fails leaves them all so.
   std::vector<Datum> run(std::span<const Datum> inputs, const RunControl& control = {});
 
   // A copy of what a fed-back input will be in the next run.
@@ -41,17 +42,26 @@ class Stream {
   void set_state(size_t input, const Datum& value);  // Copies it. reset() forgets it.
   void reset();
 
+  // Takes back the last `count` positions that runs wrote to the KV caches. It copies nothing.
+  void rewind(int64_t count);
+  // Makes sequence i of each state, on its first axis, what sequence rows[i] was. The sequences of
+  // `other` are numbered after this stream's.
+  void select(DimsView rows, const Stream* other = nullptr);
+
  private:
   void add_links(const std::string& pattern, const std::string& replacement);
   void require_all_inputs(std::span<const Datum> values) const;
   void require_fed_back(size_t input) const;
+  const Tensor& sequences_of(size_t input) const;
+  Tensor joining_sequences(size_t input, const Stream& other) const;
+  void forget_writes(size_t replaced_input);
 
   Model model_;
   std::vector<Link> links_;
   // Each by input:
   std::vector<Datum> initial_;
-  std::vector<Datum> state_;
-  std::vector<runtime::Room> rooms_;
+  std::vector<FedState> states_;
+  std::optional<size_t> last_replaced_;  // The input that rewind() cannot go back past.
 };
 
 }  // namespace ringlet

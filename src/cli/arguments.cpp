@@ -6,7 +6,6 @@
 #include <span>
 
 #include "gpu/device_name.hpp"
-#include "support/budget.hpp"
 #include "support/error.hpp"
 
 namespace ringlet::cli {
@@ -31,34 +30,46 @@ CLI::Validator target_name() {
   return {check, "{cpu,reference,cuda[:N],hip[:N],opencl[:N]}"};
 }
 
-std::string to_byte_count(const std::string& text) {
-  try {
-    return std::to_string(parse_byte_size(text));
-  } catch (const Error& error) {
-    throw CLI::ValidationError(error.what());
-  }
+// A flag for an option or a setting, which `set` parses. A switch has no `value`.
+CLI::Option* add_named(CLI::App& command, std::string_view name, std::string_view value,
+                       std::string_view help, const std::function<void(const std::string&)>& set) {
+  std::string flag = "--" + std::string(name);
+  std::ranges::replace(flag, '_', '-');
+  const auto parse = [set, flag](const std::string& text) {
+    try {
+      set(text);
+    } catch (const Error& error) {
+      throw CLI::ValidationError(flag, error.what());
+    }
+  };
+  if (value.empty())
+    return command.add_flag_callback(flag, [parse] { parse("1"); }, std::string(help));
+  return command.add_option_function<std::string>(flag, parse, std::string(help))
+      ->type_name(std::string(value));
+}
+
+CLI::Option* add_setting(CLI::App& command, Settings& settings, const char* name, const char* value,
+                         const char* help) {
+  return add_named(command, name, value, help, [&settings, name](const std::string& text) {
+    set_setting(settings, name, text);
+  });
 }
 
 void add_common_flags(CLI::App& command, Arguments& arguments) {
   command.option_defaults()->group("Common");
-  command.add_option("--target", arguments.target, "Where to run [cpu]")->check(target_name());
-  command.add_option("--threads", arguments.threads, "How many threads to use [0: every core]")
-      ->check(at_least(0));
-  command.add_option("--precision", arguments.precision, "The arithmetic to allow [f32]")
+  for (const NamedOption& option : named_options()) {
+    add_named(command, option.name, option.value, option.help, [&](const std::string& text) {
+      option.set(arguments.options, option.name, text);
+      arguments.options_as_typed[std::string(option.name)] = text;
+    });
+  }
+  // The library refuses the rest too, but here they are bad usage, and help lists the choices.
+  command.get_option("--target")->check(target_name());
+  command.get_option("--precision")
       ->check(one_of({"f32", "bf16", "f16", "tf32", "int8", "int4", "calibrate"}));
-  command.add_option("--calibration", arguments.calibration, "For int8: samples, or a table")
-      ->type_name("PATH");
-  command.add_option("--cache", arguments.cache, "Keep compiled models in this folder")
-      ->type_name("DIR");
-  command
-      .add_option("--memory-limit", arguments.memory_limit, "The most that a run may hold: 512M")
-      ->transform(to_byte_count)
-      ->type_name("SIZE");
-  command.add_option("--timeout", arguments.timeout, "The longest that a run may take")
-      ->check(at_least(0))
-      ->type_name("SECONDS");
-  command.add_flag("--recompile", arguments.recompile, "Ignore a .ringlet file's compiled part");
-  command.add_flag("--strict", arguments.strict, "Refuse a model that needs a repair");
+  for (const char* flag : {"--threads", "--timeout", "--seed"}) {
+    command.get_option(flag)->check(at_least(0));
+  }
   command.add_flag("--json", arguments.json, "Print the result as JSON");
 }
 
@@ -67,7 +78,7 @@ void add_repeatable(CLI::App& command, const char* name, std::vector<std::string
   command.add_option(name, values, help)->type_name(form)->allow_extra_args(false);
 }
 
-void add_input_flags(CLI::App& command, InputFlags& flags) {
+void add_input_flags(CLI::App& command, InputSettings& flags) {
   command.option_defaults()->group("Inputs (what is not given is filled in)");
   add_repeatable(command, "--input", flags.inputs, "NAME=FILE|VALUE",
                  "A .npy or .pb file, or one value");
@@ -77,21 +88,17 @@ void add_input_flags(CLI::App& command, InputFlags& flags) {
                  "The extent of a named axis, as in batch=4");
   add_repeatable(command, "--shape", flags.shapes, "NAME=SHAPE",
                  "An input's shape, as in x=1x3x224x224");
-  command.add_option("--seed", flags.seed, "Seeds the values that are filled in [0]")
-      ->check(at_least(0));
 }
 
-void add_comparison_flags(CLI::App& command, Arguments& arguments) {
-  command.add_option("--against", arguments.against, "The engine to trust [reference]")
-      ->check(one_of({"reference", "onnxruntime"}));
-  command.add_option("--rtol", arguments.rtol, "Relative tolerance [data.json's, or 1e-4]")
-      ->check(at_least(0));
-  command.add_option("--atol", arguments.atol, "Absolute tolerance [data.json's, or 1e-5]")
-      ->check(at_least(0));
+void add_comparison_flags(CLI::App& command, Settings& settings) {
+  add_setting(command, settings, "against", "{reference,onnxruntime}",
+              "The engine to trust [reference]");
+  add_setting(command, settings, "rtol", "X", "Relative tolerance [data.json's, or 1e-4]");
+  add_setting(command, settings, "atol", "X", "Absolute tolerance [data.json's, or 1e-5]");
 }
 
 void add_repair_flags(CLI::App& command, Arguments& arguments) {
-  InputFlags& flags = arguments.input_flags;
+  InputSettings& flags = arguments.settings.given;
   command.add_option("-o,--output", arguments.output_file, "Where to write the model")
       ->required()
       ->type_name("FILE.onnx");
@@ -102,6 +109,7 @@ void add_repair_flags(CLI::App& command, Arguments& arguments) {
 }
 
 void add_commands(CLI::App& app, Arguments& arguments) {
+  Settings& settings = arguments.settings;
   const auto add = [&](const char* name, Status (*function)(const Arguments&), const char* help) {
     return app.add_subcommand(name, help)->callback([&arguments, function] {
       arguments.command = function;
@@ -129,14 +137,14 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   running->add_option("--output", arguments.output_folder, "Write each output to DIR/NAME.npy")
       ->type_name("DIR");
   for (CLI::App* command : {timing, profiling}) {
-    CLI::Option* runs =
-        command->add_option("--runs", arguments.runs, "How many runs to time")->check(at_least(1));
-    command->add_option("--seconds", arguments.seconds, "How long to go on timing runs [2]")
-        ->check(at_least(0))
+    CLI::Option* runs = add_setting(*command, settings, "runs", "N", "How many runs to time");
+    add_setting(*command, settings, "seconds", "S", "How long to go on timing runs [2]")
         ->excludes(runs);
+    add_setting(*command, settings, "depth", "N",
+                "Time a decoder's steps on a stream, after N tokens");
   }
-  profiling->add_option("--top", arguments.top, "How many rows each table shows [15; 0: all]")
-      ->check(at_least(0));
+  add_setting(*profiling, settings, "top", "N", "How many rows each table shows [15; 0: all]");
+  add_setting(*profiling, settings, "estimate", "N", "Also estimate the time on N threads");
   profiling->add_option("--trace", arguments.trace, "Write a timeline that Perfetto opens")
       ->type_name("FILE.json");
   profiling->add_option("--html", arguments.page, "Write a page with a flame view and the tables")
@@ -144,13 +152,13 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   verifying->add_option("PATH", arguments.paths, "An ONNX file, a model's folder, or their parent")
       ->required()
       ->type_name("");
-  verifying->add_flag("--stop-at-nan", arguments.stops_at_nan, "Fail at the first NaN, anywhere");
-  verifying->add_flag("--outputs-only", arguments.outputs_only,
-                      "Look for neither the node that differs nor unreached branches");
+  add_setting(*verifying, settings, "stop_at_nan", "", "Fail at the first NaN, anywhere");
+  add_setting(*verifying, settings, "outputs_only", "",
+              "Look for neither the node that differs nor unreached branches");
   reducing->add_option("-o,--output", arguments.output_folder, "A new folder for model and data")
       ->required()
       ->type_name("DIR");
-  for (CLI::App* command : {verifying, reducing}) add_comparison_flags(*command, arguments);
+  for (CLI::App* command : {verifying, reducing}) add_comparison_flags(*command, settings);
   add_repair_flags(*repairing, arguments);
   compiling->add_option("-o,--output", arguments.output_file, "Save the model as a .ringlet file")
       ->type_name("FILE");
@@ -166,7 +174,7 @@ void add_commands(CLI::App& app, Arguments& arguments) {
       ->type_name("FILE");
 
   for (CLI::App* command : {running, timing, profiling, verifying, reducing}) {
-    add_input_flags(*command, arguments.input_flags);
+    add_input_flags(*command, settings.given);
   }
   for (CLI::App* command : {running, timing, profiling, verifying, reducing, inspecting, compiling,
                             executing, listing, surveying}) {

@@ -1,13 +1,13 @@
 #include "cli/body_tree.hpp"
 
 #include "cli/report.hpp"
-#include "onnx/editing.hpp"
+#include "onnx/edit/editing.hpp"
 
 namespace ringlet::cli {
 namespace {
 
 // Some detectors have thousands of Ifs, and a decoder's branch captures every weight.
-constexpr size_t most_drawn_nodes = 12;
+constexpr size_t max_drawn_nodes = 12;
 constexpr size_t widest_capture_list = 72;
 
 struct Twig {
@@ -45,7 +45,7 @@ std::vector<Twig> twigs_in(const onnx::Graph& graph) {
   std::vector<Twig> twigs;
   size_t count = 0;
   for (const onnx::Node& node : graph.nodes) {
-    if (!onnx::has_bodies(node) || ++count > most_drawn_nodes) continue;
+    if (!onnx::has_bodies(node) || ++count > max_drawn_nodes) continue;
     Twig& twig = twigs.emplace_back(Twig{printable(node.op_type) + " " + quote(node.name)});
     if (onnx::is_op(node, "If") && !node.inputs.empty()) {
       twig.label += " on " + printable(onnx::written_name(node.inputs[0]));
@@ -58,8 +58,8 @@ std::vector<Twig> twigs_in(const onnx::Graph& graph) {
         twig.twigs.push_back(twig_of(attribute, body));
     }
   }
-  if (count > most_drawn_nodes)
-    twigs.push_back({fmt::format("and {} more", count - most_drawn_nodes)});
+  if (count > max_drawn_nodes)
+    twigs.push_back({fmt::format("and {} more", count - max_drawn_nodes)});
   return twigs;
 }
 

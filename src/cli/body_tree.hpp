@@ -4,12 +4,12 @@
 #include <string>
 #include <vector>
 
-#include "cli/json.hpp"
 #include "onnx/model.hpp"
+#include "tools/json.hpp"
 
 namespace ringlet::cli {
 
 std::vector<std::string> draw_bodies(const onnx::Graph& graph);  // Long lists are cut short.
-Json bodies_as_json(const onnx::Graph& graph);
+tools::Json bodies_as_json(const onnx::Graph& graph);
 
 }  // namespace ringlet::cli

@@ -1,7 +1,9 @@
 // `ringlet compile`: compiles a model, and saves it or prints its listing at one stage.
-#include "api/source.hpp"
-#include "cli/calibration.hpp"
+#include "api/saved/source.hpp"
 #include "cli/report.hpp"
+#include "tools/inputs/calibration.hpp"
+#include "tools/inputs/inputs.hpp"
+#include "tools/profile/timing.hpp"
 
 namespace ringlet::cli {
 namespace {
@@ -14,7 +16,7 @@ Stage stage_named(std::string_view name) {
 }
 
 Status print_listing(const Arguments& arguments) {
-  const Options options = calibrated(arguments.model, options_of(arguments));
+  const Options options = calibrated(arguments.model, arguments.options);
   const std::string listing =
       emit(read_source_file(arguments.model), options, stage_named(arguments.stage));
   if (arguments.json) {
@@ -30,10 +32,14 @@ Status print_listing(const Arguments& arguments) {
 Status compile(const Arguments& arguments) {
   const bool saves = !arguments.output_file.empty();
   if (!arguments.stage.empty() && !saves) return print_listing(arguments);
+  Terminal terminal;
   const Stopwatch watch;
-  const Model model = load(arguments.model, options_of(arguments));
+  const Model model = load(arguments.model, arguments.options, terminal);
   const double seconds = watch.seconds();
-  if (saves) model.save(arguments.output_file);
+  if (saves) {
+    require_spared(files_named(arguments.options, {}), arguments.output_file);
+    model.save(arguments.output_file);
+  }
   if (!arguments.stage.empty()) return print_listing(arguments);
 
   if (arguments.json) {
@@ -43,7 +49,7 @@ Status compile(const Arguments& arguments) {
   }
   print(fmt::format("{} for {} in {}",
                     model.was_precompiled() ? "loaded, already compiled" : "compiled",
-                    arguments.target, describe_seconds(seconds)));
+                    arguments.options.target, describe_seconds(seconds)));
   if (saves) print("saved as " + printable(arguments.output_file));
   return Status::success;
 }

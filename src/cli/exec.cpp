@@ -1,10 +1,11 @@
 // `ringlet exec`: runs a command whose Python processes put Ringlet first in every session of ONNX
-// Runtime. python/ringlet/_exec/ is what they load.
+// Runtime. python/ringlet/_exec/ is what they load, and also makes the report.
 #include "cli/exec.hpp"
 
 #include <cstdlib>
 #include <filesystem>
 
+#include "api/model.hpp"
 #include "cli/report.hpp"
 
 namespace ringlet::cli {
@@ -28,10 +29,13 @@ class TemporaryFolder {
   std::string path;
 };
 
+std::filesystem::path package_folder() {
+  return std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path();
+}
+
 // Has Python find our sitecustomize.py before any other.
 std::string python_path() {
-  const auto package = std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path();
-  const std::string boot = package / "_exec" / "boot";
+  const std::string boot = package_folder() / "_exec" / "boot";
   if (!std::filesystem::is_directory(boot)) {
     fail(ErrorKind::unsupported, "exec needs Ringlet's Python package, but {} is missing",
          quote(boot));
@@ -45,19 +49,31 @@ std::string python_path() {
 
 // The arguments of install_for_command(). What is left out is up to the application.
 std::string settings_of(const Arguments& arguments, const std::string& folder) {
-  const Arguments defaults;
   Json options = Json::object();
-  if (arguments.target != defaults.target) options.set("target", arguments.target);
-  if (arguments.threads != defaults.threads) options.set("threads", arguments.threads);
-  if (arguments.precision != defaults.precision) options.set("precision", arguments.precision);
-  if (!arguments.calibration.empty()) {
-    options.set("calibration", std::filesystem::absolute(arguments.calibration).string());
-  }
-  if (!arguments.cache.empty()) {
-    options.set("cache", std::filesystem::absolute(arguments.cache).string());
+  for (const NamedOption& option : named_options()) {
+    const auto given = arguments.options_as_typed.find(std::string(option.name));
+    if (given == arguments.options_as_typed.end()) continue;
+    const auto& [name, text] = *given;
+    const bool is_path = option.is_path() && !text.empty();
+    options.set(name, is_path ? std::filesystem::absolute(text).string() : text);
   }
   return Json::object({{"folder", folder}, {"options", options}, {"compares", arguments.compare}})
       .dump();
+}
+
+// A failure here is printed, but the exit status is still the command's.
+void report_on(const std::string& folder, const Arguments& arguments) {
+  const char* python = std::getenv("RINGLET_EXEC_PYTHON");
+  const char* script =
+      "import sys; sys.path.append(sys.argv[1]); from _exec import report; "
+      "report.main(*sys.argv[2:])";
+  try {
+    run_command({python != nullptr ? python : "python3", "-I", "-S", "-c", script, package_folder(),
+                 folder, arguments.json ? "json" : "text", arguments.report},
+                {});
+  } catch (const std::exception& error) {
+    report_error(error);
+  }
 }
 
 int run_and_report(const Arguments& arguments) {
@@ -65,28 +81,18 @@ int run_and_report(const Arguments& arguments) {
   const int status = run_command(
       arguments.words,
       {{"PYTHONPATH", python_path()}, {"RINGLET_EXEC", settings_of(arguments, folder.path)}});
-  try {
-    const std::string report = report_on_command(folder.path, arguments);
-    if (arguments.report.empty()) {
-      note(report);
-    } else {
-      write_file(arguments.report, report);
-    }
-  } catch (const std::exception& error) {
-    report_error(error);  // The exit status is still the command's.
-  }
+  report_on(folder.path, arguments);
   return status;
 }
 
 }  // namespace
 
 Status exec(const Arguments& arguments) {
-  if (arguments.memory_limit > 0 || arguments.timeout > 0 || arguments.recompile) {
-    throw UsageError("exec has no --memory-limit, --timeout or --recompile");
+  // Better now than after a long command. A file that is there may yet turn out to be a model.
+  require_spared(arguments.words, arguments.report);
+  if (!arguments.report.empty() && !std::filesystem::is_regular_file(arguments.report)) {
+    write_file(arguments.report, "");
   }
-  if (arguments.strict) throw UsageError("exec has no --strict: ONNX Runtime reads the models");
-  // Better now than after a long command.
-  if (!arguments.report.empty()) write_file(arguments.report, "");
   end_like(run_and_report(arguments));
 }
 

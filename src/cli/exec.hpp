@@ -1,11 +1,9 @@
-// The parts of `ringlet exec`.
+// How `ringlet exec` runs a command.
 #pragma once
 
 #include <string>
 #include <utility>
 #include <vector>
-
-#include "cli/arguments.hpp"
 
 namespace ringlet::cli {
 
@@ -16,8 +14,5 @@ using Variables = std::vector<std::pair<std::string, std::string>>;
 int run_command(const std::vector<std::string>& words, const Variables& variables);
 // Ends this process in the way that the status says the command ended.
 [[noreturn]] void end_like(int status);
-
-// What the command's processes left in the folder, as text or as JSON.
-std::string report_on_command(const std::string& folder, const Arguments& arguments);
 
 }  // namespace ringlet::cli

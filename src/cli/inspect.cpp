@@ -4,12 +4,11 @@
 #include <set>
 
 #include "api/placement.hpp"
-#include "api/source.hpp"
+#include "api/saved/source.hpp"
 #include "cli/body_tree.hpp"
-#include "cli/progress.hpp"
 #include "cli/report.hpp"
-#include "onnx/op.hpp"
-#include "onnx/resolve.hpp"
+#include "onnx/import/op.hpp"
+#include "onnx/resolve/resolve.hpp"
 
 namespace ringlet::cli {
 namespace {
@@ -31,7 +30,7 @@ struct Findings {
 };
 
 bool is_supported(const onnx::Node& node, const onnx::Model& model) {
-  if (const onnx::Operator* known = onnx::find_operator(node.domain, node.op_type)) {
+  if (const onnx::Operator* known = onnx::find_operator(node.domain, node.op_type, node.opset)) {
     return node.opset == 0 || node.opset >= known->since;
   }
   return std::ranges::any_of(model.functions, [&](const onnx::Function& function) {
@@ -52,7 +51,8 @@ void count_operators(const onnx::Graph& graph, Findings& findings) {
 }
 
 Findings examine(const Arguments& arguments) {
-  const Progress progress("compiling");
+  Terminal terminal;
+  const Progress progress(terminal, "compiling");
   Findings findings{read_source_file(arguments.model)};
   onnx::Model source = findings.model;
   try {
@@ -62,7 +62,7 @@ Findings examine(const Arguments& arguments) {
     findings.model = std::move(resolved);
     findings.repairs = repairs.warnings();
     // Compiling finds the repairs that depend on types too.
-    const Options options = options_of(arguments);
+    const Options options = arguments.options;
     findings.placement = find_placement(source, options);
     if (findings.placement) {
       findings.repairs = findings.placement->warnings;
@@ -104,7 +104,11 @@ std::string_view domain_of(const onnx::Opset& opset) {
 
 std::string describe_type(const onnx::DeclaredType& type) {
   if (type.kind == Kind::undeclared) return "undeclared";
-  if (type.kind == Kind::other) return "neither a tensor nor a sequence of tensors";
+  if (type.kind == Kind::other) return "not a tensor, a map or a sequence of them";
+  if (type.is_map()) {
+    return fmt::format("{} from {} to {}", type.is_map_sequence() ? "sequence of maps" : "map",
+                       type.key, type.dtype);
+  }
   std::string text = fmt::format("{}{}{}", type.is_optional ? "optional " : "",
                                  type.kind == Kind::sequence ? "sequence of " : "", type.dtype);
   if (!type.shape) return text + "[...]";
@@ -201,6 +205,7 @@ Json ports_as_json(const std::vector<Port>& ports) {
                             {"dtype", format_as(type.dtype)},
                             {"shape", shape_as_json(type)},
                             {"is_sequence", type.kind == Kind::sequence},
+                            {"key_dtype", type.is_map() ? Json(format_as(type.key)) : Json()},
                             {"is_optional", type.is_optional},
                             {"has_default", has_default}}));
   }

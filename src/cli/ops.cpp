@@ -1,18 +1,14 @@
 // `ringlet ops`: lists the importer's table of operators.
-#include <algorithm>
-
 #include "cli/report.hpp"
-#include "onnx/op.hpp"
+#include "onnx/import/op.hpp"
 
 namespace ringlet::cli {
 
 Status ops(const Arguments& arguments) {
-  std::vector<onnx::Operator> operators(onnx::operators().begin(), onnx::operators().end());
-  std::ranges::sort(operators, {}, [](const auto& row) { return std::pair(row.domain, row.name); });
-
   Json entries = Json::array();
   std::vector<std::vector<std::string>> rows{{"operator", "domain", "opsets"}};
-  for (const onnx::Operator& row : operators) {
+  for (const onnx::Operator& row : onnx::operators()) {
+    if (&row != onnx::find_operator(row.domain, row.name, 0)) continue;  // Only its first row.
     const bool is_standard = row.domain.empty();
     const std::string domain(is_standard ? "ai.onnx" : row.domain);
     entries.push(Json::object({{"name", row.name}, {"domain", domain}, {"since", row.since}}));

@@ -18,15 +18,10 @@ namespace {
 
 constexpr std::chrono::milliseconds quiet_start{500}, frame_period{100};
 
-struct Activity {
-  std::string text;
-  std::optional<double> fraction;
-};
-
-struct Terminal {
+struct ProgressLine {
   std::mutex mutex;  // Guards the rest, and the terminal itself.
   std::condition_variable finished;
-  std::vector<Activity> activities;
+  std::vector<tools::Activity> activities;
   bool has_line = false;
   std::thread painter;
 
@@ -46,7 +41,7 @@ struct Terminal {
     for (auto wait = quiet_start; !finished.wait_for(lock, wait, is_idle); wait = frame_period) {
       std::string text;
       std::optional<double> fraction;
-      for (const Activity& activity : activities) {
+      for (const tools::Activity& activity : activities) {
         text += (text.empty() ? "" : ": ") + activity.text;
         if (activity.fraction) fraction = activity.fraction;
       }
@@ -61,58 +56,38 @@ struct Terminal {
   }
 };
 
-// Null unless standard error is one that can erase a line.
-Terminal* error_terminal() {
-  static Terminal terminal;
+// Null unless standard error is a terminal that can erase a line.
+ProgressLine* progress_line() {
+  static ProgressLine line;
   static const bool exists = [] {
     const char* kind = std::getenv("TERM");
     return isatty(STDERR_FILENO) != 0 && (kind == nullptr || std::string_view(kind) != "dumb");
   }();
-  return exists ? &terminal : nullptr;
+  return exists ? &line : nullptr;
 }
 
 }  // namespace
 
-Progress::Progress(std::string activity) {
-  Terminal* terminal = error_terminal();
-  if (terminal == nullptr) return;
-  const std::scoped_lock lock(terminal->mutex);
-  depth_ = terminal->activities.size();
-  terminal->activities.push_back({std::move(activity)});
-  if (depth_ == 0) terminal->painter = std::thread(&Terminal::paint_until_finished, terminal);
-}
-
-Progress::~Progress() {
-  Terminal* terminal = error_terminal();
-  if (terminal == nullptr) return;
+void show_progress(std::span<const tools::Activity> activities) {
+  ProgressLine* line = progress_line();
+  if (line == nullptr) return;
   {
-    const std::scoped_lock lock(terminal->mutex);
-    terminal->activities.pop_back();
+    const std::scoped_lock lock(line->mutex);
+    line->activities.assign(activities.begin(), activities.end());
   }
-  if (depth_ > 0) return;
-  terminal->finished.notify_one();
-  terminal->painter.join();
-}
-
-void Progress::describe(std::string activity) const {
-  if (Terminal* terminal = error_terminal()) {
-    const std::scoped_lock lock(terminal->mutex);
-    terminal->activities[depth_].text = std::move(activity);
-  }
-}
-
-void Progress::advance(double fraction) const {
-  if (Terminal* terminal = error_terminal()) {
-    const std::scoped_lock lock(terminal->mutex);
-    terminal->activities[depth_].fraction = fraction;
+  if (activities.empty()) {
+    line->finished.notify_one();
+    line->painter.join();
+  } else if (!line->painter.joinable()) {
+    line->painter = std::thread(&ProgressLine::paint_until_finished, line);
   }
 }
 
 void without_progress(const std::function<void()>& write) {
-  Terminal* terminal = error_terminal();
-  if (terminal == nullptr) return write();
-  const std::scoped_lock lock(terminal->mutex);
-  terminal->replace_line("");
+  ProgressLine* line = progress_line();
+  if (line == nullptr) return write();
+  const std::scoped_lock lock(line->mutex);
+  line->replace_line("");
   write();
 }
 

@@ -2,25 +2,14 @@
 #pragma once
 
 #include <functional>
-#include <string>
+
+#include "tools/console.hpp"
 
 namespace ringlet::cli {
 
-// Shown on standard error, if that is a terminal, once work has gone on for half a second. Those
-// that are alive share the line, outermost first. For the main thread alone.
-class Progress {
- public:
-  explicit Progress(std::string activity);
-  Progress(const Progress&) = delete;
-  Progress& operator=(const Progress&) = delete;
-  ~Progress();
-
-  void describe(std::string activity) const;
-  void advance(double fraction) const;
-
- private:
-  size_t depth_ = 0;
-};
+// They share one line on standard error, if that is a terminal, once work has gone on for half a
+// second. An empty list erases the line. For the main thread alone.
+void show_progress(std::span<const tools::Activity> activities);
 
 // Takes the line off the terminal while `write` uses it.
 void without_progress(const std::function<void()>& write);

@@ -5,11 +5,11 @@
 #include <filesystem>
 #include <map>
 
-#include "cli/inputs.hpp"
-#include "cli/npy.hpp"
-#include "cli/progress.hpp"
 #include "cli/report.hpp"
 #include "support/element.hpp"
+#include "tools/files/npy.hpp"
+#include "tools/inputs/calibration.hpp"
+#include "tools/inputs/inputs.hpp"
 
 namespace ringlet::cli {
 namespace {
@@ -19,7 +19,7 @@ constexpr int64_t shown_elements = 8;
 // Writes tensors into a folder, under names that are safe and distinct on any file system.
 class OutputFolder {
  public:
-  explicit OutputFolder(const std::string& path) : path_(path) {
+  OutputFolder(const std::string& path, const Model& model) : path_(path), model_(model) {
     std::error_code error;
     std::filesystem::create_directories(path_, error);
     if (error) fail(ErrorKind::invalid_input, "cannot create {}: {}", quote(path), error.message());
@@ -27,6 +27,7 @@ class OutputFolder {
 
   std::string write(const std::string& name, const Tensor& tensor) {
     std::string file = (path_ / (claim(safe_stem(name)) + ".npy")).string();
+    require_spared(model_.files(), file);
     write_file(file, write_npy(tensor));
     return file;
   }
@@ -53,6 +54,7 @@ class OutputFolder {
   }
 
   std::filesystem::path path_;
+  const Model& model_;
   std::map<std::string, int> uses_;
 };
 
@@ -93,8 +95,8 @@ Json element_as_json(const Tensor& tensor, int64_t index) {
 // Collects the report in both of its forms.
 class Summary {
  public:
-  explicit Summary(const std::string& folder) {
-    if (!folder.empty()) folder_.emplace(folder);
+  Summary(const std::string& folder, const Model& model) {
+    if (!folder.empty()) folder_.emplace(folder, model);
   }
 
   void add(const std::string& name, const Datum& value) {
@@ -174,10 +176,12 @@ class Summary {
 }  // namespace
 
 Status run(const Arguments& arguments) {
-  const Model model = load(arguments.model, options_of(arguments));
-  const Progress progress("running");
-  const std::vector<Datum> outputs = model.run(gather_inputs(model, arguments.input_flags));
-  Summary summary(arguments.output_folder);
+  Terminal terminal;
+  const Model model = load(arguments.model, arguments.options, terminal);
+  const Progress progress(terminal, "running");
+  const std::vector<Datum> outputs =
+      model.run(gather_inputs(model, arguments.settings.given, terminal));
+  Summary summary(arguments.output_folder, model);
   for (size_t i = 0; i < outputs.size(); ++i) summary.add(model.outputs()[i].name, outputs[i]);
   summary.show(arguments.json);
   return Status::success;

@@ -46,20 +46,14 @@ struct Loops {
     }
   }
 
-  static void merge(const std::byte* x, int64_t count, std::byte* out) {
-    for (int64_t i = 0; i < count; ++i) {
-      typed(out)[i] = static_cast<T>(step(typed(out)[i], typed(x)[i]));
-    }
-  }
-
-  static constexpr Combiner combiner{total, running, merge};
+  static constexpr Combiner combiner{total, running};
 };
 
 template <class T>
 std::optional<Combiner> find_typed(Combine combine) {
   if (combine == Combine::min) return Loops<T, Combine::min>::combiner;
   if (combine == Combine::max) return Loops<T, Combine::max>::combiner;
-  if constexpr (sizeof(T) > 1) {
+  if constexpr (!std::is_same_v<T, bool>) {
     if (combine == Combine::add) return Loops<T, Combine::add>::combiner;
     if (combine == Combine::mul) return Loops<T, Combine::mul>::combiner;
   }
@@ -74,6 +68,10 @@ std::optional<Combiner> find_combiner(Combine combine, DType dtype) {
     case DType::f64: return find_typed<double>(combine);
     case DType::i32: return find_typed<int32_t>(combine);
     case DType::i64: return find_typed<int64_t>(combine);
+    case DType::u32: return find_typed<uint32_t>(combine);
+    case DType::u64: return find_typed<uint64_t>(combine);
+    case DType::i16: return find_typed<int16_t>(combine);
+    case DType::u16: return find_typed<uint16_t>(combine);
     case DType::u8: return find_typed<uint8_t>(combine);
     case DType::i8: return find_typed<int8_t>(combine);
     case DType::boolean: return find_typed<bool>(combine);

@@ -15,8 +15,6 @@ struct Combiner {
   void (*total)(const std::byte* x, int64_t count, int64_t stride, std::byte* out);
   // Running totals. `out` has the same stride, and may be `x`.
   void (*running)(const std::byte* x, int64_t count, int64_t stride, std::byte* out);
-  // Combines consecutive elements of `x` into those of `out`.
-  void (*merge)(const std::byte* x, int64_t count, std::byte* out);
 };
 
 std::optional<Combiner> find_combiner(ir::Combine combine, DType dtype);

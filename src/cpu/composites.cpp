@@ -1,6 +1,5 @@
-// Kernels for the composites that the CPU claims: softmax, layer_norm and resample, on f32.
+// Kernels for the composites that the CPU claims: softmax and layer_norm, on f32.
 #include <algorithm>
-#include <array>
 
 #include "cpu/kernels.hpp"
 #include "cpu/loop_nest.hpp"
@@ -9,7 +8,12 @@
 namespace ringlet::cpu {
 namespace {
 
+// A line that is a column, or too short to fill vectors, takes one lane of a block in scratch.
 struct SoftmaxKernel {
+  static constexpr int64_t longest_in_lanes = 32;
+  static constexpr int64_t block_floats = 4096;
+  static constexpr int64_t line_floats = 16;  // Of a cache line.
+
   ir::Softmax op;
   const ReductionRoutines* routines;
   AroundAxis shape;
@@ -18,10 +22,45 @@ struct SoftmaxKernel {
 
   void run(Call& call) const {
     const int64_t length = shape.extent;
+    if (shape.inner > 1 || (length <= longest_in_lanes && shape.outer >= line_floats)) {
+      return run_in_lanes(call);
+    }
     for_ranges(*call.threads, shape.outer, 4 * length + 100, [&](int64_t begin, int64_t end) {
       routines->softmax(call.operands[0].as<float>() + begin * length, end - begin, length, op.log,
                         call.results[0].as<float>() + begin * length);
     });
+  }
+
+  void run_in_lanes(Call& call) const {
+    const int64_t lines = shape.lines();
+    const int64_t side_by_side = shape.inner > 1 ? shape.inner : lines;
+    const int64_t width =
+        std::max<int64_t>(block_floats / shape.extent / line_floats, 1) * line_floats;
+    const int64_t room = width * shape.extent;
+    const int64_t groups = (lines + line_floats - 1) / line_floats;
+    const int64_t tasks = std::min(groups, task_count(*call.threads, lines * shape.extent * 4));
+    const int64_t workers = tasks == 1 ? 1 : call.threads->size();
+    auto* scratch = reinterpret_cast<float*>(call.scratch(workers * room * 4));
+    call.threads->run(tasks, [&](int64_t task, int worker) {
+      const int64_t end = std::min(groups * (task + 1) / tasks * line_floats, lines);
+      for (int64_t line = groups * task / tasks * line_floats, count = 0; line < end;
+           line += count) {
+        count = std::min({width, end - line, side_by_side - line % side_by_side});
+        run_block(call, shape.start_of(line) * 4, count, scratch + worker * room);
+      }
+    });
+  }
+
+  void run_block(const Call& call, int64_t offset, int64_t lines, float* block) const {
+    const int64_t width = (lines + line_floats - 1) / line_floats * line_floats;
+    const int64_t gap = shape.inner > 1 ? 1 : shape.extent;
+    auto* bytes = reinterpret_cast<std::byte*>(block);
+    if (lines < width) std::fill_n(block, width * shape.extent, 0.0F);
+    copy_matrix(4, shape.extent, lines, {call.operands[0].data + offset, shape.inner, gap}, bytes,
+                width);
+    routines->softmax_columns(block, shape.extent, width, op.log);
+    copy_matrix(4, shape.extent, lines, {bytes, width, 1}, call.results[0].data + offset,
+                shape.inner, gap);
   }
 };
 
@@ -45,78 +84,12 @@ struct LayerNormKernel {
   }
 };
 
-struct ResampleKernel {
-  int64_t axis;
-  const ReductionRoutines* routines;
-  AroundAxis from;
-  int64_t count = 0;  // The result's extent along the axis.
-  int64_t taps = 0;
-
-  void prepare(const Call& call) {
-    from = AroundAxis(call.operands[0].shape, axis);
-    count = call.operands[1].shape[0];
-    taps = call.operands[1].shape[1];
-  }
-
-  void run(Call& call) const {
-    const int64_t work = taps * (from.inner + 8);
-    for_ranges(*call.threads, from.outer * count, work, [&](int64_t begin, int64_t end) {
-      for (int64_t row = begin; row < end;) {
-        const int64_t first = row % count;
-        const int64_t rows = std::min(count - first, end - row);
-        const float* x = call.operands[0].as<float>() + row / count * from.extent * from.inner;
-        blend(x, call.operands[1].as<int64_t>() + first * taps,
-              call.operands[2].as<float>() + first * taps, rows,
-              call.results[0].as<float>() + row * from.inner);
-        row += rows;
-      }
-    });
-  }
-
-  void blend(const float* x, const int64_t* positions, const float* weights, int64_t rows,
-             float* out) const {
-    const int64_t width = from.inner;
-    if (width == 3) return blend_pixels<3>(x, positions, weights, rows, out);
-    if (width == 4) return blend_pixels<4>(x, positions, weights, rows, out);
-    for (; rows > 0; --rows, positions += taps, weights += taps, out += width) {
-      if (width >= 8) {
-        routines->blend_rows(x, DimsView(positions, taps), weights, width, out);
-        continue;
-      }
-      for (int64_t i = 0; i < width; ++i) {
-        float total = 0;
-        for (int64_t tap = 0; tap < taps; ++tap)
-          total += weights[tap] * x[positions[tap] * width + i];
-        out[i] = total;
-      }
-    }
-  }
-
-  // An image's few channels stay in registers.
-  template <int Width>
-  void blend_pixels(const float* x, const int64_t* positions, const float* weights, int64_t rows,
-                    float* out) const {
-    for (; rows > 0; --rows, positions += taps, weights += taps, out += Width) {
-      std::array<float, Width> totals{};
-      for (int64_t tap = 0; tap < taps; ++tap) {
-        const float* pixel = x + positions[tap] * Width;
-#pragma GCC unroll 4
-        for (int i = 0; i < Width; ++i) totals[i] += weights[tap] * pixel[i];
-      }
-#pragma GCC unroll 4
-      for (int i = 0; i < Width; ++i) out[i] = totals[i];
-    }
-  }
-};
-
 bool is_f32(const ir::Value* value) { return value->dtype() == DType::f32; }
 
 }  // namespace
 
-// Along any other axis, the expansion's reductions and maps are already vectorised.
 std::optional<Kernel> tuned_kernel(const ir::Softmax& op, const ir::Node& node) {
-  const auto inner = std::span(node.operand(0)->shape()).subspan(op.axis + 1);
-  if (!is_f32(node.operand(0)) || product(inner) != 1) return {};
+  if (!is_f32(node.operand(0))) return {};
   return in_place(make_kernel("softmax", SoftmaxKernel{op, &reduction_routines()}, {Needs::dense}));
 }
 
@@ -124,12 +97,6 @@ std::optional<Kernel> tuned_kernel(const ir::LayerNorm& op, const ir::Node& node
   if (!std::ranges::all_of(node.operands(), is_f32)) return {};
   return in_place(make_kernel("layer_norm", LayerNormKernel{op, &reduction_routines()},
                               {Needs::dense, Needs::dense, Needs::dense}));
-}
-
-std::optional<Kernel> tuned_kernel(const ir::Resample& op, const ir::Node& node) {
-  if (!is_f32(node.operand(0)) || !is_f32(node.operand(2))) return {};
-  return make_kernel("resample", ResampleKernel{op.axis, &reduction_routines()},
-                     {Needs::dense, Needs::dense, Needs::dense});
 }
 
 }  // namespace ringlet::cpu

@@ -5,36 +5,19 @@
 namespace ringlet::cpu {
 namespace {
 
-template <class Visit>
-void for_each_attribute_extent(ir::Op& op, const Visit& visit) {
-  for (const ir::Field& field : fields_of(op)) {
-    if (auto* const* one = std::get_if<ir::Extent*>(&field.value)) visit(**one);
-    if (auto* const* many = std::get_if<ir::Extents*>(&field.value)) {
-      for (ir::Extent& extent : **many) visit(extent);
-    }
-  }
-}
-
-Tensor borrow(const View& view) {
-  return {view.dtype,
-          {view.shape.begin(), view.shape.end()},
-          {view.strides.begin(), view.strides.end()},
-          view.data};
-}
-
 struct Fallback {
   ir::Op op;
   bool binds;
 
   void prepare(const Call& call) {
     size_t next = 0;
-    for_each_attribute_extent(op, [&](ir::Extent& extent) { extent = call.scalars[next++]; });
+    for_each_extent(op, [&](ir::Extent& extent) { extent = call.scalars[next++]; });
   }
 
   void run(Call& call) const {
     std::vector<Tensor> operands;
     operands.reserve(call.operands.size());
-    for (const View& operand : call.operands) operands.push_back(borrow(operand));
+    for (const View& operand : call.operands) operands.push_back(operand.tensor());
     const std::vector<Tensor> results = reference::compute(op, operands);
     for (size_t i = 0; i < results.size(); ++i) {
       const Tensor& result = results[i];
@@ -54,8 +37,8 @@ struct Fallback {
 Kernel fallback_kernel(const ir::Node& node) {
   Fallback state{node.op, !node.binds.empty()};
   ir::Extents scalars;
-  for_each_attribute_extent(state.op, [&](const ir::Extent& extent) { scalars.push_back(extent); });
-  return make_kernel("reference", std::move(state), {}, std::move(scalars));
+  for_each_extent(state.op, [&](const ir::Extent& extent) { scalars.push_back(extent); });
+  return make_kernel(fallback_name, std::move(state), {}, std::move(scalars));
 }
 
 }  // namespace ringlet::cpu

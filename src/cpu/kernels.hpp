@@ -1,4 +1,4 @@
-// The CPU's kernels, other than the products. Those that give an optional decline some element
+// The CPU's kernels. Those that give an optional decline some element
 // types, which then go to fallback_kernel().
 #pragma once
 
@@ -17,12 +17,18 @@ using runtime::Kernel;
 using runtime::Needs;
 using runtime::View;
 
+inline constexpr std::string_view fallback_name = "reference";
 // Runs any primitive but a composite on the reference target: slowly, and it allocates.
 Kernel fallback_kernel(const ir::Node& node);
 
 Kernel copy_kernel(DType dtype);
-std::optional<Kernel> tuned_kernel(const ir::Map& op, const ir::Node& node);
+Kernel tuned_kernel(const ir::Map& op, const ir::Node& node);
+Kernel tuned_kernel(const ir::Strings& op, const ir::Node& node);
+Kernel tuned_kernel(const ir::Tokenise& op, const ir::Node& node);
+Kernel tuned_kernel(const ir::Lookup& op, const ir::Node& node);
+std::optional<Kernel> tuned_kernel(const ir::Trees& op, const ir::Node& node);
 Kernel tuned_kernel(const ir::Iota& op, const ir::Node& node);
+Kernel tuned_kernel(const ir::Random& op, const ir::Node& node);
 Kernel tuned_kernel(const ir::Concat& op, const ir::Node& node);
 Kernel tuned_kernel(const ir::Pad& op, const ir::Node& node);
 Kernel tuned_kernel(const ir::Gather& op, const ir::Node& node);
@@ -33,12 +39,20 @@ std::optional<Kernel> tuned_kernel(const ir::Cumulative& op, const ir::Node& nod
 std::optional<Kernel> tuned_kernel(const ir::ArgReduce& op, const ir::Node& node);
 std::optional<Kernel> tuned_kernel(const ir::TopK& op, const ir::Node& node);
 std::optional<Kernel> tuned_kernel(const ir::Pool& op, const ir::Node& node);
+std::optional<Kernel> tuned_kernel(const ir::MatMul& op, const ir::Node& node);
+std::optional<Kernel> tuned_kernel(const ir::Conv& op, const ir::Node& node);
+std::optional<Kernel> tuned_kernel(const ir::ConvTranspose& op, const ir::Node& node);
 std::optional<Kernel> tuned_kernel(const ir::NonZero& op, const ir::Node& node);
 Kernel tuned_kernel(const ir::Nms& op, const ir::Node& node);
 std::optional<Kernel> tuned_kernel(const ir::Softmax& op, const ir::Node& node);
 std::optional<Kernel> tuned_kernel(const ir::LayerNorm& op, const ir::Node& node);
 std::optional<Kernel> tuned_kernel(const ir::Attention& op, const ir::Node& node);
 std::optional<Kernel> tuned_kernel(const ir::Resample& op, const ir::Node& node);
+std::optional<Kernel> tuned_kernel(const ir::SeparableResample& op, const ir::Node& node);
+std::optional<Kernel> tuned_kernel(const ir::Interpolate& op, const ir::Node& node);
+std::optional<Kernel> tuned_kernel(const ir::ArgPool& op, const ir::Node& node);
+Kernel tuned_kernel(const ir::Determinant& op, const ir::Node& node);
+std::optional<Kernel> tuned_kernel(const ir::Fourier& op, const ir::Node& node);
 
 template <class State>
 Kernel make_kernel(std::string_view name, State state, std::vector<Needs> needs = {},
@@ -48,6 +62,12 @@ Kernel make_kernel(std::string_view name, State state, std::vector<Needs> needs 
   kernel.needs = std::move(needs);
   kernel.scalars = std::move(scalars);
   return kernel;
+}
+
+// Call::scratch(), for one of the threads that share a kernel's work.
+inline std::byte* worker_scratch(Call call, int worker, int64_t bytes) {
+  call.worker = worker;
+  return call.scratch(bytes);
 }
 
 // Lets the kernel write its result over its first operand.

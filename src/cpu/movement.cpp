@@ -1,4 +1,4 @@
-// Kernels that only move elements, of any type, as planned copies: copy, concat, pad. And iota.
+// Kernels that only move elements, of any type, as planned copies: copy, concat, pad.
 #include <algorithm>
 #include <numeric>
 
@@ -18,15 +18,6 @@ struct CopyKernel {
 
   void run(Call& call) const {
     copy.run(call.operands[0].data, call.results[0].data, *call.threads);
-  }
-};
-
-struct IotaKernel {
-  void prepare(const Call& /*call*/) {}
-
-  static void run(Call& call) {
-    auto* out = call.results[0].as<int64_t>();
-    std::iota(out, out + call.results[0].shape[0], int64_t{0});
   }
 };
 
@@ -162,10 +153,6 @@ class PadKernel {
 }  // namespace
 
 Kernel copy_kernel(DType /*dtype*/) { return make_kernel("copy", CopyKernel{}); }
-
-Kernel tuned_kernel(const ir::Iota& /*op*/, const ir::Node& /*node*/) {
-  return make_kernel("iota", IotaKernel{});
-}
 
 Kernel tuned_kernel(const ir::Concat& op, const ir::Node& /*node*/) {
   return make_kernel("concat", ConcatKernel{op.axis});

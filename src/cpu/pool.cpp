@@ -5,7 +5,7 @@
 #include "cpu/combiner.hpp"
 #include "cpu/kernels.hpp"
 #include "cpu/loop_nest.hpp"
-#include "cpu/simd/reductions.hpp"
+#include "cpu/simd/reducers.hpp"
 #include "cpu/simd/tile.hpp"
 
 namespace ringlet::cpu {
@@ -24,7 +24,7 @@ class PoolKernel {
         strides_(op.window.strides),
         dilations_(op.window.dilations),
         size_(size_of(dtype)),
-        reducer_(dtype == DType::f32 ? reduction_routines().reducer(op.combine) : nullptr),
+        reducer_(dtype == DType::f32 ? find_reducer(op.combine, dtype) : nullptr),
         combine_(combine) {
     combiner.total(nullptr, 0, 0, reinterpret_cast<std::byte*>(&identity_));
   }
@@ -34,12 +34,12 @@ class PoolKernel {
     const size_t last = kernel_.size() - 1;
     x_strides_.assign(call.operands[0].strides.begin(), call.operands[0].strides.end());
     lines_ = element_count(result.shape.first(last + 1));
-    most_starts_ = 1;
+    max_starts_ = 1;
     for (size_t axis = 0; axis < last; ++axis) {
-      most_starts_ *= std::min(kernel_[axis], call.operands[0].shape[axis + 1] + 1);
+      max_starts_ *= std::min(kernel_[axis], call.operands[0].shape[axis + 1] + 1);
     }
     const int64_t width = std::min(kernel_[last], call.operands[0].shape[last + 1] + 1);
-    tasks_ = std::min(lines_, task_count(*call.threads, result.size() * most_starts_ * width));
+    tasks_ = std::min(lines_, task_count(*call.threads, result.size() * max_starts_ * width));
     runs_.clear();
     for (int64_t position = 0; position < result.shape[last + 1]; ++position) {
       const Reach here = reach(call, last, position);
@@ -51,7 +51,7 @@ class PoolKernel {
   }
 
   void run(Call& call) const {
-    const int64_t room = (most_starts_ + 15) / 16 * 16;  // Whole cache lines for each worker.
+    const int64_t room = (max_starts_ + 15) / 16 * 16;  // Whole cache lines for each worker.
     auto* scratch = reinterpret_cast<int64_t*>(call.scratch(call.threads->size() * room * 8));
     call.threads->run(tasks_, [&](int64_t task, int worker) {
       for (int64_t line = lines_ * task / tasks_; line < lines_ * (task + 1) / tasks_; ++line) {
@@ -139,7 +139,7 @@ class PoolKernel {
   Dims x_strides_;
   std::vector<Run> runs_;
   int64_t lines_ = 0;
-  int64_t most_starts_ = 0;
+  int64_t max_starts_ = 0;
   int64_t tasks_ = 1;
 };
 

@@ -14,7 +14,7 @@ std::string_view name_of(Dialect dialect);  // The name of its target.
 // The default limits hold for every CUDA and HIP device that Ringlet supports.
 struct Hardware {
   Dialect dialect = Dialect::opencl;
-  int most_threads = 256;           // In one group. Kernels may count on 256.
+  int max_threads = 256;            // In one group. Kernels may count on 256.
   int64_t shared_bytes = 32 << 10;  // For one group. Kernels may count on 32 KiB.
   int64_t parameter_bytes = 4096;   // For one launch. At least 1024.
   bool has_f64 = true;

@@ -7,15 +7,15 @@
 
 namespace ringlet::gpu {
 
-void launch(const runtime::Call& call, const Code* code, const Grid& grid, Pointers pointers,
-            DimsView numbers) {
+void launch(const runtime::Call& call, const KernelSource* kernel, const Grid& grid,
+            Pointers pointers, DimsView numbers) {
   if (std::ranges::count(grid, 0) > 0) return;
   if (grid[0] > INT32_MAX || grid[1] > UINT16_MAX || grid[2] > UINT16_MAX) {
     fail(ErrorKind::run_error, "the tensors are too large for the GPU: {} needs a grid of {}",
-         code->source.name, to_string(grid));
+         kernel->source.name, to_string(grid));
   }
   DeviceQueue& queue = DeviceQueue::of(call);
-  queue.enqueue(code->function(queue.device()), grid, pointers, numbers);
+  queue.enqueue(kernel->function(queue.device()), grid, pointers, numbers);
 }
 
 std::byte* device_scratch(const runtime::Call& call, int64_t bytes) {

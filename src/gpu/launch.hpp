@@ -28,21 +28,21 @@ struct Source {
 };
 
 // A source, which is compiled once however many steps and models have it.
-class Code;
-const Source& source_of(const Code* code);
+class KernelSource;
+const Source& source_of(const KernelSource* kernel);
 
 // The sources of one model.
-class Codebook {
+class KernelRegistry {
  public:
-  Codebook() = default;
-  Codebook(const Codebook&) = delete;
-  Codebook& operator=(const Codebook&) = delete;
-  virtual ~Codebook() = default;
+  KernelRegistry() = default;
+  KernelRegistry(const KernelRegistry&) = delete;
+  KernelRegistry& operator=(const KernelRegistry&) = delete;
+  virtual ~KernelRegistry() = default;
 
   virtual const Hardware& hardware() const = 0;
   // A kernel adds its variants when it is made, so that no shape compiles anything. One that is
-  // seldom needed may be added in prepare(), on any thread. The codebook outlives the kernels.
-  virtual const Code* add(Source source) = 0;
+  // seldom needed may be added in prepare(), on any thread. The registry outlives the kernels.
+  virtual const KernelSource* add(Source source) = 0;
 };
 
 // Counts of groups: up to 2^31 - 1 on the first axis, and 65535 on the others.
@@ -52,8 +52,8 @@ using Pointers = std::span<const std::byte* const>;
 // All that follows is for a kernel's run half. Work runs in the order in which it is enqueued.
 
 // Does nothing if the grid is empty. A pointer that the kernel does not follow may be null.
-void launch(const runtime::Call& call, const Code* code, const Grid& grid, Pointers pointers,
-            DimsView numbers);
+void launch(const runtime::Call& call, const KernelSource* kernel, const Grid& grid,
+            Pointers pointers, DimsView numbers);
 
 // Uninitialised device memory, for the work enqueued until run() returns or asks again.
 std::byte* device_scratch(const runtime::Call& call, int64_t bytes);
@@ -68,7 +68,7 @@ void read_back(const runtime::Call& call, void* to, const std::byte* from, int64
 //   if (atomic_cmpxchg(&fault->site, 0, site) == 0) fault->index = index, fault->extent = extent;
 struct Fault {
   int32_t site;
-  int32_t unused;
+  int32_t origin;  // Which of the step's origins is at fault.
   int64_t index, extent;
 };
 std::byte* fault_address(const runtime::Call& call);

@@ -5,8 +5,9 @@
 #include <algorithm>
 
 #include "gpu/kernels/kernels.hpp"
+#include "gpu/passes/gpu_passes.hpp"
 #include "gpu/queue.hpp"
-#include "ir/builder.hpp"
+#include "ir/builder/builder.hpp"
 
 namespace ringlet::gpu {
 namespace {
@@ -21,24 +22,6 @@ constexpr int64_t fewest_library_rows = 8;
 constexpr double fewest_library_products = 1 << 20;
 
 constexpr int64_t workspace_alignment = 256;
-
-// A kernel within another, with its own copy of the state.
-class Inner {
- public:
-  explicit Inner(Kernel kernel) : kernel_(std::move(kernel)) {}
-  Inner(const Inner& other)
-      : kernel_(other.kernel_), state_(kernel_.copy(kernel_.prototype.get())) {}
-  Inner& operator=(const Inner&) = delete;
-  ~Inner() = default;
-
-  size_t scalar_count() const { return kernel_.scalars.size(); }
-  void prepare(const Call& call) const { kernel_.prepare(state_.get(), call); }
-  void run(Call call) const { kernel_.run(state_.get(), call); }
-
- private:
-  Kernel kernel_;
-  std::shared_ptr<void> state_;
-};
 
 // One stride that steps through all the leading axes of the result, if there is one.
 std::optional<int64_t> batch_stride(const View& operand, const View& result) {
@@ -68,15 +51,21 @@ std::optional<MatrixProblem::Operand> as_matrices(const View& operand, const Vie
   return {};
 }
 
-std::optional<MatrixProblem> matrix_problem(Arithmetic arithmetic, const Call& call) {
+std::optional<MatrixProblem> matrix_problem(Arithmetic arithmetic, DType written,
+                                            const Call& call) {
   const View& result = call.results[0];
   const auto a = as_matrices(call.operands[0], result);
   const auto b = as_matrices(call.operands[1], result);
   if (!a || !b) return {};
   const DimsView shape = result.shape.last(2);
-  MatrixProblem problem{arithmetic, result.size() / (shape[0] * shape[1]), shape[0],
-                        shape[1],   call.operands[0].shape.back(),         *a,
-                        *b};
+  MatrixProblem problem{arithmetic,
+                        result.size() / (shape[0] * shape[1]),
+                        shape[0],
+                        shape[1],
+                        call.operands[0].shape.back(),
+                        *a,
+                        *b,
+                        written == DType::f32};
   // Matrices that follow each other and share their weights are one taller matrix.
   if (problem.rows == 1 && b->batch_stride == 0 && a->batch_stride >= problem.depth &&
       a->batch_stride <= INT32_MAX && a->is_transposed == 0) {
@@ -117,23 +106,25 @@ std::optional<ConvolutionProblem> convolution_problem(Arithmetic arithmetic, con
   return problem;
 }
 
-class LibraryProduct {
+class LibraryGemm {
  public:
-  LibraryProduct(const ir::Node& node, Arithmetic arithmetic, Kernel printed,
-                 std::optional<Kernel> epilogue)
-      : arithmetic_(arithmetic), printed_(std::move(printed)) {
+  LibraryGemm(const ir::Node& node, Arithmetic arithmetic, DType written, Kernel printed,
+              std::optional<Kernel> epilogue)
+      : arithmetic_(arithmetic),
+        written_(written),
+        printed_(std::move(printed)),
+        epilogue_(std::move(epilogue)) {
     if (const auto* conv = node.as<ir::Conv>()) conv_ = *conv;
-    if (epilogue) epilogue_.emplace(*std::move(epilogue));
   }
 
   void prepare(const Call& call) {
-    printed_.prepare(call_for_printed(call));
+    printed_.state.prepare(call_for_printed(call));
     routine_ = find_routine(call);
     if (!routine_ || !epilogue_) return;
     views_.assign(call.operands.begin() + 1, call.operands.end());
     views_[0] = call.results[0];
-    views_[0].dtype = call.operands[0].dtype;
-    epilogue_->prepare(call_for_epilogue(call));
+    views_[0].dtype = written_;
+    epilogue_->state.prepare(call_for_epilogue(call));
   }
 
   void run(Call& call) {
@@ -144,11 +135,12 @@ class LibraryProduct {
       return std::bit_cast<uint64_t>(pointer) % Routine::alignment == 0;
     };
     if (!routine_ || !std::ranges::all_of(pointers, is_aligned)) {
-      return printed_.run(call_for_printed(call));
+      Call inner = call_for_printed(call);
+      return printed_.state.run(inner);
     }
     const int64_t workspace = (routine_->workspace_bytes + workspace_alignment - 1) /
                               workspace_alignment * workspace_alignment;
-    const int64_t product = epilogue_ ? byte_count(views_[0].dtype, result.shape) : 0;
+    const int64_t product = epilogue_ ? byte_count(written_, result.shape) : 0;
     std::byte* scratch = device_scratch(call, workspace + product);
     pointers[0] = scratch;
     if (epilogue_) pointers[3] = scratch + workspace;
@@ -156,19 +148,20 @@ class LibraryProduct {
     if (!epilogue_) return;
     views_[0].data = scratch + workspace;
     std::ranges::copy(call.operands.subspan(2), views_.begin() + 1);
-    epilogue_->run(call_for_epilogue(call));
+    Call inner = call_for_epilogue(call);
+    epilogue_->state.run(inner);
   }
 
  private:
   // The scalars are the printed kernel's, then the epilogue's, then a convolution's padding.
   Call call_for_printed(Call call) const {
-    call.scalars = call.scalars.first(printed_.scalar_count());
+    call.scalars = call.scalars.first(printed_.scalars.size());
     return call;
   }
 
   Call call_for_epilogue(Call call) {
     call.operands = views_;
-    call.scalars = call.scalars.subspan(printed_.scalar_count(), epilogue_->scalar_count());
+    call.scalars = call.scalars.subspan(printed_.scalars.size(), epilogue_->scalars.size());
     return call;
   }
 
@@ -182,7 +175,7 @@ class LibraryProduct {
         std::max({size, call.operands[0].size(), weights.size()}) > INT32_MAX) {
       return {};
     }
-    if (!conv_) return ask(call, matrix_problem(arithmetic_, call));
+    if (!conv_) return ask(call, matrix_problem(arithmetic_, written_, call));
     const DimsView before = call.scalars.last(conv_->window.before.size());
     return ask(call, convolution_problem(arithmetic_, *conv_, before, call));
   }
@@ -197,9 +190,10 @@ class LibraryProduct {
   }
 
   Arithmetic arithmetic_;
+  DType written_;  // By the library.
   std::optional<ir::Conv> conv_;
-  Inner printed_;
-  std::optional<Inner> epilogue_;
+  Kernel printed_;
+  std::optional<Kernel> epilogue_;
   std::optional<Routine> routine_;
   Dims problem_;
   std::vector<View> views_;  // The epilogue's operands.
@@ -217,31 +211,60 @@ std::optional<Arithmetic> library_arithmetic(const ir::Node& node, bool allows_t
   }
 }
 
-// As a map whose first operand is the product.
-std::optional<Kernel> epilogue_kernel(const ir::Node& node, Codebook& codes) {
-  const ir::Formula& formula =
-      node.is<ir::Conv>() ? node.as<ir::Conv>()->epilogue : node.as<ir::MatMul>()->epilogue;
-  if (formula.empty()) return {};
+// What the library must write: the sums, unless the epilogue does nothing with them but round them.
+DType written_type(const ir::Formula& epilogue, DType operands) {
+  const auto reads_sum = [&](const ir::Instruction& instruction) {
+    return instruction.op == ir::ScalarOp::operand && instruction.integer == 0;
+  };
+  const auto needs_sum = [&](const ir::Instruction& user) {
+    const auto arguments = std::span(user.arguments).first(arity(user.op));
+    return (user.op != ir::ScalarOp::cast || user.dtype != operands) &&
+           std::ranges::any_of(arguments, [&](int32_t at) { return reads_sum(epilogue.code[at]); });
+  };
+  if (epilogue.empty()) return operands;
+  const bool is_needed =
+      reads_sum(epilogue.code.back()) || std::ranges::any_of(epilogue.code, needs_sum);
+  return is_needed ? DType::f32 : operands;
+}
+
+// As a map whose first operand is what the library wrote. Nothing if that is the result already.
+std::optional<Kernel> epilogue_kernel(const ir::Node& node, const ir::Formula& epilogue,
+                                      DType written, KernelRegistry& registry) {
+  const bool only_reads = epilogue.code.size() == 1 && node.operands().size() == 2 &&
+                          epilogue.code[0].op == ir::ScalarOp::operand;
+  if (epilogue.empty() || only_reads || epilogue == casting(DType::f32, written)) return {};
+  ir::Formula formula;
+  std::vector<int32_t> reads{formula.operand(0, written)};
+  if (written != DType::f32)
+    reads[0] = formula.append({ir::ScalarOp::cast, DType::f32, {reads[0]}});
+  for (size_t i = 2; i < node.operands().size(); ++i) {
+    reads.push_back(formula.operand(static_cast<int64_t>(i) - 1, node.operand(i)->dtype()));
+  }
+  formula = formula.ending_at(formula.splice(epilogue, reads));
   ir::Function scaffold;
   ir::Type product = node.result()->type;
-  product.dtype = node.operand(0)->dtype();
+  product.dtype = written;
   ir::Values operands{scaffold.add_argument(product)};
   for (size_t i = 2; i < node.operands().size(); ++i) {
     operands.push_back(scaffold.add_argument(node.operand(i)->type));
   }
   return printed_kernel(ir::Builder(scaffold).insert(ir::Map{formula, product.shape}, operands),
-                        codes);
+                        registry);
 }
 
 }  // namespace
 
-Kernel kernel_with_libraries(const ir::Node& node, Codebook& codes, bool allows_tf32) {
-  Kernel printed = printed_kernel(node, codes);
+Kernel kernel_with_libraries(const ir::Node& node, KernelRegistry& registry, bool allows_tf32) {
+  Kernel printed = printed_kernel(node, registry);
   const std::optional<Arithmetic> arithmetic = library_arithmetic(node, allows_tf32);
   if (!arithmetic) return printed;
-  const std::optional<Kernel> epilogue = epilogue_kernel(node, codes);
+  const auto* conv = node.as<ir::Conv>();
+  const ir::Formula& formula = conv != nullptr ? conv->epilogue : node.as<ir::MatMul>()->epilogue;
+  const DType written = written_type(formula, node.operand(0)->dtype());
+  if (conv != nullptr && written != node.operand(0)->dtype()) return printed;
+  const std::optional<Kernel> epilogue = epilogue_kernel(node, formula, written, registry);
 
-  Kernel kernel = Kernel::of(LibraryProduct(node, *arithmetic, printed, epilogue));
+  Kernel kernel = Kernel::of(LibraryGemm(node, *arithmetic, written, printed, epilogue));
   kernel.name = printed.name;
   kernel.needs = printed.needs;
   kernel.needs.resize(node.operands().size(), runtime::Needs::any_strides);
@@ -252,7 +275,7 @@ Kernel kernel_with_libraries(const ir::Node& node, Codebook& codes, bool allows_
       kernel.needs[i + 1] = std::max(kernel.needs[i + 1], epilogue->needs[i]);
     }
   }
-  if (const auto* conv = node.as<ir::Conv>()) {
+  if (conv != nullptr) {
     kernel.needs[0] = kernel.needs[1] = runtime::Needs::dense;
     kernel.scalars.insert(kernel.scalars.end(), conv->window.before.begin(),
                           conv->window.before.end());

@@ -1,4 +1,5 @@
-// A vendor's libraries of products, and the kernel that uses them where they are likely to win.
+// A vendor's GEMM and convolution libraries, and the kernel that uses them where they are likely to
+// win.
 #pragma once
 
 #include <optional>
@@ -8,8 +9,8 @@
 
 namespace ringlet::gpu {
 
-// Operands and results have one type, and sums are f32. A problem is made of words, so that it can
-// be a command's numbers.
+// The type of the operands. Sums are f32. A problem is made of words, so that it can be a command's
+// numbers.
 enum class Arithmetic : int64_t { f32, tf32, f16, bf16 };
 
 // `batch` products of [rows, depth] by [depth, columns], into a dense result.
@@ -21,9 +22,10 @@ struct MatrixProblem {
   Arithmetic arithmetic;
   int64_t batch, rows, columns, depth;
   Operand a, b;
+  int64_t gives_sums;  // The result is f32, rather than of the operands' type.
 };
 
-// Dense and channels-last, with the same padding on both sides.
+// Dense and channels-last, with the same padding on both sides. The result has the operands' type.
 struct ConvolutionProblem {
   using Pair = std::array<int64_t, 2>;
   Arithmetic arithmetic;
@@ -53,7 +55,8 @@ class Libraries {
   virtual std::optional<Routine> find(const ConvolutionProblem& problem) = 0;
 };
 
-// The node's printed kernel, but for any large product that a library takes.
-runtime::Kernel kernel_with_libraries(const ir::Node& node, Codebook& codes, bool allows_tf32);
+// The node's printed kernel, but for any large matmul or conv that a library takes.
+runtime::Kernel kernel_with_libraries(const ir::Node& node, KernelRegistry& registry,
+                                      bool allows_tf32);
 
 }  // namespace ringlet::gpu

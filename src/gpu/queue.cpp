@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "gpu/devices.hpp"
+#include "gpu/traffic.hpp"
 #include "gpu/transfers.hpp"
 #include "runtime/frame.hpp"
 
@@ -10,15 +11,15 @@ namespace ringlet::gpu {
 namespace {
 
 // Staging memory is locked in RAM, so it starts small and doubles each time that it fills.
-constexpr int64_t least_staging_bytes = 1 << 16;
-constexpr int64_t most_staging_bytes = 1 << 25;
+constexpr int64_t min_staging_bytes = 1 << 16;
+constexpr int64_t max_staging_bytes = 1 << 25;
 // The device copies one piece of an upload while the host stages the next.
 constexpr int64_t upload_piece_bytes = 1 << 20;
 // A larger download goes straight to its place, which saves a copy.
-constexpr int64_t most_staged_download = 1 << 12;
+constexpr int64_t max_staged_download = 1 << 12;
 // Bounds the driver's own memory, and how long a bad index in an endless loop goes unreported.
-constexpr int64_t most_unfinished = 1 << 16;
-constexpr int64_t most_copy_groups = 1 << 16;
+constexpr int64_t max_unfinished = 1 << 16;
+constexpr int64_t max_copy_groups = 1 << 16;
 
 }  // namespace
 
@@ -62,6 +63,7 @@ void DeviceQueue::enqueue(const Function& function, const Grid& grid, Pointers p
   for (const std::byte* pointer : pointers) words_.push_back(std::bit_cast<int64_t>(pointer));
   words_.insert(words_.end(), numbers.begin(), numbers.end());
   ++unfinished_;
+  ++traffic_of_this_thread().launches;
   replayer_.add({&function, grid, std::ssize(pointers), words_});
 }
 
@@ -107,13 +109,14 @@ void DeviceQueue::copy_units(int64_t unit, std::span<const Axis> axes, const std
                            a.to_step,   b.to_step,   c.to_step,  d.to_step, a.from_step,
                            b.from_step, c.from_step, d.from_step};
   const Function& function = strided_copy_.function(device_);
-  const int64_t groups = std::min((count - 1) / function.threads + 1, most_copy_groups);
+  const int64_t groups = std::min((count - 1) / function.threads + 1, max_copy_groups);
   enqueue(function, {groups, 1, 1}, std::array<const std::byte*, 2>{to, from}, numbers);
 }
 
 void DeviceQueue::upload(std::byte* to, const std::byte* from, int64_t bytes) {
   if (bytes == 0) return;
   refuse_forked_child();
+  traffic_of_this_thread().uploaded_bytes += bytes;
   if (bytes <= static_cast<int64_t>(stored_words * sizeof(int64_t))) {
     std::array<int64_t, 1 + stored_words> numbers{bytes};
     std::memcpy(&numbers[1], from, bytes);
@@ -134,17 +137,17 @@ void DeviceQueue::download(std::byte* to, const std::byte* from, int64_t bytes) 
   if (bytes == 0) return;
   refuse_forked_child();
   replayer_.submit();
-  std::byte* landing = bytes <= most_staged_download ? stage(bytes) : to;
+  std::byte* landing = bytes <= max_staged_download ? stage(bytes) : to;
   ++unfinished_;
   stream_->download(landing, from, bytes);
   if (landing != to) arrivals_.push_back({to, landing, bytes});
 }
 
 std::byte* DeviceQueue::stage(int64_t bytes) {
-  if (staged_bytes_ + bytes > staging_bytes_ && staging_bytes_ == most_staging_bytes) synchronise();
+  if (staged_bytes_ + bytes > staging_bytes_ && staging_bytes_ == max_staging_bytes) synchronise();
   if (staged_bytes_ + bytes > staging_bytes_) {
     const int64_t larger =
-        std::clamp(2 * (staging_bytes_ + bytes), least_staging_bytes, most_staging_bytes);
+        std::clamp(2 * (staging_bytes_ + bytes), min_staging_bytes, max_staging_bytes);
     retire(std::exchange(staging_, device_.allocate_staging(larger)));
     staging_bytes_ = larger;
     staged_bytes_ = 0;
@@ -154,12 +157,13 @@ std::byte* DeviceQueue::stage(int64_t bytes) {
 
 bool DeviceQueue::end_iteration() {
   replayer_.end_iteration();
-  return unfinished_ >= most_unfinished;
+  return unfinished_ >= max_unfinished;
 }
 
 void DeviceQueue::synchronise() {
   if (unfinished_ == 0) return;
   refuse_forked_child();
+  ++traffic_of_this_thread().waits;
   try {
     replayer_.submit();
     stream_->synchronise();
@@ -194,7 +198,7 @@ std::optional<runtime::BadIndex> DeviceQueue::wait() {
   if (!is_read) return {};
   is_fault_clear_ = fault_.site == 0;
   if (is_fault_clear_) return {};
-  return runtime::BadIndex{fault_.site - 1, fault_.index, fault_.extent};
+  return runtime::BadIndex{fault_.site - 1, fault_.index, fault_.extent, fault_.origin};
 }
 
 }  // namespace ringlet::gpu

@@ -1,7 +1,7 @@
 // A frame's queue, on top of any driver's stream.
 #pragma once
 
-#include "gpu/code.hpp"
+#include "gpu/kernel_registry.hpp"
 #include "gpu/replay.hpp"
 #include "runtime/queue.hpp"
 
@@ -47,7 +47,7 @@ class DeviceQueue final : public runtime::Queue {
   Device& device_;
   std::unique_ptr<CommandStream> stream_;
   Replayer replayer_;
-  Code strided_copy_, store_;
+  KernelSource strided_copy_, store_;
   int64_t unfinished_ = 0;  // Commands and transfers.
 
   std::shared_ptr<std::byte> staging_;

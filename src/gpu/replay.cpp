@@ -12,7 +12,7 @@ constexpr size_t shortest_graph = 4;
 constexpr size_t shortest_loop_batch = 32;
 constexpr size_t longest_batch = 1024;  // The device is idle while the first is being gathered.
 constexpr int sightings_to_record = 3;
-constexpr size_t most_recordings = 256;
+constexpr size_t max_recordings = 256;
 
 bool has_same_arguments(const Command& a, const Command& b) {
   return a.grid == b.grid && std::ranges::equal(a.words, b.words);
@@ -83,7 +83,7 @@ Replayer::Recording& Replayer::find_recording() {
   if (found != recent_.end()) {
     recent_.splice(recent_.begin(), recent_, found);
   } else {
-    if (recent_.size() == most_recordings) recent_.pop_back();
+    if (recent_.size() == max_recordings) recent_.pop_back();
     recent_.push_front({batch_});
   }
   return recent_.front();

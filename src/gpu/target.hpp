@@ -1,18 +1,22 @@
 // The GPU target, for one model.
 #pragma once
 
-#include "gpu/code.hpp"
 #include "gpu/device_name.hpp"
-#include "runtime/target.hpp"
+#include "gpu/kernel_registry.hpp"
+#include "lower/target.hpp"
 
 namespace ringlet::gpu {
 
-class GpuTarget {
+class GpuTarget : public lower::Target {
  public:
   // If nothing will run, CUDA and HIP need no device: they print for any recent one.
-  GpuTarget(DeviceName name, std::string_view precision, bool will_run);
+  GpuTarget(DeviceName name, lower::Precision precision, bool will_run);
 
-  const runtime::Target& target() const { return target_; }
+  void optimise(passes::Pipeline& pipeline, ThreadPool& threads) const override;
+  runtime::Kernel kernel_for(const ir::Node& node) const override;
+  runtime::Kernel copy_kernel(DType dtype, ir::Memory memory) const override;
+  std::unique_ptr<runtime::Queue> make_queue() const override;
+
   Device* device() const { return device_; }
   std::string key() const;  // What the passes depend on, besides the target's name and precision.
 
@@ -21,14 +25,11 @@ class GpuTarget {
   std::string list_kernels() const;
 
  private:
-  std::vector<passes::Pass> pass_list(ThreadPool& threads) const;
-  runtime::Kernel kernel_for(const ir::Node& node);
-
   std::optional<DType> narrow_;  // What float32 products take instead.
   bool allows_tf32_;
+  bool will_run_;
   Device* device_;
-  ModelCodes codes_;
-  runtime::Target target_;
+  mutable ModelKernels registry_;
 };
 
 }  // namespace ringlet::gpu

@@ -12,6 +12,11 @@ Tensor empty_on_device(DeviceQueue& queue, const Tensor& like) {
 
 }  // namespace
 
+Tensor allocate(Device& device, DType dtype, Dims shape) {
+  DeviceQueue queue(device);
+  return empty_on_device(queue, {dtype, std::move(shape)});
+}
+
 Tensor upload(Device& device, const Tensor& tensor) {
   DeviceQueue queue(device);
   Tensor copy = empty_on_device(queue, tensor);
@@ -32,6 +37,14 @@ Tensor download(Device& device, const Tensor& tensor) {
   queue.download(copy.data, dense.data, copy.bytes());
   queue.wait();
   return copy;
+}
+
+void copy_all(Device& device, std::span<const std::pair<Tensor, Tensor>> copies) {
+  DeviceQueue queue(device);
+  for (const auto& [from, to] : copies) {
+    queue.copy(size_of(from.dtype), from.shape, from.data, from.strides, to.data, to.strides);
+  }
+  queue.wait();
 }
 
 }  // namespace ringlet::gpu

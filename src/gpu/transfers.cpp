@@ -27,9 +27,9 @@ constexpr std::string_view strided_copy_text = R"(
 typedef struct __attribute__((aligned(16))) { Word low, high; } Pair;
 #define COPY(Unit) *(GLOBAL Unit*)target = *(GLOBAL Unit*)source
 
-KERNEL(256) strided_copy(POINTER(to), POINTER(from), Word unit, Word count,
-                         Word n0, Word n1, Word n2, Word t0, Word t1, Word t2, Word t3,
-                         Word f0, Word f1, Word f2, Word f3) {
+KERNEL(256) ringlet_strided_copy(POINTER(to), POINTER(from), Word unit, Word count,
+                                 Word n0, Word n1, Word n2, Word t0, Word t1, Word t2, Word t3,
+                                 Word f0, Word f1, Word f2, Word f3) {
   for (Word i = THREAD; i < count; i += ALL_THREADS) {
     Word i0 = i, i1 = 0, i2 = 0, i3 = 0;
     if (i0 >= n0) i1 = i0 / n0, i0 -= i1 * n0;
@@ -47,11 +47,12 @@ KERNEL(256) strided_copy(POINTER(to), POINTER(from), Word unit, Word count,
 )";
 
 constexpr std::string_view store_text = R"(
-KERNEL(64) store_bytes(POINTER(to), Word bytes, Word w0, Word w1, Word w2, Word w3,
-                       Word w4, Word w5, Word w6, Word w7) {
-  const Word words[8] = {w0, w1, w2, w3, w4, w5, w6, w7};
+KERNEL(64) ringlet_store_bytes(POINTER(to), Word bytes, Word w0, Word w1, Word w2, Word w3,
+                               Word w4, Word w5, Word w6, Word w7) {
   const Word i = THREAD;
-  if (i < bytes) ADDRESS(to)[i] = (char)(words[i / 8] >> (i % 8 * 8));
+  const Word low = i < 8 ? w0 : i < 16 ? w1 : i < 24 ? w2 : w3;
+  const Word high = i < 40 ? w4 : i < 48 ? w5 : i < 56 ? w6 : w7;
+  if (i < bytes) ADDRESS(to)[i] = (char)((i < 32 ? low : high) >> (i % 8 * 8));
 }
 )";
 
@@ -62,9 +63,11 @@ std::string spelt_for(Dialect dialect, std::string_view text) {
 }  // namespace
 
 Source strided_copy_source(Dialect dialect) {
-  return {"strided_copy", spelt_for(dialect, strided_copy_text), 256};
+  return {"ringlet_strided_copy", spelt_for(dialect, strided_copy_text), 256};
 }
 
-Source store_source(Dialect dialect) { return {"store_bytes", spelt_for(dialect, store_text), 64}; }
+Source store_source(Dialect dialect) {
+  return {"ringlet_store_bytes", spelt_for(dialect, store_text), 64};
+}
 
 }  // namespace ringlet::gpu

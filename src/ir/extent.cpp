@@ -8,15 +8,17 @@
 
 #include "ir/extent_algebra.hpp"
 #include "support/error.hpp"
-#include "support/fork_safe_mutex.hpp"
 #include "support/limits.hpp"
+#include "support/threads/fork_safe_mutex.hpp"
 
 namespace ringlet::ir {
 namespace {
 
 // A product with more factors in all than this is left unexpanded, so that no extent grows
 // exponentially. The largest in a real model is a sum of 90 symbols times a constant.
-constexpr size_t most_factors = 1024;
+constexpr size_t max_factors = 1024;
+// A longer sum becomes one term, so that a running total costs the same at each step.
+constexpr size_t max_monomials = 128;
 
 int64_t wrapping_add(int64_t a, int64_t b) {
   return static_cast<int64_t>(static_cast<uint64_t>(a) + static_cast<uint64_t>(b));
@@ -56,6 +58,11 @@ size_t factor_count(const Extent& extent) {
   return count;
 }
 
+// The broadcast of a single extent is that extent, and nothing looks inside it.
+Extent sealed(const Extent& extent) {
+  return Algebra::opaque(Term::Kind::broadcast, {extent}, extent.range());
+}
+
 Monomial multiply(const Monomial& a, const Monomial& b) {
   Monomial result{wrapping_mul(a.coefficient, b.coefficient), {}};
   std::ranges::merge(a.factors, b.factors, std::back_inserter(result.factors), is_older);
@@ -85,9 +92,9 @@ int depth_above(const Extents& arguments) {
       }
     }
   }
-  if (depth < limits::extent_depth) return depth + 1;
+  if (depth < limits::on_this_stack(limits::extent_depth)) return depth + 1;
   fail(ErrorKind::unsupported, "a size is computed by more than {} operations within each other",
-       limits::extent_depth);
+       limits::on_this_stack(limits::extent_depth));
 }
 
 // The terms that exist, so that each is made once. A term leaves when its last owner does.
@@ -265,7 +272,7 @@ Extent Extent::symbol(Range range, std::string name) {
 }
 
 Extent Extent::varying() {
-  static const Extent marker = symbol();
+  static const Extent& marker = *new Extent(symbol());
   return marker;
 }
 
@@ -320,7 +327,8 @@ Extent operator+(const Extent& a, const Extent& b) {
   if (a.is_constant()) return Algebra::shifted(b, a.offset());
   std::vector<Monomial> monomials = all_monomials(a);
   monomials.insert(monomials.end(), b.monomials().begin(), b.monomials().end());
-  return Algebra::shifted(Algebra::sum(std::move(monomials)), b.offset());
+  Extent total = Algebra::shifted(Algebra::sum(std::move(monomials)), b.offset());
+  return total.monomials().size() > max_monomials ? sealed(total) : total;
 }
 
 Extent operator-(const Extent& a) { return a * -1; }
@@ -332,13 +340,7 @@ Extent operator*(const Extent& a, const Extent& b) {
   if (b == 1) return a;
   const size_t expanded =
       factor_count(a) * (b.monomials().size() + 1) + factor_count(b) * (a.monomials().size() + 1);
-  if (expanded > most_factors && !a.is_constant() && !b.is_constant()) {
-    // The broadcast of a single extent is that extent, and nothing looks inside it.
-    const auto sealed = [](const Extent& x) {
-      return Algebra::opaque(Term::Kind::broadcast, {x}, x.range());
-    };
-    return sealed(a) * sealed(b);
-  }
+  if (expanded > max_factors && !a.is_constant() && !b.is_constant()) return sealed(a) * sealed(b);
   const std::vector<Monomial> right = all_monomials(b);
   std::vector<Monomial> monomials;
   for (const Monomial& x : all_monomials(a)) {
@@ -368,7 +370,7 @@ std::optional<Extent> exact_quotient(const Extent& a, const Extent& b) {
   Extent remainder = a;
   for (size_t steps = 0; remainder != 0; ++steps) {
     const std::optional<Monomial> next = divide(leading(remainder), divisor);
-    if (!next || steps == most_factors) return {};
+    if (!next || steps == max_factors) return {};
     const Extent part = Algebra::sum({*next});
     quotient = quotient + part;
     remainder = remainder - part * b;
@@ -390,6 +392,25 @@ Extents symbols_in(const Extent& extent) {
   Extents found;
   collect_symbols(extent, seen, found);
   return found;
+}
+
+bool has_more_factors(const Extent& extent, size_t limit) {
+  if (extent.is_constant() || extent.is_symbol()) return false;
+  std::unordered_set<const Term*> seen;
+  std::vector<const Extent*> pending{&extent};
+  size_t count = 0;
+  while (!pending.empty() && count <= limit) {
+    const Extent& next = *pending.back();
+    pending.pop_back();
+    count += factor_count(next);
+    for (const Monomial& monomial : next.monomials()) {
+      for (const auto& term : monomial.factors) {
+        if (term->arguments.empty() || !seen.insert(term.get()).second) continue;
+        for (const Extent& argument : term->arguments) pending.push_back(&argument);
+      }
+    }
+  }
+  return count > limit;
 }
 
 Shape shape_of(std::span<const int64_t> dims) { return {dims.begin(), dims.end()}; }

@@ -128,6 +128,8 @@ using ExtentMap = std::unordered_map<Extent, T, ExtentHash>;
 Extent substitute(const Extent& extent, const ExtentMap<Extent>& replacements);
 // Each symbol in the extent, once.
 Extents symbols_in(const Extent& extent);
+// Whether it takes more factors than this to write, with each shared term written once.
+bool has_more_factors(const Extent& extent, size_t limit);
 
 Shape shape_of(std::span<const int64_t> dims);
 std::optional<std::vector<int64_t>> constants(std::span<const Extent> extents);

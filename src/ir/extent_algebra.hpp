@@ -14,8 +14,8 @@ struct Algebra {
   static bool precedes(const Extent& a, const Extent& b);
 };
 
-// Interval arithmetic. It takes a bound that overflows for "unbounded", which is to assume that the
-// arithmetic on a model's shapes does not wrap. Allocation checks the sizes that matter.
+// Interval arithmetic. It takes a bound that overflows for "unbounded", which is to assume that no
+// extent wraps. Allocation checks that for sizes, and contents.cpp for a model's own arithmetic.
 Range operator+(Range a, Range b);
 Range operator*(Range a, Range b);
 

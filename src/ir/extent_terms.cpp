@@ -27,13 +27,43 @@ const Term* term_of_kind(const Extent& extent, Kind kind) {
   return term != nullptr && term->kind == kind ? term : nullptr;
 }
 
+bool is_within(Range range, int64_t bound) { return -bound <= range.low && range.high <= bound; }
+
+// A range that knows k * (a / k) to be a, less a remainder. So it finds a % k, and the padding up
+// to a multiple of k, to lie in [0, k).
+Range range_with_remainders(const Extent& extent) {
+  // Within these, none of the arithmetic below can wrap.
+  constexpr int64_t largest_value = int64_t{1} << 44;
+  constexpr int64_t largest_multiple = 1 << 10;
+  const Range plain = extent.range();
+  if (!is_within(plain, largest_value)) return plain;
+  Extent rest = extent;
+  Range remainders{0, 0};
+  for (const Monomial& monomial : extent.monomials()) {
+    const Term& term = *monomial.factors.front();
+    if (monomial.factors.size() > 1 || term.kind != Kind::floor_div) continue;
+    const int64_t k = term.arguments[1].constant().value_or(0);
+    if (k <= 0 || monomial.coefficient % k != 0) continue;
+    const int64_t multiple = monomial.coefficient / k;
+    const Range times{-multiple, -multiple};
+    const Extent& dividend = term.arguments[0];
+    if (!is_within(times, largest_multiple) || !is_within(dividend.range(), largest_value))
+      continue;
+    rest = rest - Algebra::sum({monomial}) + dividend * multiple;
+    remainders = remainders + times * Range{0, k - 1};
+  }
+  if (remainders.low == remainders.high) return plain;
+  const Range other = rest.range() + remainders;
+  return {std::max(plain.low, other.low), std::min(plain.high, other.high)};
+}
+
 // The range of a - b, in which what they share cancels.
 Range difference(const Extent& a, const Extent& b) {
   constexpr Range safe{unbounded.low / 2, unbounded.high / 2};
   const bool is_safe = contains(safe, a.offset()) && contains(safe, b.offset());
-  if (is_safe && !a.is_constant() && !b.is_constant()) return (a - b).range();
-  const Range x = a.range();
-  const Range y = b.range();
+  if (is_safe && !a.is_constant() && !b.is_constant()) return range_with_remainders(a - b);
+  const Range x = range_with_remainders(a);
+  const Range y = range_with_remainders(b);
   return {saturate(Wide{x.low} - y.high), saturate(Wide{x.high} - y.low)};
 }
 

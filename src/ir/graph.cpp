@@ -2,7 +2,6 @@
 
 #include <utility>
 
-#include "ir/forecast.hpp"
 #include "support/error.hpp"
 
 namespace ringlet::ir {
@@ -117,9 +116,7 @@ void Region::erase_argument(size_t index) { erase_value(arguments_, index); }
 std::vector<Node*> Region::nodes() {
   std::vector<Node*> list;
   list.reserve(nodes_.size());
-  Forecast forecast(*this);
   for (Node& node : nodes_) {
-    forecast.meet(node);
     list.push_back(&node);
   }
   return list;
@@ -141,9 +138,7 @@ bool Region::contains(const Region& inner) const {
 }
 
 void walk(Region& region, const std::function<void(Node&)>& visit) {
-  Forecast forecast(region);
   for (auto position = region.begin(); position != region.end();) {
-    forecast.meet(*position);
     Node& node = *position++;
     const bool has_regions = !node.regions().empty();
     visit(node);
@@ -153,21 +148,24 @@ void walk(Region& region, const std::function<void(Node&)>& visit) {
 }
 
 void walk(const Region& region, const std::function<void(const Node&)>& visit) {
-  Forecast forecast(region);
   for (const Node& node : region) {
-    forecast.meet(node);
     visit(node);
     for (const auto& inner : node.regions()) walk(std::as_const(*inner), visit);
   }
 }
 
-void for_each_extent(Node& node, const std::function<void(Extent&)>& visit) {
-  for (const Field& field : fields_of(node.op)) {
-    if (Extent* const* extent = std::get_if<Extent*>(&field.value)) visit(**extent);
-    if (Extents* const* extents = std::get_if<Extents*>(&field.value)) {
-      for (Extent& extent : **extents) visit(extent);
+Values captures_of(const Region& region) {
+  Values captures;
+  walk(region, [&](const Node& node) {
+    for (Value* operand : node.operands()) {
+      if (!region.contains(operand->region())) captures.push_back(operand);
     }
-  }
+  });
+  return captures;
+}
+
+void for_each_extent(Node& node, const std::function<void(Extent&)>& visit) {
+  for_each_extent(node.op, visit);
   for (size_t index = 0; index < node.result_count(); ++index) {
     for (Extent& extent : node.result(index)->type.shape) visit(extent);
   }
@@ -206,7 +204,7 @@ const Tensor* constant_of(const Value* value) {
 std::optional<Extents> contents_of(const Value* value) {
   if (const auto* scalars = value->made_by<FromScalars>()) return scalars->values;
   const Tensor* constant = constant_of(value);
-  if (constant == nullptr || constant->size() > most_tracked_elements) return {};
+  if (constant == nullptr || constant->size() > max_tracked_elements) return {};
   if (!is_integer(constant->dtype) && constant->dtype != DType::boolean) return {};
   return shape_of(constant->integers());
 }

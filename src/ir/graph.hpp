@@ -169,6 +169,9 @@ Primitive* Value::made_by() const {
 void walk(Region& region, const std::function<void(Node&)>& visit);
 void walk(const Region& region, const std::function<void(const Node&)>& visit);
 
+// The outer values that a region uses, once for each use, in the order of a walk.
+Values captures_of(const Region& region);
+
 // Visits the extents in a node's attributes and result types, but not those in its regions.
 void for_each_extent(Node& node, const std::function<void(Extent&)>& visit);
 void for_each_extent(const Node& node, const std::function<void(const Extent&)>& visit);
@@ -181,6 +184,6 @@ const Tensor* constant_of(const Value* value);
 // The value's elements in row-major order, if it is a small integer or bool tensor whose elements
 // are known as extents.
 std::optional<Extents> contents_of(const Value* value);
-constexpr int64_t most_tracked_elements = 64;
+constexpr int64_t max_tracked_elements = 64;
 
 }  // namespace ringlet::ir

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "support/error.hpp"
-
 namespace ringlet::ir {
 
 void merge_origins(Origins& origins, const Origins& more) {
@@ -12,22 +10,16 @@ void merge_origins(Origins& origins, const Origins& more) {
   }
 }
 
-std::string describe_place(const Origin& origin, const IterationOf& iteration_of) {
-  const auto bare = [](const std::string& text) {
-    const std::string quoted = quote(text);
-    return quoted.substr(1, quoted.size() - 2);
-  };
-  const auto title = [&](const Origin& node) {
-    return bare(node.op_type) + " " + quote(node.name);
-  };
-  std::string text = "\n  in " + title(origin);
-  for (const Origin* inner = &origin; inner->parent; inner = inner->parent.get()) {
+Traceback traceback_of(const Origins& origins, const IterationOf& iteration_of) {
+  if (origins.empty()) return {};
+  const Origin* inner = origins[0].get();
+  Traceback traceback{{.op_type = inner->op_type, .name = inner->name}};
+  for (; inner->parent; inner = inner->parent.get()) {
     const Origin& outer = *inner->parent;
-    const std::optional<int64_t> iteration = iteration_of ? iteration_of(outer) : std::nullopt;
-    text += iteration ? fmt::format("\n  in iteration {} of {}", *iteration, title(outer))
-                      : fmt::format("\n  in the {} of {}", bare(inner->body), title(outer));
+    traceback.push_back({outer.op_type, outer.name, inner->body,
+                         iteration_of ? iteration_of(outer) : std::nullopt});
   }
-  return text;
+  return traceback;
 }
 
 }  // namespace ringlet::ir

@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "support/error.hpp"
+
 namespace ringlet::ir {
 
 // One ONNX node, and its place among the nested bodies.
@@ -26,10 +28,7 @@ void merge_origins(Origins& origins, const Origins& more);
 // Says which iteration a loop is in, if that loop is running.
 using IterationOf = std::function<std::optional<int64_t>(const Origin& loop)>;
 
-// Lines for Error::locate(), each starting with a newline:
-//     in MatMul "/fc1/MatMul"
-//     in the then_branch of If "choose"
-//     in iteration 17 of Loop "decode"
-std::string describe_place(const Origin& origin, const IterationOf& iteration_of = {});
+// Of the first origin, which is the one that an error names. Empty if there is none.
+Traceback traceback_of(const Origins& origins, const IterationOf& iteration_of = {});
 
 }  // namespace ringlet::ir

@@ -3,7 +3,7 @@
 namespace ringlet::ir {
 
 Type common_type(const Type& a, const Type& b) {
-  if (a.kind != b.kind || a.kind == Type::Kind::any) return Type::any();
+  if (a.kind != b.kind || a.key != b.key || a.kind == Type::Kind::any) return Type::any();
   Type common = a.rank == Type::Rank::vacant ? b : a;
   common.is_optional = a.is_optional || b.is_optional;
   if (a.rank == Type::Rank::vacant || b.rank == Type::Rank::vacant) return common;
@@ -35,7 +35,12 @@ std::string to_string(const Type& type, const SymbolNamer& namer) {
     case Type::Rank::unknown: text += "[*]"; break;
   }
   if (type.memory == Memory::device) text = "device<" + text + ">";
-  if (type.kind == Type::Kind::sequence) text = "seq<" + text + ">";
+  if (type.key != DType::undefined) {
+    text =
+        "dict<" + std::string(names(type.key)[static_cast<size_t>(type.key)]) + ", " + text + ">";
+  } else if (type.kind == Type::Kind::sequence) {
+    text = "seq<" + text + ">";
+  }
   return type.is_optional ? "opt<" + text + ">" : text;
 }
 

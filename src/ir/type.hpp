@@ -29,6 +29,9 @@ struct Type {
   Rank rank = Rank::known;
   bool is_optional = false;
   Memory memory = Memory::host;
+  // If defined, this is a dictionary: a sequence of two tensors, the keys [n], of this type, and
+  // the values [..., n], which `dtype` and `shape` describe.
+  DType key = DType::undefined;
 
   static Type tensor(DType dtype, Shape shape) { return {Kind::tensor, dtype, std::move(shape)}; }
   static Type any() { return {Kind::any, DType::undefined, {}, Rank::unknown}; }
@@ -44,7 +47,8 @@ Type common_type(const Type& a, const Type& b);
 // Replaces each varying() extent of a plain type with a new symbol, and appends those to `binds`.
 Type bind_varying(Type type, Extents& binds);
 
-// For example "f32[n, 4]", "seq<f32[?, 2]>", "opt<i64[*]>", "seq<f32[none]>", "any".
+// For example "f32[n, 4]", "seq<f32[?, 2]>", "opt<i64[*]>", "seq<f32[none]>", "any",
+// "dict<i64, f32[?]>".
 std::string to_string(const Type& type, const SymbolNamer& namer = {});
 
 }  // namespace ringlet::ir

@@ -17,7 +17,7 @@ bool may_broadcast_to(const Shape& from, const Shape& to) {
 }
 
 // Of two extents that are equal when run, the one that more of the graph is likely to share. A
-// cache's own symbol would otherwise spread, and stop residuals from fusing.
+// KV cache's own symbol would otherwise spread, and stop residuals from fusing.
 bool is_preferred(const Extent& a, const Extent& b) {
   if (a.is_constant() || !b.is_symbol()) return a.is_constant();
   return !a.is_symbol() || a.term()->serial < b.term()->serial;
@@ -41,13 +41,45 @@ class Rules {
   }
 
   Types operator()(const Strings& op) const {
-    valid(dtype(0) == DType::string, "the operand must hold strings");
-    if (op.function == StringFunction::join || op.function == StringFunction::piece) {
-      valid(dtype(1) == (op.function == StringFunction::join ? DType::string : DType::i64),
-            "the second operand has the wrong element type");
+    valid((dtype(0) == DType::string) != (op.function == StringFunction::spell),
+          "the operand has the wrong element type");
+    if (op.function == StringFunction::join) {
+      same_dtype(1);
       fit(may_match(shape(0), shape(1)), "the shapes differ");
     }
-    return one(op.function == StringFunction::count_pieces ? DType::i64 : DType::string, shape(0));
+    if (op.function == StringFunction::match) return one(DType::boolean, shape(0));
+    return one(op.function == StringFunction::rank ? DType::i64 : DType::string, shape(0));
+  }
+
+  Types operator()(const Lookup& op) const {
+    valid(dtype(0) == op.keys.dtype && (dtype(0) == DType::i64 || dtype(0) == DType::string),
+          "the operand and the keys must both be int64 or both be strings");
+    valid(op.keys.rank() == 1 && op.keys.size() <= INT32_MAX, "the keys are not a short vector");
+    return one(DType::i64, shape(0));
+  }
+
+  Types operator()(const Tokenise& op) const {
+    valid(dtype(0) == DType::string, "the operand must hold strings");
+    valid(
+        op.rule == TokenRule::spaces || op.rule == TokenRule::characters ||
+            (!op.patterns.empty() && (op.rule != TokenRule::delimiter || !op.patterns[0].empty())),
+        "the pattern is missing");
+    Shape tokens = shape(0);
+    tokens.push_back(found());
+    return {like(tokens)[0], one(DType::i64, shape(0))[0]};
+  }
+
+  Types operator()(const Trees& op) const {
+    same_dtype(1);
+    valid(is_index(dtype(0)), "the features must be int32 or int64");
+    valid(dtype(5) == DType::f32 || dtype(5) == DType::f64, "the weights have the wrong type");
+    valid(op.combine != Combine::replace && op.combine != Combine::mul, "cannot combine so");
+    for (size_t i = 2; i < 5; ++i) {
+      valid(dtype(i) == DType::i32 && shape(i).size() == 1, "a table is not a vector of int32");
+    }
+    fit(shape(0).size() == 2 && shape(1).size() == 2 && shape(1)[1] == 4 && shape(4) == shape(5),
+        "the tables do not fit");
+    return one(dtype(5), {shape(0)[0], op.targets});
   }
 
   Types operator()(const Reshape& op) const {
@@ -110,6 +142,20 @@ class Rules {
     return like(shape(0));
   }
 
+  Types operator()(const WriteCache& op) const {
+    same_dtype(1);
+    valid(op.axis > 0 && dtype(2) == DType::i64, "each sequence needs an int64 start");
+    Shape result = with(op.axis, op.length);
+    fit(shape(1).size() == result.size(), "the ranks differ");
+    fit(may_match(shape(2), {result[0]}), "the starts do not match the batch");
+    for (int64_t axis = 0; axis < std::ssize(result); ++axis) {
+      if (axis == op.axis) continue;
+      fit(may_be_equal(result[axis], shape(1)[axis]), "the extents differ off the axis");
+      if (is_preferred(shape(1)[axis], result[axis])) result[axis] = shape(1)[axis];
+    }
+    return like(result);
+  }
+
   Types operator()(const Reduce& op) const { return like(reduced(op, shape(0))); }
 
   Types operator()(const ArgReduce& op) const { return one(DType::i64, with(op.axis, 1)); }
@@ -168,10 +214,23 @@ class Rules {
     return {};
   }
 
+  Types operator()(const Let& /*op*/) const {
+    found();
+    return {};
+  }
+
   Types operator()(const SequenceMake& op) const {
     Type type{Type::Kind::sequence, op.dtype, {}, Type::Rank::vacant};
     for (size_t i = 0; i < count(); ++i) type = holding(type, i);
     return {type};
+  }
+
+  Types operator()(const DictionaryMake& /*op*/) const {
+    fit(!shape(1).empty() && may_match(shape(0), {shape(1).back()}), "each key needs a value");
+    Type dictionary = one(dtype(1), Shape(shape(1).size(), Extent::varying()))[0];
+    dictionary.kind = Type::Kind::sequence;
+    dictionary.key = dtype(0);
+    return {dictionary};
   }
 
   Types operator()(const SequenceInsert& /*op*/) const { return {holding(sequence(), 1)}; }
@@ -208,10 +267,45 @@ class Rules {
   }
 
   Types operator()(const Resample& op) const {
-    same_dtype(2);
-    valid(dtype(1) == DType::i64, "the positions must be int64");
-    fit(shape(1).size() == 2 && may_match(shape(1), shape(2)), "the taps do not match");
-    return like(with(op.axis, shape(1)[0]));
+    return like(with(op.axis, resampled_extent(1, dtype(0))));
+  }
+
+  Types operator()(const SeparableResample& op) const {
+    valid(!op.axes.empty() && count() == 1 + 2 * op.axes.size(), "each axis needs its taps");
+    valid(std::ranges::adjacent_find(op.axes, std::greater_equal()) == op.axes.end(),
+          "the axes do not rise");
+    const DType blended = op.before.empty() ? dtype(0) : formula_dtype(op.before, {dtype(0)});
+    Shape result = shape(0);
+    for (size_t i = 0; i < op.axes.size(); ++i) {
+      extent(0, op.axes[i]);
+      result[op.axes[i]] = resampled_extent(1 + 2 * i, blended);
+    }
+    return one(op.after.empty() ? blended : formula_dtype(op.after, {blended}), result);
+  }
+
+  Types operator()(const Interpolate& op) const {
+    valid(is_float(dtype(0)), "the images must hold floats");
+    valid(!op.shape.empty() && count() == 1 + op.shape.size(), "each axis needs a coordinate");
+    fit(shape(0).size() == 3 && may_be_equal(shape(0)[2], product(op.shape)),
+        "the images do not match the shape");
+    for (size_t i = 1; i < count(); ++i) {
+      valid(is_float(dtype(i)), "the coordinates must be floats");
+      fit(may_match(shape(i), {shape(0)[0], extent(1, 1)}), "the coordinates do not match");
+    }
+    return like(with(2, extent(1, 1)));
+  }
+
+  Types operator()(const ArgPool& op) const {
+    valid(is_float(dtype(0)), "the operand must hold floats");
+    per_axis({op.kernel.size() + 1}, shape(0).size());
+    return one(DType::i64, windows(op.window, op.kernel.size()));
+  }
+
+  Types operator()(const Determinant& /*op*/) const {
+    valid(dtype(0) == DType::f64, "the operand must be float64");
+    fit(shape(0).size() == 3 && may_be_equal(shape(0)[1], shape(0)[2]),
+        "the matrices are not square");
+    return one(DType::f64, {shape(0)[0]});
   }
 
   Types operator()(const Move& op) const {
@@ -226,13 +320,24 @@ class Rules {
 
   Types operator()(const Attention& op) const {
     valid(is_float(dtype(0)), "the operands must be floats");
-    same_dtype(1);
-    same_dtype(2);
+    for (const size_t i : {1, 2}) {
+      const bool is_half = dtype(i) == DType::f16 || dtype(i) == DType::bf16;
+      if (!is_half || dtype(0) != DType::f32) same_dtype(i);
+    }
+    valid(count() >= 3 + op.row_operand_count(), "an operand is missing");
+    const size_t first_of_rows = count() - op.row_operand_count();
     const Shape scores = multiplied(shape(0), shape(1));
     std::vector<DType> dtypes{dtype(0)};
-    for (size_t i = 3; i < count(); ++i) dtypes.push_back(broadcast_operand(i, scores));
-    valid(op.scores.empty() ? count() == 3 : formula_dtype(op.scores, dtypes) == dtype(0),
+    for (size_t i = 3; i < first_of_rows; ++i) dtypes.push_back(broadcast_operand(i, scores));
+    valid(op.scores.empty() ? first_of_rows == 3 : formula_dtype(op.scores, dtypes) == dtype(0),
           "the scores do not fit the operands");
+    Shape rows = scores;
+    rows.back() = 1;
+    for (size_t i = first_of_rows; i < count(); ++i) {
+      const bool are_sinks = op.has_sinks && i + 1 == count();
+      valid(broadcast_operand(i, rows) == (are_sinks ? dtype(0) : DType::i64),
+            "the bounds must be int64, and the sinks like the queries");
+    }
     return like(multiplied(scores, shape(2)));
   }
 
@@ -363,8 +468,8 @@ class Rules {
     const auto [a, b, c] = arguments;
     const DType result = instruction.dtype;
     switch (instruction.op) {
-      case ScalarOp::constant:
-      case ScalarOp::cast: return true;
+      case ScalarOp::constant: return true;
+      case ScalarOp::cast: return result != DType::string || a == result;
       case ScalarOp::bitcast: return bit_width(a) == bit_width(result);
       case ScalarOp::equal:
       case ScalarOp::less:
@@ -376,8 +481,8 @@ class Rules {
 
   Types with_epilogue(const Formula& epilogue, const Shape& result) const {
     valid(!epilogue.empty() || count() == 2, "only an epilogue takes further operands");
-    std::vector<DType> dtypes{product_dtype(dtype(0))};
-    if (epilogue.empty()) return one(dtypes[0], result);
+    if (epilogue.empty()) return one(product_dtype(dtype(0)), result);
+    std::vector<DType> dtypes{sum_dtype(dtype(0))};
     for (size_t i = 2; i < count(); ++i) dtypes.push_back(broadcast_operand(i, result));
     return one(formula_dtype(epilogue, dtypes), result);
   }
@@ -402,17 +507,32 @@ class Rules {
     valid(groups > 0, "there must be at least one group");
   }
 
+  // The number of results that these positions, and the weights after them, give.
+  const Extent& resampled_extent(size_t positions, DType blended) const {
+    valid(dtype(positions + 1) == blended, "the element types differ");
+    valid(dtype(positions) == DType::i64, "the positions must be int64");
+    fit(shape(positions).size() == 2 && may_match(shape(positions), shape(positions + 1)),
+        "the taps do not match");
+    return shape(positions)[0];
+  }
+
   Shape windowed(const Window& window, const Extent& channels) const {
+    Shape result = windows(window, shape(0).size() - 2);
+    result.push_back(channels);
+    return result;
+  }
+
+  // The batch, and then the number of windows on each spatial axis.
+  Shape windows(const Window& window, size_t rank) const {
     per_axis({window.strides.size(), window.dilations.size(), window.before.size(),
               window.output.size()},
-             shape(0).size() - 2);
+             rank);
     const auto is_positive = [](int64_t step) { return step > 0; };
     valid(std::ranges::all_of(window.strides, is_positive) &&
               std::ranges::all_of(window.dilations, is_positive),
           "strides and dilations must be positive");
     Shape result{shape(0)[0]};
     result.insert(result.end(), window.output.begin(), window.output.end());
-    result.push_back(channels);
     return result;
   }
 

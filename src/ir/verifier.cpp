@@ -38,7 +38,8 @@ void require_counts(const Node& node, size_t operands, size_t results) {
           "it must have {} operands and {} results", operands, results);
 }
 
-void check_if(const Node& node) {
+// The one region of a fusion is like a branch that is always taken.
+void check_branches(const Node& node) {
   require(node.operands().empty(), "it takes no operands");
   for (const auto& branch : node.regions()) {
     const Values& yielded = branch->yield().operands();
@@ -87,6 +88,11 @@ void check_memory(const Node& node) {
   } else if (node.is<ToHost>() || node.is<FromScalars>()) {
     const Value* value = node.is<ToHost>() ? node.operand(0) : node.result();
     require(value->type.memory == Memory::host, "its tensor must be on the host");
+  } else if (node.is<WriteCache>()) {
+    require(node.operand(2)->type.memory == Memory::host, "its starts must be on the host");
+    for (const Value* value : std::span(node.operands()).first(2)) {
+      require(value->type.memory == node.result()->type.memory, "it mixes host and device memory");
+    }
   } else if (node.regions().empty() && !node.is<Deferred>() && node.result_count() > 0) {
     for (const Values& values : {node.operands(), node.results()}) {
       for (const Value* value : values) {
@@ -98,12 +104,12 @@ void check_memory(const Node& node) {
 }
 
 void check_types(const Node& node) {
-  if (node.is<If>()) {
-    check_if(node);
+  if (node.is<If>() || node.is<Fusion>()) {
+    check_branches(node);
   } else if (node.is<Loop>()) {
     check_loop(node);
   } else if (const auto* deferred = node.as<Deferred>()) {
-    require(deferred->pins.size() == node.operands().size(), "it needs a pin for each operand");
+    require(deferred->on.size() == node.operands().size(), "`on` needs an entry for each operand");
   } else if (node.is<SequenceAt>() || node.is<SequenceJoin>()) {
     require_counts(node, 1, 1);
     const Type& list = node.operand(0)->type;
@@ -120,7 +126,7 @@ void check_types(const Node& node) {
 // How many of a node's symbols get their values from the primitive, rather than from a shape.
 size_t given_symbols(const Node& node) {
   if (node.is<ToHost>()) return node.binds.size();
-  return node.is<Loop>() || node.is<Length>() ? 1 : 0;
+  return node.is<Loop>() || node.is<Length>() || node.is<Let>() ? 1 : 0;
 }
 
 class Verifier {
@@ -131,16 +137,16 @@ class Verifier {
     define(region.arguments(), region.binds, is_body ? 1 : 0);
     require(region.begin() != region.end() && region.yield().is<Yield>(),
             "a region does not end in a yield");
-    require(is_body || region.yield().as<Yield>()->again == 1, "only a loop's yield has `again`");
+    require(is_body || region.yield().as<Yield>()->continues == 1,
+            "only a loop's yield has `continues`");
     for (const Node& node : region) {
       try {
         check_node(node);
       } catch (const Error& cause) {
         if (cause.is_located()) throw;
-        Error error(ErrorKind::internal,
-                    fmt::format("invalid {}: {}", node.traits().name, cause.what()));
-        error.locate(has_origin(node) ? describe_place(*node.origins.front()) : "");
-        throw std::move(error);
+        throw Error(ErrorKind::internal,
+                    fmt::format("invalid {}: {}", node.traits().name, cause.what()),
+                    has_origin(node) ? traceback_of(node.origins) : Traceback());
       }
     }
     for (; scope_.size() > outer_count; scope_.pop_back()) visible_.erase(scope_.back());
@@ -158,13 +164,9 @@ class Verifier {
     for (size_t i = 0; i < node.operands().size(); ++i) {
       require(visible_.contains(node.operand(i)), "operand {} is not defined here", i);
     }
-    for (const Field& field : fields_of(node.op)) {
-      if (Extent* const* extent = std::get_if<Extent*>(&field.value)) check_extent(**extent);
-      if (Extents* const* extents = std::get_if<Extents*>(&field.value)) {
-        for (const Extent& item : **extents) check_extent(item);
-      }
-    }
-    const size_t region_count = node.is<If>() ? 2 : static_cast<size_t>(node.is<Loop>());
+    for_each_extent(const_cast<Op&>(node.op), [&](const Extent& extent) { check_extent(extent); });
+    const size_t region_count =
+        node.is<If>() ? 2 : static_cast<size_t>(node.is<Loop>() || node.is<Fusion>());
     require(node.regions().size() == region_count, "it must have {} regions", region_count);
     for (const auto& region : node.regions()) check_region(*region);
     define(node.results(), node.binds, given_symbols(node));

@@ -24,6 +24,12 @@ struct DeclaredType {
   bool is_optional = false;
   DType dtype = DType::undefined;
   std::optional<std::vector<Dimension>> shape;
+  // A map is a sequence of two tensors: its keys [n], of this type, and its values [n], which
+  // `dtype` and `shape` describe. A sequence of maps shares the keys, and has values [maps, n].
+  DType key = DType::undefined;
+
+  bool is_map() const { return key != DType::undefined; }  // Or a sequence of them.
+  bool is_map_sequence() const { return is_map() && shape && shape->size() == 2; }
 };
 
 struct ValueInfo {

@@ -38,4 +38,16 @@ std::optional<Scaled> match_scale(const Value* value) {
   return std::nullopt;
 }
 
+ir::Value* match_widening(const ir::Value* value) {
+  const auto* map = value->made_by<ir::Map>();
+  if (map == nullptr || value->dtype() != DType::f32 || map->formula.code.size() != 2 ||
+      map->formula.code[0].op != ir::ScalarOp::operand ||
+      map->formula.code[1].op != ir::ScalarOp::cast) {
+    return nullptr;
+  }
+  ir::Value* source = value->producer()->operand(map->formula.code[0].integer);
+  const bool is_half = source->dtype() == DType::f16 || source->dtype() == DType::bf16;
+  return is_half && source->shape() == value->shape() ? source : nullptr;
+}
+
 }  // namespace ringlet::passes

@@ -29,4 +29,7 @@ struct Scaled {
 // Matches multiplication or division by a number, without broadcasting.
 std::optional<Scaled> match_scale(const ir::Value* value);
 
+// The f16 or bf16 operand, if the value is just its cast to f32, and otherwise null.
+ir::Value* match_widening(const ir::Value* value);
+
 }  // namespace ringlet::passes

@@ -12,7 +12,7 @@ using namespace ir;
 namespace {
 
 // More than a formula can hold operators. Without a bound, merging many equal nodes is quadratic.
-constexpr size_t most_origins = 256;
+constexpr size_t max_origins = 256;
 
 bool is_erasable(const Node* node) {
   if (node == nullptr || !node->regions().empty() || !node->binds.empty()) return false;
@@ -43,9 +43,7 @@ Node* sole_user(const Value* value) {
 }
 
 bool is_plain_computation(const Node& node) {
-  const Traits& traits = node.traits();
-  return node.regions().empty() && !traits.has(Traits::has_effect) &&
-         !traits.has(Traits::is_random);
+  return node.regions().empty() && !node.traits().has(Traits::has_effect | Traits::is_random);
 }
 
 void for_each_symbol(const Node& node, const std::function<void(const Extent&)>& visit) {
@@ -56,7 +54,7 @@ void for_each_symbol(const Node& node, const std::function<void(const Extent&)>&
 }
 
 void inherit_origins(Node& node, const Node& replaced) {
-  if (node.origins.size() < most_origins) merge_origins(node.origins, replaced.origins);
+  if (node.origins.size() < max_origins) merge_origins(node.origins, replaced.origins);
 }
 
 void erase_unused(const Values& values, Node* heir) {

@@ -1,7 +1,7 @@
 // The small edits and questions that passes share.
 #pragma once
 
-#include "ir/builder.hpp"
+#include "ir/builder/builder.hpp"
 
 namespace ringlet::passes {
 

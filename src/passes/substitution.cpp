@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "ir/builder.hpp"
+#include "ir/builder/builder.hpp"
 
 namespace ringlet::passes {
 

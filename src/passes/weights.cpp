@@ -2,16 +2,15 @@
 
 #include <algorithm>
 
+#include "passes/rewriting.hpp"
 #include "reference/wide.hpp"
-#include "support/files.hpp"
+#include "support/element.hpp"
+#include "support/files/files.hpp"
 
 namespace ringlet::passes {
 
 using namespace ir;
 
-namespace {
-
-// The constant that a value is, or is an exact widening of.
 const Tensor* widened_constant(const Value* value) {
   const auto* map = value->made_by<Map>();
   if (map == nullptr) return constant_of(value);
@@ -23,8 +22,6 @@ const Tensor* widened_constant(const Value* value) {
   const Value* narrow = value->producer()->operand(code[0].integer);
   return narrow->shape() == value->shape() ? constant_of(narrow) : nullptr;
 }
-
-}  // namespace
 
 std::optional<Tensor> constant_weights(const Value* value) {
   const auto* transpose = value->made_by<Transpose>();
@@ -61,6 +58,71 @@ void for_each_filter(const Tensor& filters, ThreadPool& threads,
     }
   });
   release_pages(filters);
+}
+
+std::optional<uint32_t> ConstantWeights::linearising_flip() const {
+  for (const size_t flip : {size_t{0}, codebook.size() / 2}) {
+    bool rises = true;
+    for (size_t value = 0; value < codebook.size() && rises; ++value) {
+      rises = codebook[value ^ flip] == codebook[flip] + static_cast<float>(value);
+    }
+    if (rises) return static_cast<uint32_t>(flip);
+  }
+  return {};
+}
+
+std::optional<ConstantWeights> quantised_weights(const Value* matrix, int64_t depth_axis) {
+  if (matrix->rank() != 2 || matrix->dtype() != DType::f32) return {};
+  if (const auto* transpose = matrix->made_by<Transpose>()) {
+    depth_axis = transpose->permutation[depth_axis];
+    matrix = matrix->producer()->operand(0);
+  }
+  const auto* op = matrix->made_by<Dequantise>();
+  if (op == nullptr || depth_axis != 1 || op->columns == 0) return {};
+  const Values& operands = matrix->producer()->operands();
+  if (!std::ranges::all_of(operands, constant_of) || operands[0]->shape()[0] == 0) return {};
+  ConstantWeights weights{*constant_of(operands[0]), *op, *constant_of(operands[1]),
+                          *constant_of(operands[2]), floats_of(*constant_of(operands[3]))};
+  // A codebook that repeats, as that of a narrow type does, ignores the high bits of each byte.
+  std::vector<float>& codebook = weights.codebook;
+  for (const int period : {4, 16}) {
+    if (codebook.size() == 256 &&
+        std::equal(codebook.begin() + period, codebook.end(), codebook.begin())) {
+      codebook.resize(period);
+    }
+  }
+  return weights;
+}
+
+std::vector<float> codebook_of(DType integers) {
+  std::vector<float> codebook;
+  for (int value = 0; value < 256; ++value) {
+    const auto byte = static_cast<uint8_t>(value % (1 << bit_width(integers)));
+    codebook.push_back(static_cast<float>(load_real(integers, &byte)));
+  }
+  return codebook;
+}
+
+std::vector<float> floats_of(const Tensor& tensor) {
+  const Tensor dense = reference::converted(tensor, DType::f32);
+  return {dense.as<float>(), dense.as<float>() + dense.size()};
+}
+
+bool are_same_weights(const ConstantWeights& a, const ConstantWeights& b) {
+  const auto parts = [](const ConstantWeights& x) {
+    return std::tie(x.values.data, x.values.dtype, x.values.shape, x.values.strides, x.op.bits,
+                    x.op.block, x.op.columns, x.op.high_first, x.codebook, x.scales.dtype);
+  };
+  if (parts(a) != parts(b)) return false;
+  return a.scales.dtype == DType::undefined ||
+         (floats_of(a.scales) == floats_of(b.scales) &&
+          floats_of(a.zero_points) == floats_of(b.zero_points));
+}
+
+void replace_with_packed(Node& node, size_t operand, Packed packed) {
+  Values operands = node.operands();
+  operands[operand] = Builder(node).insert(std::move(packed)).add_result(operands[operand]->type);
+  replace_operands(node, std::move(operands));
 }
 
 }  // namespace ringlet::passes

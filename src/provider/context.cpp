@@ -55,9 +55,8 @@ class AttributeList {
 
  private:
   void add(const char* name, const void* data, int length, OrtOpAttrType type) {
-    OrtOpAttr* attribute = nullptr;
-    check(ort().CreateOpAttr(name, data, length, type, &attribute));
-    attributes_.emplace_back(attribute, ort().ReleaseOpAttr);
+    attributes_.push_back(
+        create(ort().ReleaseOpAttr, ort().CreateOpAttr, name, data, length, type));
   }
 
   std::vector<Owned<OrtOpAttr>> attributes_;
@@ -77,9 +76,10 @@ Model load_context(const OrtGraph& graph, const Settings& settings) {
   if (!content || content->strings.size() != 1) {
     fail(ErrorKind::invalid_model, "{} has no ep_cache_context", title_of(node));
   }
+  const Options options = seeded_options(settings, name_of(outputs_of(node).at(0)));
   const std::optional<onnx::Attribute> mode = find_attribute(node, "embed_mode");
   if (!mode || mode->integers != Dims{0}) {
-    return Model::load_bytes(Bytes::of(std::move(content->strings[0])), settings.options);
+    return Model::load_bytes(Bytes::of(std::move(content->strings[0])), options);
   }
   std::string path = ask(ort().Graph_GetModelPath, &graph);
   if (path.empty()) path = settings.context_path;
@@ -89,7 +89,7 @@ Model load_context(const OrtGraph& graph, const Settings& settings) {
          title_of(node), quote(content->strings[0]));
   }
   const Bytes file = onnx::ExternalData::beside(path).open(content->strings[0]);
-  return Model::load_bytes(file, settings.options);
+  return Model::load_bytes(file, options);
 }
 
 OrtNode* save_context(const OrtGraph& graph, const OrtNode& fused, const Claim& claim,

@@ -1,7 +1,7 @@
 // EPContext nodes: the host's way to save a compiled model. Ours hold or name a .ringlet file.
 #pragma once
 
-#include "provider/claims.hpp"
+#include "provider/partition/claims.hpp"
 
 namespace ringlet::provider {
 

@@ -6,16 +6,29 @@
 namespace ringlet::provider {
 namespace {
 
+// The device's metadata lists the options, so that ringlet.provider needs no list of its own.
+Owned<OrtKeyValuePairs> device_metadata() {
+  OrtKeyValuePairs* metadata = nullptr;
+  ort().CreateKeyValuePairs(&metadata);
+  for (const NamedOption& option : named_options()) {
+    const std::string key = fmt::format("option.{}", option.name);
+    ort().AddKeyValuePair(metadata, key.c_str(), option.is_path() ? "path" : "text");
+  }
+  return {metadata, ort().ReleaseKeyValuePairs};
+}
+
 // Every target takes and gives host memory, so the provider is listed once, under the processor.
 OrtStatus* list_devices(OrtEpFactory* factory, const OrtHardwareDevice* const* devices,
-                        size_t device_count, OrtEpDevice** listed, size_t room,
+                        size_t device_count, OrtEpDevice** listed, size_t capacity,
                         size_t* listed_count) noexcept {
   *listed_count = 0;
   for (const OrtHardwareDevice* device : std::span(devices, device_count)) {
-    if (room == 0 || ort().HardwareDevice_Type(device) != OrtHardwareDeviceType_CPU) continue;
-    OrtStatus* status = ort().GetEpApi()->CreateEpDevice(factory, device, nullptr, nullptr, listed);
-    if (status == nullptr) *listed_count = 1;
-    return status;
+    if (capacity == 0 || ort().HardwareDevice_Type(device) != OrtHardwareDeviceType_CPU) continue;
+    return guarded([&] {
+      check(ort().GetEpApi()->CreateEpDevice(factory, device, device_metadata().get(), nullptr,
+                                             listed));
+      *listed_count = 1;
+    });
   }
   return nullptr;
 }
@@ -61,13 +74,13 @@ OrtEpFactory make_factory() {
 extern "C" {
 
 OrtStatus* CreateEpFactories(const char* /*registered_name*/, const OrtApiBase* host,
-                             const OrtLogger* /*logger*/, OrtEpFactory** factories, size_t room,
+                             const OrtLogger* /*logger*/, OrtEpFactory** factories, size_t capacity,
                              size_t* count) {
   using namespace ringlet::provider;
   *count = 0;
   if (OrtStatus* refusal = meet_host(*host)) return refusal;
   return guarded([&] {
-    if (room > 0) factories[(*count)++] = new OrtEpFactory(make_factory());
+    if (capacity > 0) factories[(*count)++] = new OrtEpFactory(make_factory());
   });
 }
 
@@ -76,7 +89,7 @@ OrtStatus* ReleaseEpFactory(OrtEpFactory* factory) {
   return nullptr;
 }
 
-// For ringlet.provider alone. The text lasts until this thread loads another session.
+// For ringlet.provider alone. The JSON lasts until this thread loads another session.
 const char* RingletLastPlacement() { return ringlet::provider::last_placement().c_str(); }
 }
 #pragma GCC visibility pop

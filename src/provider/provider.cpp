@@ -1,26 +1,27 @@
 #include "provider/provider.hpp"
 
 #include "provider/context.hpp"
-#include "provider/fused_node.hpp"
+#include "provider/run/fused_node.hpp"
 
 namespace ringlet::provider {
 namespace {
 
-thread_local std::string latest_listing;
+thread_local std::string latest_placement;
 
 Provider& provider_of(OrtEp* base) { return *static_cast<Provider*>(base); }
 
 }  // namespace
 
-const std::string& last_placement() { return latest_listing; }
+const std::string& last_placement() { return latest_placement; }
 
 Provider::Provider(const OrtSessionOptions& session, const OrtLogger& logger)
     : OrtEp{ORT_API_VERSION}, logger_(logger), replacements_(session) {
-  latest_listing.clear();
+  latest_placement.clear();
   settings_ = read_settings(session);
   threads_ = std::make_shared<SessionThreads>(settings_);
   settings_.options.lent_threads = threads_;
-  latest_listing = placement_.listing();  // The host asks nothing about a graph with no nodes.
+  watch_.emplace(settings_.options.timeout);
+  latest_placement = placement_.json();  // The host asks nothing about a graph with no nodes.
 
   GetName = [](const OrtEp*) noexcept { return provider_name; };
   GetCapability = [](OrtEp* self, const OrtGraph* graph, OrtEpGraphSupportInfo* support) noexcept {
@@ -38,9 +39,14 @@ Provider::Provider(const OrtSessionOptions& session, const OrtLogger& logger)
     for (size_t i = 0; i < count; ++i) delete static_cast<FusedNode*>(computers[i]);
   };
   // The host does not say when it has asked its last question, so a run may have to log.
-  OnRunStart = [](OrtEp* self, const OrtRunOptions*) noexcept {
+  OnRunStart = [](OrtEp* self, const OrtRunOptions* options) noexcept {
     Provider& provider = provider_of(self);
+    provider.watch_->begin_run(options);
     return guarded([&] { provider.notice_.offer_to(provider.logger_); });
+  };
+  OnRunEnd = [](OrtEp* self, const OrtRunOptions*, bool) noexcept -> OrtStatus* {
+    provider_of(self).watch_->end_run();
+    return nullptr;
   };
 }
 
@@ -48,9 +54,9 @@ void Provider::offer(const OrtGraph& graph, OrtEpGraphSupportInfo& support) {
   claims_.clear();
   claims_by_output_.clear();
   GraphReader reader(graph);
-  if (!is_open_to_claims(graph, reader, screen_, settings_)) return;
-  Outline outline(graph, replacements_);
-  claims_ = make_claims(outline, reader, screen_, settings_);
+  if (!is_open_to_claims(graph, reader, support_check_, settings_)) return;
+  GraphView view(graph, replacements_);
+  claims_ = make_claims(view, reader, support_check_, settings_);
   for (size_t index = 0; index < claims_.size(); ++index) {
     const Claim& claim = claims_[index];
     for (const std::string& output : claim.outputs) claims_by_output_[output] = index;
@@ -58,12 +64,12 @@ void Provider::offer(const OrtGraph& graph, OrtEpGraphSupportInfo& support) {
     check(ort().GetEpApi()->EpGraphSupportInfo_AddNodesToFuse(&support, claim.nodes.data(),
                                                               claim.nodes.size(), &fusion));
   }
-  placement_.note_reasons(outline);
-  if (!outline.is_main()) return;
+  placement_.note_reasons(view);
+  if (!view.is_main()) return;
 
   placement_.settle(graph, claims_);
   threads_->set_shared_with_host(!placement_.is_whole());
-  latest_listing = placement_.listing();
+  latest_placement = placement_.json();
   notice_.post(placement_.is_whole() ? ORT_LOGGING_LEVEL_INFO : ORT_LOGGING_LEVEL_WARNING,
                placement_.summary());
   if (!placement_.is_provisional()) notice_.offer_to(logger_);
@@ -94,7 +100,7 @@ void Provider::compile(const OrtGraph& graph, const OrtNode& fused, OrtNodeCompu
     }
   }
   placement_.note_compiled(claim);
-  computer = new FusedNode(std::move(claim), fused, notice_);
+  computer = new FusedNode(std::move(claim), fused, notice_, *watch_);
 }
 
 }  // namespace ringlet::provider

@@ -1,9 +1,10 @@
 // The provider of one session: it answers the host's questions while the session loads.
 #pragma once
 
-#include "provider/notice.hpp"
-#include "provider/placement.hpp"
-#include "provider/threads.hpp"
+#include "provider/host/notice.hpp"
+#include "provider/partition/placement.hpp"
+#include "provider/run/run_watch.hpp"
+#include "provider/run/threads.hpp"
 
 namespace ringlet::provider {
 
@@ -20,8 +21,9 @@ class Provider : public OrtEp {
   const OrtLogger& logger_;
   Settings settings_;
   std::shared_ptr<SessionThreads> threads_;
+  std::optional<RunWatch> watch_;
   Replacements replacements_;
-  Screen screen_{replacements_};
+  SupportCheck support_check_{replacements_};
   Placement placement_;
   Notice notice_;
   int64_t saved_contexts_ = 0;
@@ -31,7 +33,7 @@ class Provider : public OrtEp {
   std::unordered_map<std::string, size_t> claims_by_output_;
 };
 
-// Placement::listing() of the last session that this thread loaded, or empty.
+// Placement::json() of the last session that this thread loaded, or empty.
 const std::string& last_placement();
 
 }  // namespace ringlet::provider

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "api/model.hpp"
-#include "provider/host.hpp"
+#include "provider/host/ort.hpp"
 
 namespace ringlet::provider {
 
@@ -20,5 +20,9 @@ struct Settings {
 
 // Throws for an option that is unknown, or whose value will not do.
 Settings read_settings(const OrtSessionOptions& session);
+
+// The options of a region that may draw noise, which is told from the others by an output's name.
+// Its seed follows from the provider's, or else from the host's.
+Options seeded_options(const Settings& settings, std::string_view output);
 
 }  // namespace ringlet::provider

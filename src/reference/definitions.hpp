@@ -30,6 +30,7 @@ Tensor evaluate(const ir::Concat& op, Operands operands);
 Tensor evaluate(const ir::Pad& op, Operands operands);
 Tensor evaluate(const ir::Gather& op, Operands operands);
 Tensor evaluate(const ir::Scatter& op, Operands operands);
+Tensor evaluate(const ir::WriteCache& op, Operands operands);
 // Concatenates one or more tensors along an axis, or stacks them on a new one. Throws an error for
 // the user if they do not fit.
 Tensor join(Operands parts, int64_t axis, bool stack);
@@ -55,6 +56,11 @@ Tensor evaluate(const ir::Fourier& op, Operands operands);
 
 // strings.cpp
 Tensor evaluate(const ir::Strings& op, Operands operands);
+std::vector<Tensor> evaluate(const ir::Tokenise& op, Operands operands);
+
+// searches.cpp
+Tensor evaluate(const ir::Lookup& op, Operands operands);
+Tensor evaluate(const ir::Trees& op, Operands operands);
 
 // compute.cpp
 int64_t value_of(const ir::Extent& constant);

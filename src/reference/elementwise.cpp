@@ -1,15 +1,12 @@
 // Primitives that make each element on its own: the sources, and `map`.
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <cmath>
-#include <deque>
 #include <numbers>
 
-#include "ir/seeds.hpp"
 #include "reference/definitions.hpp"
 #include "reference/scalar.hpp"
-#include "reference/spelling.hpp"
+#include "support/noise.hpp"
 
 namespace ringlet::reference {
 namespace {
@@ -101,35 +98,13 @@ class FormulaInterpreter {
       const int32_t source = instruction.arguments[i];
       arguments[i] = {formula_.code[source].dtype, blocks_[source].data()};
     }
-    if (instruction.op == ir::ScalarOp::cast && instruction.dtype == DType::string &&
-        arguments[0].dtype != DType::string) {
-      spell(arguments[0], out, count);
-    } else {
-      compute_block(instruction, std::span(arguments).first(arity(instruction.op)), out, count);
-    }
-  }
-
-  void spell(const Block& numbers, std::byte* out, int64_t count) {
-    for (int64_t i = 0; i < count; ++i) {
-      const std::string_view text = spellings_.emplace_back(
-          spell_number(numbers.dtype, numbers.data + i * size_of(numbers.dtype)));
-      std::memcpy(out + i * sizeof(std::string_view), &text, sizeof(std::string_view));
-    }
+    compute_block(instruction, std::span(arguments).first(arity(instruction.op)), out, count);
   }
 
   const ir::Formula& formula_;
   std::vector<std::vector<std::byte>> blocks_;
   std::vector<Reader> readers_;  // One for each `operand` instruction, in order.
-  std::deque<std::string> spellings_;
 };
-
-// The SplitMix64 generator's output function: turns a count into bits that look random.
-uint64_t scramble(uint64_t count) {
-  uint64_t bits = (count + 1) * 0x9e3779b97f4a7c15;
-  bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9;
-  bits = (bits ^ (bits >> 27)) * 0x94d049bb133111eb;
-  return bits ^ (bits >> 31);
-}
 
 float uniform(uint64_t bits) { return static_cast<float>(bits & 0xffffff) * 0x1p-24F; }
 
@@ -149,9 +124,9 @@ Tensor evaluate(const ir::Iota& op, Operands /*operands*/) {
   return result;
 }
 
+// The same for the same seed. Whoever runs the node gives it a new one each time.
 Tensor evaluate(const ir::Random& op, Operands /*operands*/) {
-  static std::atomic<uint64_t> calls = 0;
-  const uint64_t start = scramble(scramble(ir::drawn_seed(op.seed)) + calls++);
+  const auto start = static_cast<uint64_t>(op.seed);
   Tensor result = Tensor::empty(DType::f32, values_of(op.shape));
   for (int64_t i = 0, count = result.size(); i < count; ++i) {
     const uint64_t bits = scramble(start + i);

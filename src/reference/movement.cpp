@@ -230,4 +230,40 @@ Tensor evaluate(const ir::Scatter& op, Operands operands) {
   return owning(result);
 }
 
+Tensor evaluate(const ir::WriteCache& op, Operands operands) {
+  const Tensor& cache = operands[0];
+  const Tensor& update = operands[1];
+  const Dims starts = operands[2].integers();
+  const int64_t length = value_of(op.length);
+  const int64_t count = update.shape[op.axis];
+  Dims shape = cache.shape;
+  shape[op.axis] = count;
+  expect(shape == update.shape && shape[0] == std::ssize(starts) && length >= cache.shape[op.axis],
+         "an update does not match its cache");
+  shape[op.axis] = length;
+  const Tensor result = Tensor::zeros(cache.dtype, shape);
+  for (int64_t sequence = 0; sequence < std::ssize(starts); ++sequence) {
+    const auto copy = [&](const Tensor& from, int64_t first, int64_t positions, int64_t to) {
+      Dims corner(shape.size());
+      Dims block = shape;
+      corner[0] = sequence;
+      corner[op.axis] = first;
+      block[0] = 1;
+      block[op.axis] = positions;
+      const Tensor part = from.sliced(corner, Dims(shape.size(), 1), block);
+      corner[op.axis] = to;
+      place(part, result, corner);
+    };
+    ir::require_room_in_cache(op.wraps ? 0 : starts[sequence], count, length);
+    if (result.size() == 0) continue;
+    const int64_t start = op.wraps ? floor_mod(starts[sequence], length) : starts[sequence];
+    const int64_t held = cache.shape[op.axis];
+    const int64_t before_end = std::min(count, length - start);
+    copy(cache, 0, op.clears_rest ? std::min(start, held) : held, 0);
+    copy(update, 0, before_end, start);
+    if (before_end < count) copy(update, before_end, count - before_end, 0);
+  }
+  return owning(result);
+}
+
 }  // namespace ringlet::reference

@@ -1,4 +1,4 @@
-// Matrix products and convolutions. Each sums in the wide type, and rounds before its epilogue.
+// Matrix products and convolutions. Each sums in the wide type.
 #include <algorithm>
 #include <numeric>
 
@@ -25,8 +25,8 @@ void accumulate(T* __restrict sums, const T* vector, const T* matrix, int64_t de
 }
 
 Tensor finish(const Tensor& sums, const ir::Formula& epilogue, Operands operands) {
-  std::vector<Tensor> inputs{converted(sums, ir::product_dtype(operands[0].dtype))};
-  if (epilogue.empty()) return inputs[0];
+  if (epilogue.empty()) return converted(sums, ir::product_dtype(operands[0].dtype));
+  std::vector<Tensor> inputs{converted(sums, ir::sum_dtype(operands[0].dtype))};
   inputs.insert(inputs.end(), operands.begin() + 2, operands.end());
   return evaluate_formula(epilogue, sums.shape, inputs);
 }

@@ -37,9 +37,9 @@ T identity(Combine how, DType dtype) {
 }
 
 // A tensor seen as rows: one for each position on the axes that are not among `axes`.
-class Rows {
+class ReducedRows {
  public:
-  Rows(const Tensor& x, const Dims& axes) : x_(x), axes_(axes) {
+  ReducedRows(const Tensor& x, const Dims& axes) : x_(x), axes_(axes) {
     for (int64_t axis = 0; axis < x.rank(); ++axis) {
       if (std::ranges::count(axes, axis) > 0) {
         length_ *= x.shape[axis];
@@ -129,7 +129,7 @@ Tensor take_along(const Tensor& x, const Tensor& positions, int64_t axis) {
 
 Tensor evaluate(const ir::Reduce& op, Operands operands) {
   const Tensor& x = operands[0];
-  const Rows rows(x, op.axes);
+  const ReducedRows rows(x, op.axes);
   const Tensor totals = with_wide_type(x.dtype, [&]<class T>(T) {
     const T start = identity<T>(op.combine, x.dtype);
     return rows.transform<T, T>(1, [&](const T* row, T* out) {
@@ -142,7 +142,7 @@ Tensor evaluate(const ir::Reduce& op, Operands operands) {
 }
 
 Tensor evaluate(const ir::ArgReduce& op, Operands operands) {
-  const Rows rows(operands[0], {op.axis});
+  const ReducedRows rows(operands[0], {op.axis});
   expect(rows.length() > 0, "an arg_reduce has an empty axis");
   return with_wide_type(operands[0].dtype, [&]<class T>(T) {
     return rows.transform<T, int64_t>(
@@ -152,7 +152,7 @@ Tensor evaluate(const ir::ArgReduce& op, Operands operands) {
 
 Tensor evaluate(const ir::Cumulative& op, Operands operands) {
   const Tensor& x = operands[0];
-  const Rows rows(x, {op.axis});
+  const ReducedRows rows(x, {op.axis});
   const Tensor totals = with_wide_type(x.dtype, [&]<class T>(T) {
     return rows.transform<T, T>(rows.length(), [&](const T* row, T* out) {
       out[0] = row[0];
@@ -164,7 +164,7 @@ Tensor evaluate(const ir::Cumulative& op, Operands operands) {
 
 std::vector<Tensor> evaluate(const ir::TopK& op, Operands operands) {
   const Tensor& x = operands[0];
-  const Rows rows(x, {op.axis});
+  const ReducedRows rows(x, {op.axis});
   const int64_t k = value_of(op.k);
   expect(k >= 0 && k <= rows.length(), "a topk asks for more elements than there are");
   const Tensor positions = with_wide_type(x.dtype, [&]<class T>(T) {

@@ -8,6 +8,7 @@
 #include "reference/reference.hpp"
 #include "reference/symbols.hpp"
 #include "support/budget.hpp"
+#include "support/noise.hpp"
 
 namespace ringlet::reference {
 namespace {
@@ -101,13 +102,19 @@ class Interpreter {
       };
       define(node.results(), std::visit(dispatch, node.op));
     } catch (Error& error) {
-      if (!node.origins.empty()) error.locate(place_of(*node.origins.front()));
+      if (!node.origins.empty()) error.locate(place_of(node));
       throw;
     }
   }
 
-  std::string place_of(const ir::Origin& origin) const {
-    return ir::describe_place(origin, [&](const ir::Origin& loop) -> std::optional<int64_t> {
+  Helds run(const ir::Random& op, const Node& node, const Helds& /*operands*/) {
+    ir::Op drawn = symbols_.resolve(node.op);
+    std::get<ir::Random>(drawn).seed = control_.noise->next_start(op.seed);
+    return hold(compute(drawn, {}));
+  }
+
+  Traceback place_of(const Node& failed) const {
+    return traceback_of(failed.origins, [&](const ir::Origin& loop) -> std::optional<int64_t> {
       for (const auto& [node, iteration] : loops_) {
         for (const auto& candidate : node->origins) {
           if (candidate.get() == &loop) return iteration;
@@ -177,9 +184,13 @@ class Interpreter {
     return call(node.region(symbols_.evaluate(op.condition) != 0 ? 0 : 1), {});
   }
 
+  Helds run(const ir::Fusion& /*op*/, const Node& node, const Helds& /*operands*/) {
+    return call(node.region(), {});
+  }
+
   Helds run(const ir::Loop& op, const Node& node, const Helds& operands) {
     const Region& body = node.region();
-    const ir::Extent& again = body.yield().as<ir::Yield>()->again;
+    const ir::Extent& continues = body.yield().as<ir::Yield>()->continues;
     const int64_t count = symbols_.evaluate(op.count);
     Helds carried = operands;
     std::vector<std::vector<Tensor>> rows(node.result_count() - carried.size());
@@ -187,7 +198,7 @@ class Interpreter {
     for (bool goes_on = true; goes_on && iteration < count; ++iteration) {
       control_.poll(++iterations_);
       carried = iterate(node, iteration, std::move(carried));
-      goes_on = symbols_.evaluate(again) != 0;
+      goes_on = symbols_.evaluate(continues) != 0;
       for (size_t i = 0; i < rows.size(); ++i) {
         // A row that is a view would keep the whole of its source alive.
         rows[i].push_back(carried[operands.size() + i].tensor().clone());
@@ -222,7 +233,13 @@ class Interpreter {
       message += op.text[i];
       if (i < op.values.size()) message += std::to_string(symbols_.evaluate(op.values[i]));
     }
+    if (op.is_assumption) throw BrokenAssumption(message);
     throw Error(ErrorKind::run_error, message);
+  }
+
+  Helds run(const ir::Let& op, const Node& node, const Helds& /*operands*/) {
+    symbols_.bind(node.binds[0], symbols_.evaluate(op.value));
+    return {};
   }
 
   Helds run(const ir::Deferred& /*op*/, const Node& node, const Helds& operands) {
@@ -232,6 +249,10 @@ class Interpreter {
 
   Helds run(const ir::SequenceMake& /*op*/, const Node& /*node*/, const Helds& operands) {
     return {Held(Datum::sequence(tensors_of(operands)))};
+  }
+
+  Helds run(const ir::DictionaryMake& /*op*/, const Node& node, const Helds& operands) {
+    return run(ir::SequenceMake{}, node, operands);
   }
 
   Helds run(const ir::SequenceInsert& op, const Node& /*node*/, const Helds& operands) {

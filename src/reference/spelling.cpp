@@ -18,16 +18,19 @@ bool read_whole(std::string_view text, T& value) {
 
 }  // namespace
 
-std::string spell_number(DType dtype, const void* element) {
-  if (dtype == DType::u64) {
-    return std::to_string(static_cast<uint64_t>(load_integer(dtype, element)));
-  }
-  if (!is_float(dtype)) return std::to_string(load_integer(dtype, element));
+std::string_view spell_number(DType dtype, const void* element, Spelling& room) {
+  const auto whole = [&](auto number) {
+    return std::string_view(room.data(), std::to_chars(room.begin(), room.end(), number).ptr);
+  };
+  const auto real = [&](auto number) {
+    return std::string_view(room.data(), fmt::format_to(room.data(), "{}", number));
+  };
+  if (dtype == DType::u64) return whole(static_cast<uint64_t>(load_integer(dtype, element)));
+  if (!is_float(dtype)) return whole(load_integer(dtype, element));
   const double value = load_real(dtype, element);
   if (std::isnan(value)) return "NaN";
   if (std::isinf(value)) return value > 0 ? "INF" : "-INF";
-  if (dtype == DType::f64) return fmt::format("{}", value);
-  return fmt::format("{}", static_cast<float>(value));
+  return dtype == DType::f64 ? real(value) : real(static_cast<float>(value));
 }
 
 void read_number(std::string_view text, DType dtype, void* element) {

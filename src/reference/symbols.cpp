@@ -64,13 +64,7 @@ bool Symbols::matches(const ir::Shape& shape, DimsView actual) {
 }
 
 ir::Op Symbols::resolve(ir::Op op) {
-  for (const ir::Field& field : fields_of(op)) {
-    if (auto* const* extent = std::get_if<ir::Extent*>(&field.value)) {
-      **extent = evaluate(**extent);
-    } else if (auto* const* extents = std::get_if<ir::Extents*>(&field.value)) {
-      for (ir::Extent& item : **extents) item = evaluate(item);
-    }
-  }
+  for_each_extent(op, [&](ir::Extent& extent) { extent = evaluate(extent); });
   return op;
 }
 

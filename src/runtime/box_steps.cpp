@@ -11,7 +11,7 @@ namespace {
 std::vector<Element>& take_sequence(const Step& step, Frame& frame) {
   std::shared_ptr<Box> box = frame.fetch(step.reads[0]).box;
   if (box.use_count() > 1) box = std::make_shared<Box>(*box);
-  return (frame.cell(step.writes[0]).box = std::move(box))->elements;
+  return (frame.slot(step.writes[0]).box = std::move(box))->elements;
 }
 
 // Of the elements joined along `axis`, in which a stack's elements have extent 1.
@@ -58,7 +58,7 @@ Element new_element(Frame& frame, const Access& write, DType dtype, DimsView sha
 void execute(const step::SequenceMake& /*action*/, const Step& step, Frame& frame) {
   auto box = std::make_shared<Box>(Datum::Kind::sequence);
   for (const Access& read : step.reads) box->elements.push_back(frame.fetch_element(read));
-  frame.cell(step.writes[0]).box = std::move(box);
+  frame.slot(step.writes[0]).box = std::move(box);
 }
 
 void execute(const step::SequenceInsert& action, const Step& step, Frame& frame) {
@@ -80,12 +80,12 @@ void execute(const step::SequenceErase& action, const Step& step, Frame& frame) 
 }
 
 void execute(const step::SequenceAt& action, const Step& step, Frame& frame) {
-  frame.store(step.writes[0], frame.cell(step.reads[0]).box->elements[frame[action.position]]);
+  frame.store(step.writes[0], frame.slot(step.reads[0]).box->elements[frame[action.position]]);
 }
 
 void execute(const step::SequenceJoin& action, const Step& step, Frame& frame) {
   const Access& write = step.writes[0];
-  const std::vector<Element>& elements = frame.cell(step.reads[0]).box->elements;
+  const std::vector<Element>& elements = frame.slot(step.reads[0]).box->elements;
   if (elements.empty()) {
     const DType dtype = write.dtype == DType::undefined ? DType::f32 : write.dtype;
     return frame.store(write, new_element(frame, write, dtype, shape_of_no_elements(write, frame)));
@@ -110,7 +110,7 @@ void execute(const step::SequenceJoin& action, const Step& step, Frame& frame) {
 }
 
 void execute(const step::Length& action, const Step& step, Frame& frame) {
-  const Box& box = *frame.cell(step.reads[0]).box;
+  const Box& box = *frame.slot(step.reads[0]).box;
   frame.bind_axis(action.result, action.of_optional
                                      ? static_cast<int64_t>(box.kind != Datum::Kind::absent)
                                      : std::ssize(box.elements));
@@ -119,11 +119,11 @@ void execute(const step::Length& action, const Step& step, Frame& frame) {
 void execute(const step::Retype& action, const Step& step, Frame& frame) {
   const Access& write = step.writes[0];
   if (step.reads.empty()) {
-    frame.cell(write).box = std::make_shared<Box>();
+    frame.slot(write).box = std::make_shared<Box>();
     return;
   }
   const Access& read = step.reads[0];
-  const Datum::Kind kind = read.is_boxed ? frame.cell(read).box->kind : Datum::Kind::tensor;
+  const Datum::Kind kind = read.is_boxed ? frame.slot(read).box->kind : Datum::Kind::tensor;
   const Datum::Kind wanted =
       action.kind == ir::Type::Kind::sequence ? Datum::Kind::sequence : Datum::Kind::tensor;
   if (action.kind != ir::Type::Kind::any && kind != wanted &&
@@ -133,7 +133,7 @@ void execute(const step::Retype& action, const Step& step, Frame& frame) {
          names[static_cast<size_t>(kind)]);
   }
   if (read.is_boxed && write.is_boxed) {
-    frame.cell(write) = frame.fetch(read);
+    frame.slot(write) = frame.fetch(read);
   } else {
     frame.store(write, frame.fetch_element(read));
   }
@@ -153,7 +153,7 @@ void execute(const step::Deferred& action, const Step& step, Frame& frame) {
           box->elements.emplace_back(std::move(copy), tensor.dtype, tensor.shape.size());
       std::ranges::copy(tensor.shape, element.shape().begin());
     }
-    frame.cell(step.writes[i]).box = std::move(box);
+    frame.slot(step.writes[i]).box = std::move(box);
   }
   frame.wait();  // Before the results' memory goes back to the part.
 }

@@ -1,5 +1,8 @@
 #include "runtime/buffer.hpp"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <bit>
 
@@ -17,6 +20,18 @@ constexpr int64_t largest = int64_t{1} << 48;  // More than any processor can ad
 constexpr uint64_t runs_on_loan = 3;
 // Long enough that a few input sizes in rotation keep their buffers.
 constexpr uint64_t runs_idle = 16;
+// Less than this is not worth a fresh frame.
+constexpr int64_t min_excess = 4 << 20;
+
+void release_buffer_pages(const Buffer& buffer) {
+  if (buffer.on_device || buffer.memory.use_count() != 1) return;
+  const int64_t page = sysconf(_SC_PAGESIZE);
+  const auto skipped = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(buffer.base) % page);
+  const int64_t whole_pages = (buffer.capacity - skipped) / page;
+  // Unlike use_count(), a copy orders a borrower's last reads before this.
+  const std::shared_ptr<std::byte> memory = buffer.memory;
+  if (whole_pages > 0) madvise(memory.get() + skipped, whole_pages * page, MADV_DONTNEED);
+}
 
 }  // namespace
 
@@ -43,7 +58,10 @@ BufferRef BufferPool::acquire(int64_t bytes) {
   if (bytes > largest) fail(ErrorKind::run_error, "out of memory: cannot allocate {} bytes", bytes);
   const int size_class = class_of(bytes);
   for (int larger = size_class; larger <= size_class + classes_per_doubling; ++larger) {
-    if (Buffer* buffer = take_idle(larger)) return BufferRef(buffer);
+    if (Buffer* buffer = take_idle(larger)) {
+      buffer->is_needed = true;
+      return BufferRef(buffer);
+    }
   }
   // The new buffer can serve in place of a slightly smaller one, as it must when a value grows.
   for (int smaller = size_class - 1; smaller >= size_class - classes_per_doubling; --smaller) {
@@ -67,7 +85,7 @@ BufferRef BufferPool::acquire(int64_t bytes) {
 
 void BufferPool::give_back(Buffer* buffer) noexcept {
   buffer->last_run = run_;
-  buffer->room = {};
+  buffer->cache = {};
   classes_[class_of(buffer->capacity)].idle.push_back(buffer);
 }
 
@@ -105,6 +123,7 @@ void BufferPool::begin_run() {
   for (SizeClass& size_class : classes_) {
     std::erase_if(size_class.idle, [&](Buffer* buffer) {
       if (run_ - buffer->last_run <= runs_idle) return false;
+      release_buffer_pages(*buffer);
       free(buffer);
       return true;
     });
@@ -121,6 +140,20 @@ void BufferPool::free_idle() {
   for (int size_class = 0; size_class < class_count; ++size_class) {
     while (Buffer* buffer = take_idle(size_class)) free(buffer);
   }
+}
+
+bool BufferPool::review_for_excess() {
+  int64_t needed = 0;
+  int64_t excess = 0;
+  for (const auto& buffer : buffers_) {
+    if (buffer->memory)
+      (std::exchange(buffer->is_needed, false) ? needed : excess) += buffer->capacity;
+  }
+  return excess > std::max(needed, min_excess);
+}
+
+void BufferPool::release_pages() {
+  for (const auto& buffer : buffers_) release_buffer_pages(*buffer);
 }
 
 }  // namespace ringlet::runtime

@@ -8,6 +8,8 @@
 #include <utility>
 #include <vector>
 
+#include "runtime/kv_cache.hpp"
+
 namespace ringlet {
 class Budget;
 }
@@ -17,13 +19,6 @@ namespace ringlet::runtime {
 class BufferPool;
 class Queue;
 
-// The spare bytes of a cache: those from `filled` to `pitch` in each of its rows. No value has
-// them, so the first step to claim them may write there, however many values share the buffer.
-struct Room {
-  int64_t filled = -1;
-  int64_t pitch = 0;
-};
-
 struct Buffer {
   std::byte* base = nullptr;
   int64_t capacity = -1;  // Negative for an input or a constant, which must not be written.
@@ -31,8 +26,11 @@ struct Buffer {
   BufferPool* pool = nullptr;  // Takes the buffer back when the last reference goes.
   std::shared_ptr<std::byte> memory;
   uint64_t last_run = 0;
-  Room room;
+  bool is_needed = true;  // A value has filled a fair share of it since the pool's last review.
+  CacheState cache;
   bool on_device = false;
+
+  void note_use(int64_t bytes) { is_needed |= bytes >= capacity / 4; }
 };
 
 // A counted reference. A step writes to a buffer only if it holds the sole one, so sharing a buffer
@@ -79,6 +77,11 @@ class BufferPool {
   void begin_run();
   void count_in(const Budget& budget) const;  // What is idle.
   void free_idle();
+
+  // Says whether most of the memory has been more than its values needed since the last review.
+  bool review_for_excess();
+  // Before the pool is destroyed: has the system take its pages, which malloc would otherwise keep.
+  void release_pages();
 
  private:
   static constexpr int classes_per_doubling = 4;

@@ -21,15 +21,15 @@ void execute(const step::Move& action, const Step& step, Frame& frame) {
   const Access& read = step.reads[0];
   const Access& write = step.writes[0];
   if (read.is_boxed) {
-    const Box& from = *frame.cell(read).box;
-    Box& to = *(frame.cell(write).box = std::make_shared<Box>(from.kind));
+    const Box& from = *frame.slot(read).box;
+    Box& to = *(frame.slot(write).box = std::make_shared<Box>(from.kind));
     for (const Element& element : from.elements) {
       to.elements.push_back(moved_element(frame, element, write.on_device));
     }
   } else {
     const int64_t bytes = frame[action.bytes];
     const Address& to = frame.reserve(write, bytes);
-    frame.copy_rows({to}, {frame.cell(read).tensor, frame[read.offset]}, 1, bytes);
+    frame.copy_rows({to}, {frame.slot(read).tensor, frame[read.offset]}, 1, bytes);
     frame.finish_writing();
   }
   if (!write.on_device) frame.wait();
@@ -38,24 +38,25 @@ void execute(const step::Move& action, const Step& step, Frame& frame) {
 void Frame::wait_for_device() {
   const std::optional<BadIndex> bad = queue_->wait();
   if (!bad) return;
-  Error error(ErrorKind::run_error, fmt::format("index {} is out of range for an axis of extent {}",
-                                                bad->index, bad->extent));
-  // The iteration that it happened in may be long past.
   const ir::Origins& origins = plan_.steps.at(bad->step).origins;
-  error.locate(origins.empty() ? "" : describe_place(*origins[0]));
-  throw std::move(error);
+  throw Error(
+      ErrorKind::run_error,
+      fmt::format("index {} is out of range for an axis of extent {}", bad->index, bad->extent),
+      ir::traceback_of({origins.at(bad->origin)}));  // Its iteration may be long past.
 }
 
-void Frame::copy_device_rows(const Rows& to, const Rows& from, int64_t count, int64_t row_bytes) {
+void Frame::copy_device_rows(const StridedRows& to, const StridedRows& from, int64_t count,
+                             int64_t row_bytes) {
   std::byte* const target = to.address.data() + to.offset;
   const std::byte* const source = from.address.data() + from.offset;
   if (to.address.on_device() && from.address.on_device()) {
-    return queue_->copy(1, std::array{count, row_bytes}, source, std::array{from.pitch, int64_t{1}},
-                        target, std::array{to.pitch, int64_t{1}});
+    return queue_->copy(1, std::array{count, row_bytes}, source,
+                        std::array{from.row_stride, int64_t{1}}, target,
+                        std::array{to.row_stride, int64_t{1}});
   }
   // Between the two memories, only the source's rows ever have gaps.
   const int64_t bytes = count * row_bytes;
-  if (count > 1 && from.pitch != row_bytes) {
+  if (count > 1 && from.row_stride != row_bytes) {
     const Address dense{pool(from.address.on_device()).acquire(bytes), 0};
     copy_rows({dense, 0, row_bytes}, from, count, row_bytes);
     return copy_device_rows(to, {dense}, 1, bytes);

@@ -3,9 +3,31 @@
 #pragma once
 
 #include "runtime/frame.hpp"
-#include "runtime/scalar_code.hpp"
 
 namespace ringlet::runtime {
+
+inline void run_scalar_code(std::span<const ScalarInstruction> code, int64_t* registers) {
+  using enum ScalarInstruction::Kind;
+  for (const ScalarInstruction& instruction : code) {
+    const int64_t a = registers[instruction.a];
+    const int64_t b = registers[instruction.b];
+    const int64_t c = registers[instruction.c];
+    int64_t& result = registers[instruction.result];
+    switch (instruction.kind) {
+      case multiply_add:
+        result = static_cast<int64_t>(static_cast<uint64_t>(a) * static_cast<uint64_t>(b) +
+                                      static_cast<uint64_t>(c));
+        break;
+      case floor_div: result = ir::floor_quotient(a, b); break;
+      case min: result = std::min(a, b); break;
+      case max: result = std::max(a, b); break;
+      case broadcast: result = a == 1 ? b : a; break;
+      case less: result = static_cast<int64_t>(a < b); break;
+      case equal: result = static_cast<int64_t>(a == b); break;
+      case select: result = a != 0 ? b : c; break;
+    }
+  }
+}
 
 inline void execute(const step::Label& /*action*/, const Step& /*step*/, Frame& /*frame*/) {}
 
@@ -13,10 +35,10 @@ inline void execute(const step::Compute& action, const Step& /*step*/, Frame& fr
   run_scalar_code(action.code, frame.registers());
 }
 
-[[noreturn]] void fail_check(const step::Check& action, Frame& frame);
+[[noreturn]] void fail_check(const step::Check& action, const int64_t* registers);
 
 inline void execute(const step::Check& action, const Step& /*step*/, Frame& frame) {
-  if (frame[action.condition] == 0) fail_check(action, frame);
+  if (frame[action.condition] == 0) fail_check(action, frame.registers());
 }
 
 inline void execute(const step::Jump& action, const Step& /*step*/, Frame& frame) {
@@ -34,21 +56,21 @@ inline void execute(const step::EnterLoop& action, const Step& /*step*/, Frame& 
 
 inline void execute(const step::RepeatLoop& action, const Step& /*step*/, Frame& frame) {
   frame.poll();
-  const bool again = frame[action.again] != 0;
-  if (++frame[action.iteration] < frame[action.count] && again) frame.jump(action.target);
+  const bool continues = frame[action.continues] != 0;
+  if (++frame[action.iteration] < frame[action.count] && continues) frame.jump(action.target);
 }
 
 // launch.cpp
 void execute(const step::Launch& action, const Step& step, Frame& frame);
 
-// append.cpp
-void execute(const step::Append& action, const Step& step, Frame& frame);
+// write_cache.cpp
+void execute(const step::WriteCache& action, const Step& step, Frame& frame);
 
 // value_steps.cpp
 void execute(const step::Transfer& action, const Step& step, Frame& frame);
 void execute(const step::Release& action, const Step& step, Frame& frame);
-void execute(const step::StartRows& action, const Step& step, Frame& frame);
-void execute(const step::AppendRow& action, const Step& step, Frame& frame);
+void execute(const step::StartScanOutput& action, const Step& step, Frame& frame);
+void execute(const step::AppendScanOutput& action, const Step& step, Frame& frame);
 void execute(const step::ToHost& action, const Step& step, Frame& frame);
 void execute(const step::FromScalars& action, const Step& step, Frame& frame);
 

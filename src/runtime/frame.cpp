@@ -3,30 +3,56 @@
 #include <algorithm>
 #include <new>
 
-#include "runtime/observer.hpp"
 #include "support/budget.hpp"
+#include "support/clock.hpp"
 
 namespace ringlet::runtime {
+namespace {
+
+// Has a run's control polled by the clock, as loops may be slow or absent. Reading the clock costs
+// as much as a light step, so the steps between readings are many while they are quick.
+class Pacer {
+ public:
+  int steps() const { return steps_; }
+
+  // Called after that many steps.
+  void poll(const RunControl& control) {
+    const double now = coarse_seconds();
+    const bool were_quick = now == std::exchange(read_at_, now);
+    steps_ = were_quick ? std::min(2 * steps_, max_steps) : 1;
+    if (now - polled_at_ < period) return;
+    polled_at_ = now;
+    control.poll(0);
+  }
+
+ private:
+  static constexpr double period = 0.02;
+  static constexpr int max_steps = 256;
+
+  int steps_ = 4;
+  double read_at_ = coarse_seconds(), polled_at_ = read_at_;
+};
+
+}  // namespace
 
 Element::Element(Address start, DType element_type, size_t rank)
     : address(std::move(start)), dtype(element_type), rank_(rank) {
   if (rank > near_.size()) far_.resize(rank);
 }
 
-Frame::Frame(const Plan& plan, BufferPool::Allocate allocate, std::unique_ptr<Queue> queue,
-             ThreadPool& threads)
+Frame::Frame(const LinkedProgram& plan, ThreadPool& threads)
     : plan_(plan),
       threads_(threads),
       registers_(plan.registers),
-      queue_(std::move(queue)),
-      pool_(allocate),
+      queue_(plan.make_queue ? plan.make_queue() : nullptr),
+      pool_(plan.allocate),
       device_pool_(queue_.get()),
-      cells_(plan.cell_count),
+      slots_(plan.slot_count),
       launches_(plan.launch_count) {
   constants_.reserve(plan.constants.size());
   for (const auto& [number, tensor] : plan.constants) {
     constants_.push_back({.base = tensor.data, .on_device = tensor.on_device});
-    cells_[number].tensor.buffer = BufferRef(&constants_.back());
+    slots_[number].tensor.buffer = BufferRef(&constants_.back());
   }
 }
 
@@ -44,11 +70,16 @@ std::vector<Datum> Frame::run(std::span<const Datum> inputs, const RunControl& c
     outputs.reserve(plan_.outputs.size());
     for (size_t i = 0; i < plan_.outputs.size(); ++i) outputs.push_back(take_output(i));
   } catch (...) {
-    end_run();
+    end_run(/*has_failed=*/true);
     throw;
   }
-  end_run();
+  end_run(/*has_failed=*/false);
   return outputs;
+}
+
+bool Frame::review_for_excess() {
+  const bool on_host = pool_.review_for_excess();
+  return device_pool_.review_for_excess() || on_host;
 }
 
 void Frame::enter_budget() {
@@ -60,13 +91,15 @@ void Frame::enter_budget() {
 }
 
 // A bad index on the device came before any error on the host, and so takes its place.
-void Frame::end_run() {
+void Frame::end_run(bool has_failed) {
   try {
     wait();
   } catch (...) {
+    restore_saved_rows();
     clear();
     throw;
   }
+  if (has_failed) restore_saved_rows();
   clear();
 }
 
@@ -83,20 +116,21 @@ void Frame::run_steps() {
     if (Observer* observer = control_->observer) {
       while (next_ < end) observer->run(next_in_time(), *this);
     }
-    if (budget_ != nullptr && budget_->limits_time()) {
-      while (next_ < end) {
-        const Step& step = next_in_time();
-        step.run(step, *this);
+    const auto run_paced = [&](const auto& next_step) {
+      for (Pacer pacer;; pacer.poll(*control_)) {
+        for (int left = pacer.steps(); left > 0; --left) {
+          if (next_ >= end) return;
+          const Step& step = next_step();
+          step.run(step, *this);
+        }
       }
-    }
-    while (next_ < end) {
-      const Step& step = steps[next_++];
-      step.run(step, *this);
-    }
+    };
+    if (budget_ != nullptr && budget_->limits_time()) return run_paced(next_in_time);
+    run_paced([&]() -> const Step& { return steps[next_++]; });
   } catch (Error& error) {
     const ir::Origins& origins = current_step().origins;
     if (!origins.empty()) {
-      error.locate(describe_place(*origins[0], [&](auto& loop) { return iteration_of(loop); }));
+      error.locate(traceback_of(origins, [&](auto& loop) { return iteration_of(loop); }));
     }
     throw;
   } catch (const std::bad_alloc&) {
@@ -115,24 +149,31 @@ std::optional<int64_t> Frame::iteration_of(const ir::Origin& loop) const {
 }
 
 void Frame::clear() {
-  cells_in_transit.clear();
+  slots_in_transit.clear();
+  saved_rows_.clear();
   displaced_ = {};
-  for (const int32_t number : plan_.passing_cells) cells_[number] = {};
+  for (const int32_t number : plan_.passing_slots) slots_[number] = {};
   borrowed_.clear();
   owners_.clear();
-  strings_.clear();
+  characters_.clear();
   if (budget_ == nullptr || !budget_->limits_memory()) return;
   // Idle buffers can be freed, so what one run leaves never keeps the next from fitting.
   scratch_ = {};
   std::ranges::fill(worker_scratch_, Tensor{});
-  for (Cell& cell : cells_) {
-    if (cell.tensor.buffer.get() != nullptr && cell.tensor.buffer->pool == &pool_) cell = {};
+  for (Slot& slot : slots_) {
+    if (slot.tensor.buffer.get() != nullptr && slot.tensor.buffer->pool == &pool_) slot = {};
   }
 }
 
-std::string_view Frame::keep(std::string_view text) {
-  if (budget_ != nullptr) Budget::spend(std::ssize(text));
-  return strings_.emplace_back(text);
+char* Frame::characters(int64_t count) {
+  constexpr int64_t least_bytes = 16 << 10;  // A thousand words.
+  if (characters_.empty() || characters_.back()->capacity - characters_used_ < count) {
+    characters_.push_back(pool_.acquire(std::max(count, least_bytes)));
+    characters_.back()->note_use(characters_.back()->capacity);
+    characters_used_ = 0;
+  }
+  characters_used_ += count;
+  return reinterpret_cast<char*>(characters_.back()->base) + characters_used_ - count;
 }
 
 void require_axis_within_limit(int64_t length) {
@@ -157,6 +198,7 @@ BufferRef Frame::replace(Address& address, int64_t bytes, bool on_device) {
 std::byte* Frame::fit_scratch(Address& scratch, int64_t bytes, bool on_device) {
   if (!scratch.buffer.is_writable() || scratch.buffer->capacity < bytes)
     replace(scratch, bytes, on_device);
+  scratch.buffer->note_use(bytes);
   return scratch.data();
 }
 
@@ -169,7 +211,7 @@ std::byte* Frame::worker_scratch(int worker, int64_t bytes) {
 }
 
 Element Frame::fetch_element(const Access& read) {
-  Cell value = fetch(read);
+  Slot value = fetch(read);
   if (read.is_boxed) return value.box->elements.front();
   Element element(std::move(value.tensor), read.dtype, read.shape.size());
   std::ranges::transform(read.shape, element.shape().begin(),
@@ -181,7 +223,7 @@ void Frame::store(const Access& write, Element element) {
   if (write.is_boxed) {
     auto box = std::make_shared<Box>(Datum::Kind::tensor);
     box->elements.push_back(std::move(element));
-    cell(write) = {{}, std::move(box)};
+    slot(write) = {{}, std::move(box)};
     return;
   }
   const DimsView shape = element.shape();
@@ -196,7 +238,7 @@ void Frame::store(const Access& write, Element element) {
     fail(ErrorKind::run_error, "expected {} of rank {}, but got {} {}", write.dtype,
          write.shape.size(), element.dtype, to_string(shape));
   }
-  cell(write) = {std::move(element.address), nullptr};
+  slot(write) = {std::move(element.address), nullptr};
 }
 
 }  // namespace ringlet::runtime

@@ -19,7 +19,7 @@ void create(const step::Launch& action, const Step& step, Frame& frame, Launched
                 .results = std::span(state.views).last(step.writes.size()),
                 .threads = &frame.threads(),
                 .frame = &frame};
-  state.kernel = action.kernel.copy(action.kernel.prototype.get());
+  state.kernel = action.kernel.state;
 }
 
 [[gnu::noinline]] void prepare(const step::Launch& action, const Step& step, Frame& frame,
@@ -42,7 +42,7 @@ void create(const step::Launch& action, const Step& step, Frame& frame, Launched
     describe(step.reads[i], call.operands[i]);
     byte_count(call.operands[i].dtype, call.operands[i].shape);  // A broadcast may overflow.
   }
-  state.is_empty = !action.binds;
+  state.is_empty = !action.binds && !action.kernel.runs_when_empty;
   for (size_t i = 0; i < step.writes.size(); ++i) {
     describe(step.writes[i], call.results[i]);
     if (action.binds) continue;
@@ -50,7 +50,7 @@ void create(const step::Launch& action, const Step& step, Frame& frame, Launched
     state.is_empty &= state.result_bytes[i] == 0;
   }
   call.scalars = load(action.scalars, action.scalars.size());
-  if (!state.is_empty) action.kernel.prepare(state.kernel.get(), call);
+  if (!state.is_empty) state.kernel.prepare(call);
 
   for (size_t i = 0; i < action.watched.size(); ++i) state.watched[i] = frame[action.watched[i]];
   state.is_prepared = true;
@@ -73,18 +73,18 @@ void execute(const step::Launch& action, const Step& step, Frame& frame) {
   if (is_stale) prepare(action, step, frame, state);
 
   View* view = state.views.data();
-  for (const Access& read : step.reads) point(*view++, frame.cell(read).tensor, frame[read.offset]);
+  for (const Access& read : step.reads) point(*view++, frame.slot(read).tensor, frame[read.offset]);
   if (!action.binds) {
     const int64_t* bytes = state.result_bytes.data();
     for (const Access& write : step.writes) {
       if (write.is_part) {
-        point(*view++, frame.cell(write).tensor, frame[write.offset]);
+        point(*view++, frame.slot(write).tensor, frame[write.offset]);
       } else {
         point(*view++, frame.reserve(write, *bytes++), 0);
       }
     }
   }
-  if (!state.is_empty) action.kernel.run(state.kernel.get(), state.call);
+  if (!state.is_empty) state.kernel.run(state.call);
   frame.finish_writing();
 }
 
@@ -107,6 +107,12 @@ View& Call::shape_result(size_t index, DimsView shape) {
 std::byte* Call::scratch(int64_t bytes) const {
   return worker < 0 ? frame->scratch(bytes) : frame->worker_scratch(worker, bytes);
 }
-std::string_view Call::keep(std::string_view text) const { return frame->keep(text); }
+
+char* Call::characters(int64_t count) const { return frame->characters(count); }
+
+std::string_view Call::keep(std::string_view text) const {
+  char* room = characters(std::ssize(text));
+  return {room, std::ranges::copy(text, room).out};
+}
 
 }  // namespace ringlet::runtime

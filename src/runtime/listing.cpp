@@ -7,24 +7,42 @@
 namespace ringlet::runtime {
 namespace {
 
-constexpr auto action_names = std::to_array<std::string_view>(
-    {"label",         "compute",       "check",           "jump",           "jump_unless",
-     "enter_loop",    "repeat_loop",   "transfer",        "release",        "start_rows",
-     "append_row",    "append",        "launch",          "to_host",        "from_scalars",
-     "move",          "sequence_make", "sequence_insert", "sequence_erase", "sequence_at",
-     "sequence_join", "length",        "retype",          "deferred"});
+constexpr auto action_names = std::to_array<std::string_view>({"label",
+                                                               "compute",
+                                                               "check",
+                                                               "jump",
+                                                               "jump_unless",
+                                                               "enter_loop",
+                                                               "repeat_loop",
+                                                               "transfer",
+                                                               "release",
+                                                               "start_scan_output",
+                                                               "append_scan_output",
+                                                               "write_cache",
+                                                               "launch",
+                                                               "to_host",
+                                                               "from_scalars",
+                                                               "move",
+                                                               "sequence_make",
+                                                               "sequence_insert",
+                                                               "sequence_erase",
+                                                               "sequence_at",
+                                                               "sequence_join",
+                                                               "length",
+                                                               "retype",
+                                                               "deferred"});
 static_assert(action_names.size() == std::variant_size_v<Action>);
 
 class Listing {
  public:
-  explicit Listing(const Plan& plan) : plan_(plan) {}
+  explicit Listing(const LinkedProgram& plan) : plan_(plan) {}
 
-  // For example "c3:f32[r2, 64]". A cell on the device is "d3", and a last read has a "!".
+  // For example "s3:f32[r2, 64]". A slot on the device is "d3", and a last read has a "!".
   std::string of(const std::vector<Access>& accesses) const {
     std::string text;
     for (const Access& access : accesses) {
-      text += fmt::format("{}{}{}{}", text.empty() ? "" : ", ", access.on_device ? 'd' : 'c',
-                          access.cell, access.is_last ? "!" : "");
+      text += fmt::format("{}{}{}{}", text.empty() ? "" : ", ", access.on_device ? 'd' : 's',
+                          access.slot, access.is_last ? "!" : "");
       if (access.offset != zero_register) text += "+" + of(access.offset);
       if (access.is_boxed || access.dtype == DType::undefined) continue;
       text += fmt::format(":{}[", names(access.dtype)[static_cast<size_t>(access.dtype)]);
@@ -56,7 +74,7 @@ class Listing {
     return value != 0 || home == zero_register ? std::to_string(value) : fmt::format("r{}", home);
   }
 
-  const Plan& plan_;
+  const LinkedProgram& plan_;
 };
 
 }  // namespace
@@ -66,10 +84,10 @@ std::string_view name_of(const Step& step) {
   return launch != nullptr ? launch->kernel.name : action_names[step.action.index()];
 }
 
-std::string list_steps(const Plan& plan) {
+std::string list_steps(const LinkedProgram& plan) {
   const Listing listing(plan);
-  std::string text = fmt::format("# {} steps, {} registers, {} cells of which {} are constants\n",
-                                 plan.steps.size(), plan.registers.size(), plan.cell_count,
+  std::string text = fmt::format("# {} steps, {} registers, {} slots of which {} are constants\n",
+                                 plan.steps.size(), plan.registers.size(), plan.slot_count,
                                  plan.constants.size() + plan.device_constants.size());
   text += fmt::format("inputs {}\n", listing.of(plan.inputs));
   for (size_t index = 0; index < plan.steps.size(); ++index) {

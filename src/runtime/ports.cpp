@@ -7,7 +7,7 @@
 namespace ringlet::runtime {
 namespace {
 
-// An output that uses less of its buffer than this is copied, rather than pin the rest.
+// An output that uses less of its buffer than this is copied, so as not to hold on to the rest.
 bool is_worth_lending(int64_t bytes, int64_t capacity) { return capacity <= 4 * bytes + 4096; }
 
 Tensor view_of(DType dtype, DimsView shape, const Address& address, int64_t offset = 0) {
@@ -20,14 +20,14 @@ bool belongs_on_device(const Tensor& input, const Access& write) {
   return write.is_last ? input.on_device : write.on_device && input.dtype != DType::string;
 }
 
-Dims strides_of_rows(DimsView shape, int32_t axis, int64_t pitch) {
+Dims strides_of_rows(DimsView shape, int32_t axis, int64_t row_stride) {
   Dims strides = dense_strides(shape);
-  for (; axis-- > 0; pitch *= shape[axis]) strides[axis] = pitch;
+  for (; axis-- > 0; row_stride *= shape[axis]) strides[axis] = row_stride;
   return strides;
 }
 
-// The elements from one row to the next, if the tensor lies as a cache on this axis does.
-std::optional<int64_t> pitch_between_rows(const Tensor& tensor, int32_t axis) {
+// The elements from one row to the next, if the tensor lies as a KV cache on this axis does.
+std::optional<int64_t> row_stride_between_rows(const Tensor& tensor, int32_t axis) {
   int32_t outer = axis;
   while (outer > 0 && tensor.shape[outer - 1] == 1) --outer;
   if (outer == 0 || !tensor.is_aligned()) return {};
@@ -71,30 +71,31 @@ void Frame::take_input(size_t index, const Datum& datum) {
     for (const Tensor& tensor : datum.tensors) {
       box->elements.push_back(element_at(borrow_dense(tensor, write), tensor));
     }
-    cell(write) = {{}, std::move(box)};
+    slot(write) = {{}, std::move(box)};
     return;
   }
 
   const Tensor& tensor = datum.tensor();
   const bool has_rows = write.row_axis > 0 && write.row_axis < tensor.rank();
   const bool can_stay = tensor.on_device == write.on_device;
-  const auto pitch =
-      has_rows && can_stay ? pitch_between_rows(tensor, write.row_axis) : std::nullopt;
+  const auto row_stride =
+      has_rows && can_stay ? row_stride_between_rows(tensor, write.row_axis) : std::nullopt;
   store(write,
-        element_at(pitch ? borrow(tensor.data, tensor.on_device) : borrow_dense(tensor, write),
+        element_at(row_stride ? borrow(tensor.data, tensor.on_device) : borrow_dense(tensor, write),
                    tensor));
   if (has_rows) {
-    registers_[write.pitch] =
-        pitch.value_or(element_count(DimsView(tensor.shape).subspan(write.row_axis)));
+    registers_[write.row_stride] =
+        row_stride.value_or(element_count(DimsView(tensor.shape).subspan(write.row_axis)));
   }
 
   if (control_->feedback == nullptr) return;
-  Buffer& buffer = *cell(write).tensor.buffer.get();
-  const std::optional<Room>& room = control_->feedback->inputs[index];
-  if (room && buffer.base == tensor.data) {
+  Buffer& buffer = *slot(write).tensor.buffer.get();
+  const std::optional<CacheState>& state = control_->feedback->inputs[index];
+  if (state && buffer.base == tensor.data) {
     buffer.memory = {std::const_pointer_cast<void>(tensor.owner), tensor.data};
-    buffer.room = *room;
+    buffer.cache = *state;
   }
+  buffer.cache.history = {.input = static_cast<int32_t>(index)};
 }
 
 Dims Frame::shape_of(const Registers& homes) const {
@@ -106,8 +107,8 @@ Dims Frame::shape_of(const Registers& homes) const {
 Datum Frame::peek(const Access& read) {
   if (!read.is_boxed)
     return Datum::of(
-        view_of(read.dtype, shape_of(read.shape), cell(read).tensor, registers_[read.offset]));
-  const Box& box = *cell(read).box;
+        view_of(read.dtype, shape_of(read.shape), slot(read).tensor, registers_[read.offset]));
+  const Box& box = *slot(read).box;
   Datum datum{box.kind, {}};
   for (const Element& element : box.elements) {
     datum.tensors.push_back(view_of(element.dtype, element.shape(), element.address));
@@ -122,16 +123,30 @@ std::byte* Frame::place_of(size_t output, DType dtype, DimsView shape) {
   return *place;
 }
 
-bool Frame::reserve_output(const Access& write, int64_t bytes) {
-  const auto& [output, homes] = plan_.destinations[write.destination];
-  const Dims shape = shape_of(homes);
-  // The output may be only a part of the result, or a reshape that a later check will refuse.
+// Nothing if the output is only a part of the result, or a reshape that a later check will refuse.
+std::optional<Dims> Frame::output_shape(const Access& write, int64_t bytes) const {
+  Dims shape = shape_of(plan_.destinations[write.destination].shape);
   double size = size_of(write.dtype);
   for (const int64_t length : shape) size *= static_cast<double>(std::max<int64_t>(length, 0));
-  if (bytes == 0 || size != static_cast<double>(bytes)) return false;
-  std::byte* place = place_of(output, write.dtype, shape);
+  if (bytes == 0 || size != static_cast<double>(bytes)) return {};
+  return shape;
+}
+
+bool Frame::is_bound_over(const Access& write, int64_t bytes, std::byte* data) {
+  if (write.destination < 0 || !control_->is_bound_over) return false;
+  const size_t output = plan_.destinations[write.destination].output;
+  const std::optional<Dims> shape = output_shape(write, bytes);
+  if (!shape || !control_->is_bound_over(output, write.dtype, *shape, data)) return false;
+  places_[output] = data;
+  return true;
+}
+
+bool Frame::reserve_output(const Access& write, int64_t bytes) {
+  const std::optional<Dims> shape = output_shape(write, bytes);
+  if (!shape) return false;
+  std::byte* place = place_of(plan_.destinations[write.destination].output, write.dtype, *shape);
   if (place == nullptr) return false;
-  displaced_ = std::exchange(cell(write).tensor, borrow(place)).buffer;
+  displaced_ = std::exchange(slot(write).tensor, borrow(place)).buffer;
   return true;
 }
 
@@ -154,18 +169,25 @@ Tensor Frame::give_tensor(size_t index, Element element) {
   const Access& read = plan_.outputs[index];
   Tensor tensor = view_of(element.dtype, element.shape(), element.address);
   if (read.row_axis > 0) {
-    tensor.strides = strides_of_rows(tensor.shape, read.row_axis, registers_[read.pitch]);
+    tensor.strides = strides_of_rows(tensor.shape, read.row_axis, registers_[read.row_stride]);
   }
 
   Feedback* feedback = control_->feedback;
   BufferRef& buffer = element.address.buffer;
-  const bool is_state = buffer->pool == nullptr && buffer->memory;
-  const bool is_cache = buffer.is_writable() && buffer->room.pitch > 0;
-  if (feedback != nullptr && feedback->outputs[index] && tensor.dtype != DType::string &&
-      (is_state || is_cache)) {
-    if (element.address.offset == 0) feedback->outputs[index] = std::exchange(buffer->room, {});
-    tensor.owner = is_state ? buffer->memory : pool(tensor.on_device).lend(std::move(buffer));
-    return tensor;
+  if (feedback != nullptr && feedback->outputs[index] && tensor.dtype != DType::string) {
+    CacheState& state = *feedback->outputs[index];
+    const int64_t offset = element.address.offset;
+    if (offset == 0) state.history = buffer->cache.history;
+    const bool is_state = buffer->pool == nullptr && buffer->memory;
+    if (is_state || (buffer.is_writable() && buffer->cache.spare.row_stride > 0)) {
+      const auto [filled, limit, row_stride] = std::exchange(buffer->cache.spare, {});
+      state.spare = {filled - offset, limit - offset, row_stride};
+      // The pool's own reference to what it lends must not count as a fork's.
+      tensor.owner = is_state ? std::shared_ptr<const void>(buffer->memory)
+                              : std::make_shared<std::shared_ptr<const void>>(
+                                    pool(tensor.on_device).lend(std::move(buffer)));
+      return tensor;
+    }
   }
   std::byte* place = place_of(index, tensor.dtype, tensor.shape);
   return hand_over(index, std::move(tensor), std::move(element.address), read.row_axis, place);
@@ -189,8 +211,9 @@ Tensor Frame::hand_over(size_t output, Tensor tensor, Address address, int32_t r
     Address copy =
         place != nullptr ? borrow(place) : Address{pool(tensor.on_device).acquire(bytes), 0};
     const int64_t row_bytes = byte_count(tensor.dtype, DimsView(tensor.shape).subspan(row_axis));
-    const int64_t pitch = row_axis > 0 ? tensor.strides[row_axis - 1] * size_of(tensor.dtype) : 0;
-    copy_rows({copy, 0, row_bytes}, {address, 0, pitch}, bytes > 0 ? bytes / row_bytes : 0,
+    const int64_t row_stride =
+        row_axis > 0 ? tensor.strides[row_axis - 1] * size_of(tensor.dtype) : 0;
+    copy_rows({copy, 0, row_bytes}, {address, 0, row_stride}, bytes > 0 ? bytes / row_bytes : 0,
               row_bytes);
     address = std::move(copy);
     tensor.data = address.data();

@@ -2,11 +2,12 @@
 #pragma once
 
 #include <chrono>
+#include <memory>
 #include <string>
 #include <unordered_map>
 #include <vector>
 
-#include "runtime/observer.hpp"
+#include "runtime/frame.hpp"
 
 namespace ringlet::runtime {
 
@@ -30,8 +31,9 @@ int64_t multiply_adds_of(std::string_view primitive, const Call& call);
 
 struct StepCount {
   int64_t calls = 0;
-  Work work;           // Of all the calls.
-  std::string shapes;  // Of a kernel's first call: "[1, 64] [64, 8] -> [1, 8]".
+  int64_t iterations = 0;  // That it ended, or ran whole.
+  Work work;               // Of all the calls.
+  std::string shapes;      // Of a kernel's first call: "[1, 64] [64, 8] -> [1, 8]".
 };
 
 class WorkCounter final : public Observer {
@@ -39,10 +41,12 @@ class WorkCounter final : public Observer {
   void run(const Step& step, Frame& frame) override;
 
   // Null if no step ran. It lasts as long as the program does.
-  const Plan* plan() const { return plan_; }
+  const LinkedProgram* plan() const { return plan_; }
   const std::vector<StepCount>& steps() const { return steps_; }  // One for each of the plan's.
   // The size of the constants that were read, as they are stored, counting none twice.
   int64_t weight_bytes() const;
+  // Likewise for the inputs, and the KV caches that grew from them.
+  int64_t input_bytes() const { return input_bytes_; }
 
  private:
   struct Weight {
@@ -51,13 +55,16 @@ class WorkCounter final : public Observer {
     int64_t bytes_read = 0;
   };
 
-  void begin(const Plan& plan);
+  void begin(Frame& frame);
+  void follow_inputs(const Step& step, Frame& frame);
   Work work_of(std::string_view primitive, const Call& call);
   int64_t read(const View& operand, int64_t elements);
 
-  const Plan* plan_ = nullptr;
+  const LinkedProgram* plan_ = nullptr;
   std::vector<StepCount> steps_;
   std::unordered_map<const std::byte*, Weight> weights_;
+  std::unordered_map<int32_t, int64_t> unread_inputs_;  // By slot, in bytes.
+  int64_t input_bytes_ = 0;
 };
 
 class StepTimer final : public Observer {
@@ -78,6 +85,29 @@ class StepTimer final : public Observer {
   double clock_seconds_;
 };
 
+struct StepEstimate {
+  double seconds = 0;
+  int64_t tasks = 0, barriers = 0;
+};
+
+// Has the kernels divide their work as for so many threads, but runs and times the tasks in turn.
+// It must not outlast the program.
+class ThreadSimulator final : public Observer {
+ public:
+  explicit ThreadSimulator(int threads);
+  ~ThreadSimulator() override;
+  Frame* frame_for(const LinkedProgram& plan) override;
+  void run(const Step& step, Frame& frame) override;
+
+  const std::vector<StepEstimate>& steps() const { return steps_; }  // Of the last run.
+
+ private:
+  class Pool;
+  std::unique_ptr<Pool> pool_;
+  std::unique_ptr<Frame> frame_;
+  std::vector<StepEstimate> steps_;
+};
+
 // A timeline of one run.
 class Tracer final : public Observer {
  public:
@@ -88,11 +118,11 @@ class Tracer final : public Observer {
     std::chrono::nanoseconds start{}, length{};
   };
 
-  // Keeps each step's first calls: as many as fit in `most_spans`, and at least one.
-  Tracer(const WorkCounter& counts, int64_t most_spans);
+  // Keeps each step's first calls: as many as fit in `max_spans`, and at least one.
+  Tracer(const WorkCounter& counts, int64_t max_spans);
   void run(const Step& step, Frame& frame) override;
 
-  int64_t most_calls() const { return most_calls_; }
+  int64_t max_calls() const { return max_calls_; }
   const std::vector<Span>& finish();  // In the order that they started.
 
  private:
@@ -104,7 +134,7 @@ class Tracer final : public Observer {
   std::chrono::nanoseconds now() const { return std::chrono::steady_clock::now() - start_; }
   void close_before(int32_t step);
 
-  int64_t most_calls_;
+  int64_t max_calls_;
   std::vector<int64_t> calls_;
   std::vector<Span> spans_;
   std::vector<OpenSpan> open_;

@@ -26,19 +26,19 @@ double measure_clock() {
   return batches[batches.size() / 2];
 }
 
-int64_t calls_that_fit(const std::vector<StepCount>& steps, int64_t most_spans) {
-  const auto spans_with = [&](int64_t most_calls) {
+int64_t calls_that_fit(const std::vector<StepCount>& steps, int64_t max_spans) {
+  const auto spans_with = [&](int64_t max_calls) {
     int64_t spans = 0;
-    for (const StepCount& step : steps) spans += std::min(step.calls, most_calls);
+    for (const StepCount& step : steps) spans += std::min(step.calls, max_calls);
     return spans;
   };
-  int64_t most_calls = most_spans;
-  while (most_calls > 1 && spans_with(most_calls) > most_spans) most_calls /= 2;
-  return most_calls;
+  int64_t max_calls = max_spans;
+  while (max_calls > 1 && spans_with(max_calls) > max_spans) max_calls /= 2;
+  return max_calls;
 }
 
 // If the step enters a loop or a branch, the first step after all of that.
-std::optional<int32_t> end_of_construct(const Step& step, const Plan& plan) {
+std::optional<int32_t> end_of_construct(const Step& step, const LinkedProgram& plan) {
   if (const auto* loop = std::get_if<step::EnterLoop>(&step.action)) return loop->target;
   const auto* branch = std::get_if<step::JumpUnless>(&step.action);
   if (branch == nullptr) return {};
@@ -71,9 +71,9 @@ std::vector<double> StepTimer::take_seconds() {
   return seconds;
 }
 
-Tracer::Tracer(const WorkCounter& counts, int64_t most_spans)
-    : most_calls_(calls_that_fit(counts.steps(), most_spans)), calls_(counts.steps().size()) {
-  spans_.reserve(most_spans);
+Tracer::Tracer(const WorkCounter& counts, int64_t max_spans)
+    : max_calls_(calls_that_fit(counts.steps(), max_spans)), calls_(counts.steps().size()) {
+  spans_.reserve(max_spans);
   start_ = StepClock::now();
 }
 
@@ -85,7 +85,7 @@ void Tracer::run(const Step& step, Frame& frame) {
     Span& loop = spans_[open_.back().span];
     if (loop.step + 1 == repeat->target) ++loop.iterations;
   }
-  if (++calls_[index] > most_calls_) {
+  if (++calls_[index] > max_calls_) {
     step.run(step, frame);
     return frame.wait();
   }

@@ -16,21 +16,33 @@ int64_t distinct_elements(DimsView shape, DimsView strides) {
   return count;
 }
 
+int64_t bytes_of(const Access& access, Frame& frame) {
+  if (access.is_boxed) return 0;
+  int64_t bytes = size_of(access.dtype);
+  for (size_t axis = 0; axis < access.shape.size(); ++axis) {
+    const bool repeats = axis < access.strides.size() && frame[access.strides[axis]] == 0;
+    if (!repeats) bytes *= frame[access.shape[axis]];
+  }
+  return bytes;
+}
+
 // A packed constant is a flat array that stands for a tensor of another type or shape.
 bool is_packed(const Tensor& stored, const View& view) {
   return stored.dtype != view.dtype || (stored.rank() == 1 && view.rank() > 1 && view.offset == 0 &&
                                         is_dense(view.shape, view.strides));
 }
 
-// The runtime's own steps move references, except for these. A cache counts only what it gains.
+// The runtime's own steps move references, except for these. A KV cache counts only its growth.
 int64_t bytes_copied_by(const Step& step, Frame& frame) {
-  if (const auto* append = std::get_if<step::AppendRow>(&step.action)) {
+  if (const auto* append = std::get_if<step::AppendScanOutput>(&step.action)) {
     return frame[append->row_bytes];
   }
-  if (const auto* append = std::get_if<step::Append>(&step.action)) {
+  if (const auto* write = std::get_if<step::WriteCache>(&step.action)) {
     int64_t added = 0;
-    for (const Register part : std::span(append->row_bytes).subspan(1)) added += frame[part];
-    return added * frame[append->rows];
+    for (size_t part = 1; part < step.reads.size() - (write->has_starts ? 1 : 0); ++part) {
+      added += frame[step.reads[part].shape[write->axis]];
+    }
+    return added * frame[write->position_bytes] * frame[write->rows];
   }
   if (std::holds_alternative<step::SequenceJoin>(step.action)) {
     return frame.peek(step.writes[0]).tensor().bytes();
@@ -64,10 +76,12 @@ int64_t multiply_adds_of(std::string_view primitive, const Call& call) {
   return 0;
 }
 
-void WorkCounter::begin(const Plan& plan) {
+void WorkCounter::begin(Frame& frame) {
+  const LinkedProgram& plan = frame.plan();
+  for (const Access& input : plan.inputs) unread_inputs_[input.slot] = bytes_of(input, frame);
   plan_ = &plan;
   steps_.resize(plan.steps.size());
-  for (const auto& [cell, tensor] : plan.constants) {
+  for (const auto& [slot, tensor] : plan.constants) {
     const int64_t bytes = distinct_elements(tensor.shape, tensor.strides) * size_of(tensor.dtype);
     Weight& weight = weights_[tensor.data];
     if (bytes >= weight.bytes) weight = {&tensor, bytes};
@@ -75,20 +89,38 @@ void WorkCounter::begin(const Plan& plan) {
 }
 
 void WorkCounter::run(const Step& step, Frame& frame) {
-  if (plan_ == nullptr) begin(frame.plan());
+  if (plan_ == nullptr) begin(frame);
   step.run(step, frame);
   StepCount& count = steps_[&step - plan_->steps.data()];
   if (const auto* launch = std::get_if<step::Launch>(&step.action)) {
     const Launched& state = frame.launched(*launch);
     if (count.calls == 0) count.shapes = describe_shapes(state.call);
-    if (!state.is_empty) count.work += work_of(launch->primitive, state.call);
-    if (!state.is_empty && launch->kernel.multiply_adds != nullptr) {
-      count.work.multiply_adds += launch->kernel.multiply_adds(state.kernel.get(), state.call);
+    if (!state.is_empty) {
+      count.work += work_of(launch->primitive, state.call);
+      count.work.multiply_adds += state.kernel.multiply_adds(state.call);
+      count.iterations += state.kernel.iterations();
     }
   } else {
     count.work.bytes += 2 * bytes_copied_by(step, frame);
   }
+  follow_inputs(step, frame);
+  if (std::holds_alternative<step::RepeatLoop>(step.action)) ++count.iterations;
   ++count.calls;
+}
+
+void WorkCounter::follow_inputs(const Step& step, Frame& frame) {
+  const bool writes_cache = std::holds_alternative<step::WriteCache>(step.action);
+  const bool continues_input = writes_cache && unread_inputs_.contains(step.reads[0].slot);
+  for (const Access& read : step.reads) {
+    const auto unread = unread_inputs_.find(read.slot);
+    if (unread == unread_inputs_.end() || !std::holds_alternative<step::Launch>(step.action))
+      continue;
+    const int64_t bytes = std::min(unread->second, bytes_of(read, frame));
+    unread->second -= bytes;
+    input_bytes_ += bytes;
+  }
+  for (const Access& write : step.writes) unread_inputs_.erase(write.slot);
+  if (continues_input) unread_inputs_[step.writes[0].slot] = bytes_of(step.writes[0], frame);
 }
 
 Work WorkCounter::work_of(std::string_view primitive, const Call& call) {

@@ -1,20 +1,18 @@
-// A function, compiled for a target.
+// A linked program, ready to run, with the frames that its runs use.
 #pragma once
 
 #include <memory>
 #include <span>
 #include <vector>
 
-#include "runtime/draft.hpp"
-#include "support/fork_safe_mutex.hpp"
+#include "runtime/frame_pool.hpp"
+#include "runtime/steps.hpp"
 
 namespace ringlet::runtime {
 
 class Program {
  public:
-  // The target's passes have run on the function, which the program does not need afterwards.
-  Program(const ir::Function& function, const Target& target, std::shared_ptr<ThreadPool> threads,
-          const MakeDeferredRunner& make_deferred_runner = {});
+  Program(LinkedProgram plan, std::shared_ptr<ThreadPool> threads);
   Program(const Program&) = delete;
   Program& operator=(const Program&) = delete;
   ~Program();
@@ -23,16 +21,15 @@ class Program {
   // and belong to the caller. Any number of threads may call this at once.
   std::vector<Datum> run(std::span<const Datum> inputs, const RunControl& control = {}) const;
 
-  const Plan& plan() const { return plan_; }
+  // Frees the working memory that no run is using.
+  void trim() const { frames_.trim(); }
+
+  const LinkedProgram& plan() const { return plan_; }
 
  private:
-  std::unique_ptr<Frame> take_frame() const;
-
-  Plan plan_;
-  const Target& target_;
+  LinkedProgram plan_;
   std::shared_ptr<ThreadPool> threads_;
-  mutable ForkSafeMutex mutex_;
-  mutable std::vector<std::unique_ptr<Frame>> idle_frames_;
+  mutable FramePool frames_;
 };
 
 }  // namespace ringlet::runtime

@@ -14,6 +14,7 @@ namespace ringlet::runtime {
 struct BadIndex {
   int64_t step;
   int64_t index, extent;
+  int64_t origin = 0;  // Which of the step's origins had it.
 };
 
 class Queue {

@@ -21,14 +21,14 @@ StepPlace::Place place_of(const Step& step) {
 
 }  // namespace
 
-std::vector<StepPlace> step_places(const Plan& plan) {
+std::vector<StepPlace> step_places(const LinkedProgram& plan) {
   std::vector<StepPlace> places;
   int64_t depth = 0;
   for (const Step& step : plan.steps) {
     depth += static_cast<int>(is_one_of<step::EnterLoop>(step));
     depth -= static_cast<int>(is_one_of<step::RepeatLoop>(step));
-    if (!is_one_of<step::Launch, step::Move, step::Append, step::AppendRow, step::SequenceJoin,
-                   step::Deferred>(step)) {
+    if (!is_one_of<step::Launch, step::Move, step::WriteCache, step::AppendScanOutput,
+                   step::SequenceJoin, step::Deferred>(step)) {
       continue;
     }
     const auto holds_floats = [](const Access& access) { return is_float(access.dtype); };

@@ -21,6 +21,6 @@ struct StepPlace {
 };
 
 // Of the steps that read or write elements. The others only pass references or work on extents.
-std::vector<StepPlace> step_places(const Plan& plan);
+std::vector<StepPlace> step_places(const LinkedProgram& plan);
 
 }  // namespace ringlet::runtime

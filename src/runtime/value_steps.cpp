@@ -1,4 +1,4 @@
-// The steps that move values between cells, stacks of rows and registers.
+// The steps that move values between slots, scan outputs and registers.
 #include <algorithm>
 
 #include "runtime/execute.hpp"
@@ -8,56 +8,57 @@ namespace ringlet::runtime {
 namespace {
 
 // A count is only a promise until the loop has run, so no more than this is set aside on its word.
-constexpr int64_t most_trusted_bytes = int64_t{1} << 26;
+constexpr int64_t max_trusted_bytes = int64_t{1} << 26;
 
 }  // namespace
 
-void fail_check(const step::Check& action, Frame& frame) {
+void fail_check(const step::Check& action, const int64_t* registers) {
   std::string message = action.text[0];
   for (size_t i = 0; i < action.values.size(); ++i) {
-    message += std::to_string(frame[action.values[i]]) + action.text[i + 1];
+    message += std::to_string(registers[action.values[i]]) + action.text[i + 1];
   }
+  if (action.is_assumption) throw BrokenAssumption(message);
   throw Error(ErrorKind::run_error, message);
 }
 
 void execute(const step::Transfer& action, const Step& step, Frame& frame) {
-  std::vector<Cell>& values = frame.cells_in_transit;
+  std::vector<Slot>& values = frame.slots_in_transit;
   for (const Access& read : step.reads) values.push_back(frame.fetch(read));
-  for (size_t i = 0; i < values.size(); ++i) frame.cell(step.writes[i]) = std::move(values[i]);
+  for (size_t i = 0; i < values.size(); ++i) frame.slot(step.writes[i]) = std::move(values[i]);
   values.clear();
 
   Dims& extents = frame.extents_in_transit;
   extents.clear();
   for (const auto& [to, from] : action.extents) extents.push_back(frame[from]);
-  for (const auto& [to, from] : action.pitches) extents.push_back(frame[from]);
+  for (const auto& [to, from] : action.row_strides) extents.push_back(frame[from]);
   const int64_t* next = extents.data();
   for (const auto& [to, from] : action.extents) frame.bind_axis(to, *next++);
-  for (const auto& [to, from] : action.pitches) frame[to] = *next++;
+  for (const auto& [to, from] : action.row_strides) frame[to] = *next++;
 }
 
 void execute(const step::Release& /*action*/, const Step& step, Frame& frame) {
-  for (const Access& write : step.writes) frame.cell(write) = {};
+  for (const Access& write : step.writes) frame.slot(write) = {};
 }
 
-void execute(const step::StartRows& action, const Step& step, Frame& frame) {
-  const int64_t row_bytes = std::clamp<int64_t>(frame[action.row_bytes], 0, most_trusted_bytes);
-  const int64_t rows = std::clamp<int64_t>(frame[action.expected], 0, most_trusted_bytes);
-  frame.reserve(step.writes[0], std::min(rows * row_bytes, most_trusted_bytes));
+void execute(const step::StartScanOutput& action, const Step& step, Frame& frame) {
+  const int64_t row_bytes = std::clamp<int64_t>(frame[action.row_bytes], 0, max_trusted_bytes);
+  const int64_t rows = std::clamp<int64_t>(frame[action.expected], 0, max_trusted_bytes);
+  frame.reserve(step.writes[0], std::min(rows * row_bytes, max_trusted_bytes));
 }
 
-void execute(const step::AppendRow& action, const Step& step, Frame& frame) {
+void execute(const step::AppendScanOutput& action, const Step& step, Frame& frame) {
   require_axis_within_limit(frame[action.iteration] + 1);
   const int64_t row_bytes = frame[action.row_bytes];
   const int64_t filled = frame[action.iteration] * row_bytes;
-  Address& stack = frame.cell(step.reads[1]).tensor;
-  if (filled + row_bytes > stack.buffer->capacity) {
-    Address larger{frame.pool(stack.on_device()).acquire(std::max(2 * filled, filled + row_bytes)),
+  Address& output = frame.slot(step.reads[1]).tensor;
+  if (filled + row_bytes > output.buffer->capacity) {
+    Address larger{frame.pool(output.on_device()).acquire(std::max(2 * filled, filled + row_bytes)),
                    0};
-    frame.move_rows({larger}, std::move(stack), filled, 1, filled);
-    stack = std::move(larger);
+    frame.move_rows({larger}, std::move(output), filled, 1, filled);
+    output = std::move(larger);
   }
   const Access& row = step.reads[0];
-  frame.copy_rows({stack, filled}, {frame.cell(row).tensor, frame[row.offset]}, 1, row_bytes);
+  frame.copy_rows({output, filled}, {frame.slot(row).tensor, frame[row.offset]}, 1, row_bytes);
 }
 
 void execute(const step::ToHost& action, const Step& step, Frame& frame) {

@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <cctype>
 #include <charconv>
+#include <chrono>
 #include <cmath>
 #include <cstdlib>
-#include <ctime>
 #include <string>
 #include <utility>
 
+#include "support/clock.hpp"
 #include "support/error.hpp"
 #include "support/limits.hpp"
 
@@ -20,12 +21,8 @@ constexpr int64_t bookkeeping_bytes = 256;
 constexpr double largest_byte_size = 0x1p62;
 
 thread_local Budget* current_budget = nullptr;
-
-double seconds_on(clockid_t clock) {
-  timespec now{};
-  clock_gettime(clock, &now);
-  return static_cast<double>(now.tv_sec) + 1e-9 * static_cast<double>(now.tv_nsec);
-}
+// Only a run's own thread, between jobs, may free its spare memory.
+thread_local bool is_guest = false;
 
 }  // namespace
 
@@ -35,10 +32,28 @@ Budget::Budget(int64_t bytes, double seconds) : Budget() {
   is_for_run_ = true;
   seconds_ = seconds;
   if (bytes > 0) limit_memory(bytes);
-  if (seconds > 0) deadline_ = seconds_on(CLOCK_MONOTONIC) + seconds;
+  if (seconds > 0) {
+    // The coarse clock would end the run early.
+    const std::chrono::duration<double> now = std::chrono::steady_clock::now().time_since_epoch();
+    deadline_ = now.count() + seconds;
+  }
 }
 
 Budget::~Budget() { current_budget = outer_; }
+
+Budget::Guest::Guest(Budget* host)
+    : outer_(std::exchange(current_budget, host)), was_guest_(std::exchange(is_guest, true)) {}
+
+Budget::Guest::~Guest() {
+  current_budget = outer_;
+  is_guest = was_guest_;
+}
+
+// One that limits nothing is not worth handing to the workers.
+Budget* Budget::current() {
+  Budget* budget = current_budget;
+  return budget != nullptr && (budget->limits_time() || budget->limits_memory()) ? budget : nullptr;
+}
 
 void Budget::limit_memory(int64_t bytes) {
   bytes_ = bytes;
@@ -60,8 +75,7 @@ void Budget::note_weights(int64_t bytes) {
 void Budget::check_time() {
   const Budget* budget = current_budget;
   if (budget == nullptr || !budget->limits_time()) return;
-  // This clock is several times quicker to read, and is behind by at most a few milliseconds.
-  if (seconds_on(CLOCK_MONOTONIC_COARSE) < budget->deadline_) return;
+  if (coarse_seconds() < budget->deadline_) return;
   fail(ErrorKind::run_error, "the run passed its timeout of {} s", budget->seconds_);
 }
 
@@ -75,7 +89,7 @@ void Budget::require_room(int64_t count, int64_t bytes_each) {
   if (__builtin_mul_overflow(count, bytes_each, &bytes)) bytes = INT64_MAX;
   if (has_room(bytes)) return;
   const Budget& budget = *current_budget;
-  if (budget.free_spare_memory) budget.free_spare_memory();
+  if (budget.free_spare_memory && !is_guest) budget.free_spare_memory();
   if (has_room(bytes)) return;
   if (budget.is_for_run_) {
     fail(ErrorKind::run_error,
@@ -85,8 +99,6 @@ void Budget::require_room(int64_t count, int64_t bytes_each) {
   fail(ErrorKind::unsupported,
        "the model's constants grow past the limit of {} bytes as it is compiled", budget.bytes_);
 }
-
-void Budget::spend(int64_t bytes) { charge(bytes); }
 
 Budget::Refund Budget::charge(int64_t bytes) {
   const Budget* budget = current_budget;

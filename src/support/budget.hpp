@@ -9,7 +9,8 @@
 
 namespace ringlet {
 
-// While one lives, it governs what allocate_bytes() gives to its thread, in place of any earlier.
+// While one lives, it governs what allocate_bytes() gives to its thread, in place of any earlier,
+// and to the workers that do its tasks.
 class Budget {
  public:
   // For a run. Zero sets no limit.
@@ -20,6 +21,20 @@ class Budget {
   Budget& operator=(const Budget&) = delete;
   ~Budget();
 
+  // Puts a worker under its caller's budget for the length of a job.
+  class Guest {
+   public:
+    explicit Guest(Budget* host);
+    Guest(const Guest&) = delete;
+    Guest& operator=(const Guest&) = delete;
+    ~Guest();
+
+   private:
+    Budget* outer_;
+    bool was_guest_;
+  };
+
+  static Budget* current();
   static Budget* of_run();  // Null unless this thread is in a run that has a limit.
   static void note_weights(int64_t bytes);
 
@@ -27,7 +42,6 @@ class Budget {
   static void check_time();
   static bool has_room(int64_t bytes);
   static void require_room(int64_t count, int64_t bytes_each);  // For a while, and uncounted.
-  static void spend(int64_t bytes);                             // Until the budget ends.
 
   bool limits_time() const { return seconds_ > 0; }
   bool limits_memory() const { return spent_ != nullptr; }

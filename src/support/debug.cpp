@@ -21,8 +21,6 @@ void set_switch(DebugSwitches& switches, std::string_view word) {
     switches.skipped.emplace_back(value);
   } else if (word.starts_with("isa=") && !value.empty()) {
     switches.isa = value;
-  } else if (word.starts_with("fault=") && !value.empty()) {
-    switches.fault = value;
   } else if (word == "no_host_floats") {
     switches.no_host_floats = true;
   } else if (word == "lazy") {
@@ -32,7 +30,7 @@ void set_switch(DebugSwitches& switches, std::string_view word) {
   } else {
     fail(ErrorKind::invalid_input,
          "RINGLET_DEBUG has no switch {}; it knows verify, dump, skip=PASS, isa=NAME, lazy, "
-         "fault=KERNEL, units=N and no_host_floats",
+         "units=N and no_host_floats",
          quote(word));
   }
 }
@@ -50,9 +48,10 @@ DebugSwitches parse_debug_switches(std::string_view list) {
 }
 
 const DebugSwitches& debug_switches() {
-  static const DebugSwitches switches = [] {
+  // Never destroyed: a daemon thread may be running a model while the process exits.
+  static const DebugSwitches& switches = *[] {
     const char* list = std::getenv("RINGLET_DEBUG");
-    return parse_debug_switches(list != nullptr ? list : "");
+    return new DebugSwitches(parse_debug_switches(list != nullptr ? list : ""));
   }();
   return switches;
 }

@@ -12,7 +12,6 @@ struct DebugSwitches {
   bool dump = false;                 // `dump`: print the IR when a pass changes it.
   std::vector<std::string> skipped;  // `skip=PASS`, any number of times.
   std::string isa;                   // `isa=NAME`: the instruction set to use.
-  std::string fault;                 // `fault=KERNEL`: make that CPU kernel wrong.
   bool lazy_kernels = false;         // `lazy`: compile each GPU kernel only when it is launched.
   bool no_host_floats = false;  // `no_host_floats`: refuse a GPU model with floats on the host.
   int compute_units = 0;        // `units=N`: plan GPU kernels as if for a device of this size.

@@ -57,7 +57,7 @@ struct SmallFloat {
 
   // A type with no mantissa holds only powers of two: it has no sign, no zero and no subnormals.
   bool is_scale() const { return mantissa_bits == 0; }
-  int least_exponent() const { return is_scale() ? -bias : 1 - bias; }
+  int min_exponent() const { return is_scale() ? -bias : 1 - bias; }
   int sign_bit() const { return 1 << (exponent_bits + mantissa_bits); }
 
   int largest_code() const {
@@ -85,7 +85,7 @@ struct SmallFloat {
     if (specials == Specials::nan_at_sign_only && code == sign_bit()) return not_a_number;
     if (specials == Specials::ieee && magnitude == largest_code() + 1) return sign * infinity;
     if (magnitude > largest_code()) return std::copysign(not_a_number, sign);
-    const int exponent = std::max((magnitude >> mantissa_bits) - bias, least_exponent());
+    const int exponent = std::max((magnitude >> mantissa_bits) - bias, min_exponent());
     const int significand = magnitude - first_code(exponent);
     return sign * significand * power_of_two(exponent - mantissa_bits);
   }
@@ -96,7 +96,7 @@ struct SmallFloat {
     if (std::isnan(value)) return nan_code(sign);
     const double size = std::fabs(value);
     const int own_exponent = static_cast<int>(std::bit_cast<uint64_t>(size) >> 52) - 1023;
-    const int exponent = std::max(own_exponent, least_exponent());
+    const int exponent = std::max(own_exponent, min_exponent());
     if (exponent + bias >= 1 << exponent_bits) return overflow_code(sign);
     // A significand that rounds up to the next power of two carries into the exponent.
     const auto significand =

@@ -1,22 +1,27 @@
 #include "support/error.hpp"
 
-// fmt's out-of-line half is compiled here once, rather than in every file that formats.
-#include <fmt/format-inl.h>
-
-FMT_BEGIN_NAMESPACE
-template auto locale_ref::get<std::locale>() const -> std::locale;
-namespace detail {
-template auto dragonbox::to_decimal(float) noexcept -> dragonbox::decimal_fp<float>;
-template auto dragonbox::to_decimal(double) noexcept -> dragonbox::decimal_fp<double>;
-template auto thousands_sep_impl(locale_ref) -> thousands_sep_result<char>;
-template auto decimal_point_impl(locale_ref) -> char;
-}  // namespace detail
-FMT_END_NAMESPACE
-
 namespace ringlet {
+namespace {
 
-void Error::locate(std::string_view place) {
-  if (!std::exchange(located_, true)) message_ += place;
+std::string escaped_word(std::string_view text) {
+  const std::string quoted = quote(text);
+  return quoted.substr(1, quoted.size() - 2);
+}
+
+}  // namespace
+
+Error::Error(ErrorKind kind, std::string cause)
+    : kind_(kind), message_(std::move(cause)), cause_length_(message_.size()) {}
+
+Error::Error(ErrorKind kind, std::string cause, Traceback traceback)
+    : Error(kind, std::move(cause)) {
+  locate(std::move(traceback));
+}
+
+void Error::locate(Traceback traceback) {
+  if (std::exchange(located_, true)) return;
+  message_ += describe_traceback(traceback);
+  traceback_ = std::move(traceback);
 }
 
 void fail_with(ErrorKind kind, fmt::string_view format, fmt::format_args args) {
@@ -24,5 +29,23 @@ void fail_with(ErrorKind kind, fmt::string_view format, fmt::format_args args) {
 }
 
 std::string quote(std::string_view text) { return fmt::format("{:?}", text); }
+
+std::string node_title(std::string_view op_type, std::string_view name) {
+  return escaped_word(op_type) + " " + quote(name);
+}
+
+std::string describe_traceback(const Traceback& traceback) {
+  std::string text;
+  for (const TracedNode& node : traceback) {
+    text += "\n  in ";
+    if (node.iteration) {
+      text += fmt::format("iteration {} of ", *node.iteration);
+    } else if (&node != &traceback.front()) {
+      text += fmt::format("the {} of ", escaped_word(node.body));
+    }
+    text += node_title(node.op_type, node.name);
+  }
+  return text;
+}
 
 }  // namespace ringlet

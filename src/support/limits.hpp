@@ -20,6 +20,8 @@ constexpr int64_t listed_extents = 4096;
 // Divisions, minima and the like within each other, in one extent. A real network has a few for
 // each layer that changes the size.
 constexpr int extent_depth = 2000;
+// Those two depths are for a stack of 8 MiB. This gives the share of one that fits this thread's.
+int on_this_stack(int depth);
 
 // Constants may take this many times the weights' own bytes, and more by one of the following.
 // Unpacking two bits to a float32 multiplies by 16, and a packed copy doubles that.

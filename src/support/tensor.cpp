@@ -146,10 +146,17 @@ Tensor Tensor::clone() const {
   copy_elements(size_of(dtype), shape, data, strides, copy.data, copy.strides);
   if (dtype != DType::string) return copy;
   const std::span elements(copy.as<std::string_view>(), size());
-  size_t characters = 0;
-  for (const std::string_view text : elements) characters += sizeof(std::string) + text.size();
-  Budget::require_room(static_cast<int64_t>(characters), 1);
-  return of_strings(shape, {elements.begin(), elements.end()});
+  int64_t count = 0;
+  for (const std::string_view text : elements) count += std::ssize(text);
+  const std::shared_ptr<std::byte> characters = allocate_bytes(count);
+  char* next = reinterpret_cast<char*>(characters.get());
+  for (std::string_view& text : elements) {
+    char* end = std::ranges::copy(text, next).out;
+    text = {std::exchange(next, end), end};
+  }
+  copy.owner = std::make_shared<std::array<std::shared_ptr<const void>, 2>>(
+      std::array<std::shared_ptr<const void>, 2>{copy.owner, characters});
+  return copy;
 }
 
 Tensor Tensor::reshaped(Dims new_shape) const {

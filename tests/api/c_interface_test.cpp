@@ -246,6 +246,7 @@ TEST_CASE("a stream carries its state") {
   CHECK(floats_of(stream.state("sum")) == Floats{2, 4});
   stream.set_state("sum", fork.state("sum"));
   CHECK(floats_of(stream.state("sum")) == Floats{3, 6});
+  CHECK_THROWS_AS(stream.rewind(1), ringlet::Error);
   stream.reset();
   CHECK(floats_of(stream.state("sum")) == x);
 
@@ -253,6 +254,26 @@ TEST_CASE("a stream carries its state") {
   CHECK(is_invalid(ringlet_stream_run(stream.get(), stranger.get()), "different models"));
   RingletResult* state = nullptr;
   CHECK(is_invalid(ringlet_stream_state(stream.get(), 2, &state), "no input 2"));
+}
+
+TEST_CASE("a tool needs no settings, and its report outlives the model") {
+  RingletReport* report = nullptr;
+  CHECK(is_invalid(ringlet_verify(nullptr, nullptr, &report), "the model"));
+  REQUIRE(ringlet_verify(Model::load_bytes(small_models::accumulator()).get(), nullptr, &report) ==
+          RINGLET_OK);
+  CHECK(std::strstr(ringlet_report_text(report), "1 of 1 model passed") != nullptr);
+  CHECK(std::strstr(ringlet_report_json(report), "filled sum") != nullptr);
+  CHECK(is_invalid(ringlet_report_write_html(report, "page.html"), "not a profile"));
+  ringlet_report_free(report);
+
+  RingletSettings* settings = nullptr;
+  REQUIRE(ringlet_settings_create(&settings) == RINGLET_OK);
+  CHECK(is_invalid(ringlet_settings_set(settings, "haste", "1"), "no setting"));
+  ringlet_settings_set_interrupt(settings, [](void*) { return true; }, nullptr);
+  const Model model = Model::load_bytes(small_models::accumulator());
+  CHECK(fails(ringlet_profile(model.get(), settings, &report), RINGLET_CANCELLED, "cancelled"));
+  CHECK(report == nullptr);
+  ringlet_settings_free(settings);
 }
 
 }  // namespace

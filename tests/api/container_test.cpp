@@ -1,11 +1,11 @@
-#include "api/container.hpp"
+#include "api/saved/container.hpp"
 
 #include <doctest/doctest.h>
 
-#include "api/compiled.hpp"
-#include "api/source.hpp"
+#include "api/saved/compiled.hpp"
+#include "api/saved/source.hpp"
 #include "cpu/isa.hpp"
-#include "ir/text.hpp"
+#include "ir/text/text.hpp"
 #include "testing/errors.hpp"
 
 namespace ringlet {
@@ -80,15 +80,21 @@ TEST_CASE("a large file's compiled part is not used unchecked") {
   const auto load_with_damage_in = [&](std::string_view name, const Options& options) {
     char& byte = const_cast<char&>(large.sections()[large.find(name).at(0)].content.view.back());
     byte ^= 1;
-    std::string error = error_of([&] { Model::load_bytes(file, options); });
+    bool is_used = true;
+    std::string error =
+        error_of([&] { is_used = Model::load_bytes(file, options).was_precompiled(); });
     byte ^= 1;
-    return error;
+    return is_used ? error : "compiled again";
   };
   for (const std::string_view name : {tag::key, tag::code, tag::constant}) {
-    CHECK(load_with_damage_in(name, {}).ends_with("fails its checksum"));
+    CHECK(load_with_damage_in(name, {.trusted = true}).ends_with("fails its checksum"));
+  }
+  // Damage breaks the seal, and the durable part then serves.
+  for (const std::string_view name : {tag::code, tag::constant}) {
+    CHECK(load_with_damage_in(name, {}) == "compiled again");
   }
   for (const std::string_view name : {tag::model, tag::weight}) {
-    CHECK(load_with_damage_in(name, {}) == "no error");
+    CHECK(load_with_damage_in(name, {.trusted = true}) == "no error");
     CHECK(load_with_damage_in(name, {.target = "reference"}).ends_with("fails its checksum"));
   }
 }
@@ -112,14 +118,35 @@ TEST_CASE("views keep their strides, and share one copy of what they view") {
   }
   compiled.function->insert(ir::Yield{}, results);
   std::vector<Section> sections = source_sections(product_model(weight));
-  add_compiled(sections, "key", compiled);
+  add_compiled(sections, "key", compiled, two_threads());
 
   const std::string file = file_of(sections);
   CHECK(std::ssize(file) < weight.bytes() + folded.bytes() + 2000);
-  CHECK(!read_compiled(opened(file), "another key", two_threads()));
-  const std::optional<Compiled> read = read_compiled(opened(file), "key", two_threads());
+  CHECK(!read_compiled(opened(file), "another key", false, two_threads()));
+  const std::optional<Compiled> read = read_compiled(opened(file), "key", false, two_threads());
   REQUIRE(read);
   CHECK(ir::print(*read->function) == ir::print(*compiled.function));
+}
+
+TEST_CASE("a compiled part whose checksums were put right after a change is not used") {
+  const std::string genuine = Model(product_model(counting({64, 64})), {}).serialise();
+  const Container file = opened(genuine);
+  const auto is_used = [](const std::vector<Section>& sections, bool trusted) {
+    return Model::load_bytes(Bytes::of(file_of(sections)), {.trusted = trusted}).was_precompiled();
+  };
+  CHECK(is_used(file.sections(), false));
+  for (const std::string_view changed : {tag::constant, tag::seal}) {
+    std::vector<Section> forged = file.sections();
+    Bytes& content = forged[file.find(changed).at(0)].content;
+    std::string text(content.view);
+    text.back() ^= 1;
+    content = Bytes::of(text);
+    CHECK_FALSE(is_used(forged, false));
+    CHECK(is_used(forged, true));
+  }
+  std::vector<Section> unsealed = file.sections();
+  unsealed.pop_back();
+  CHECK_FALSE(is_used(unsealed, false));
 }
 
 TEST_CASE("a file from another instruction set is compiled again") {

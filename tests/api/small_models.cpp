@@ -1,6 +1,6 @@
 #include "api/small_models.hpp"
 
-#include "onnx/proto.hpp"
+#include "onnx/proto/proto.hpp"
 
 namespace small_models {
 namespace {

@@ -70,6 +70,27 @@ TEST_CASE("attention gives NaN or zero just where its definition does") {
   }
 }
 
+TEST_CASE("attention skips the keys outside its bounds, in caches of any width, beside sinks") {
+  testing::Random random;
+  const testing::Body body = [](const ir::Exprs& x) {
+    const ir::Attention op{.zero_nan = true, .is_bounded = true, .has_sinks = true};
+    return ir::Exprs{make(op, {x[0], move_axis(x[1], 2, 3), x[2], x[3], x[3] + x[4], x[5]})};
+  };
+  for (const DType dtype : {DType::f32, DType::f16, DType::bf16}) {
+    std::vector<testing::Inputs> runs;
+    for (const auto& [heads, group, queries, keys, depth, width] :
+         {AttentionSize{2, 3, 1, 700, 24, 80}, {1, 7, 2, 41, 16, 19}, {1, 2, 23, 530, 5, 16}}) {
+      runs.push_back({random.tensor(DType::f32, {heads, group, queries, depth}),
+                      random.tensor(dtype, {heads, 1, keys, depth}),
+                      random.tensor(dtype, {heads, 1, keys, width}),
+                      random.tensor(DType::i64, {heads, 1, queries, 1}, -9, keys >> 1),
+                      random.tensor(DType::i64, {queries, 1}, -9, keys),
+                      random.tensor(DType::f32, {group, 1, 1})});
+    }
+    CHECK(testing::cpu_difference(body, runs, attention_tolerance) == "");
+  }
+}
+
 TEST_CASE("attention reads its operands through any strides") {
   testing::Random random;
   ir::Attention op;

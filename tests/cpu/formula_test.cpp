@@ -4,10 +4,12 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <cstring>
 #include <limits>
+#include <numbers>
 
-#include "cpu/compiled_formula.hpp"
-#include "cpu/formula/code.hpp"
+#include "cpu/elementwise/code.hpp"
+#include "cpu/elementwise/compiled_formula.hpp"
 #include "reference/reference.hpp"
 #include "support/element.hpp"
 #include "support/error.hpp"
@@ -94,15 +96,18 @@ Tensor random_matrix(Random& random, DType dtype, int64_t rows, int64_t columns)
 Tensor edge_values(DType dtype) {
   constexpr double infinity = std::numeric_limits<double>::infinity();
   std::vector<double> values{std::nan("")};
-  for (const double value : {0.0, 1e-42, 6e-8, 0.5, 1.0, 1.00390625, 1.5, 2.5, 3.0, 127.0, 255.9,
-                             2049.0, 65519.0, 7e4, 0x1p31, 0x1p32 + 5, 0x1p63, 3e38, infinity}) {
+  for (const double value :
+       {0.0,    1e-42,      6e-8,       0.5,    1.0,   1.00390625, 1.5,     2.5,
+        3.0,    31.0,       33.0,       127.0,  255.9, 2049.0,     65519.0, 7e4,
+        0x1p31, 0x1p32 + 5, 0x1p52 - 1, 0x1p63, 3e38,  infinity}) {
     values.insert(values.end(), {value, -value});
   }
   return Tensor::of_reals(dtype, {1, std::ssize(values)}, values);
 }
 
 constexpr std::array common_types{DType::f32,  DType::i32, DType::i64, DType::boolean, DType::f16,
-                                  DType::bf16, DType::u8,  DType::i8,  DType::f64,     DType::i16};
+                                  DType::bf16, DType::u8,  DType::i8,  DType::f64,     DType::i16,
+                                  DType::u16,  DType::u32, DType::u64};
 
 TEST_CASE("exact instructions agree bit for bit on every pair of awkward values") {
   for (const DType dtype : common_types) {
@@ -110,9 +115,11 @@ TEST_CASE("exact instructions agree bit for bit on every pair of awkward values"
     const Tensor a = edge_values(dtype).broadcast_to({count, count});
     const Tensor b = a.transposed(Dims{1, 0});
     std::vector ops{min, max, equal, less, less_equal};
-    if (dtype != DType::boolean) ops.insert(ops.end(), {neg, abs, sign, add, sub, mul, div, mod});
+    if (dtype != DType::boolean)
+      ops.insert(ops.end(), {neg, abs, sign, add, sub, mul, div, rem, mod});
     if (is_float(dtype)) ops.insert(ops.end(), {floor, ceil, round, sqrt});
     if (!is_float(dtype)) ops.insert(ops.end(), {bit_not, bit_and, bit_or, bit_xor});
+    if (is_integer(dtype)) ops.insert(ops.end(), {shift_left, shift_right});
     for (const ScalarOp op : ops) {
       INFO(names(op)[static_cast<size_t>(op)], " on ", format_as(dtype));
       const DType result = op >= equal ? DType::boolean : dtype;
@@ -141,13 +148,84 @@ TEST_CASE("transcendental functions are within a few units in the last place eve
   }
   for (int step = -11000; step < 11000; ++step) values.push_back(static_cast<float>(step) / 100);
   const Tensor sweep = Tensor::of<float>({std::ssize(values), 1}, values);
-  for (const ScalarOp op : {exp, log, tanh, sigmoid, erf, softplus, sin, cos}) {
+  for (const ScalarOp op : {exp, log, tanh, sigmoid, erf, softplus, sin, cos, tan, asin, acos, atan,
+                            sinh, cosh, asinh, acosh, atanh}) {
     INFO(names(op)[static_cast<size_t>(op)]);
-    const bool flushes_subnormals = op == sigmoid || op == softplus;
-    const Tolerance tolerance{4 * 0x1p-23, flushes_subnormals ? 1.2e-38 : 0x1p-149};
+    const Tolerance tolerance{4 * 0x1p-23, 0x1p-149};
     const Formula formula = one_instruction(op, {DType::f32}, DType::f32);
     CHECK(formula_difference(formula, {sweep}, tolerance) == "");
     CHECK(formula_difference(formula, {edge_values(DType::f32)}, tolerance) == "");
+  }
+}
+
+TEST_CASE("so are those of float64") {
+  std::vector<double> values = edge_values(DType::f64).reals();
+  for (uint64_t step = 0; step < 8192; ++step) {
+    values.push_back(std::bit_cast<double>(step * 0x0008'0000'1357'9bdf));
+  }
+  for (int step = -7600; step < 7600; ++step) values.push_back(step / (step % 2 == 0 ? 10 : 3e3));
+  for (int turns = 1; turns < 1 << 25; turns *= 3) values.push_back(turns * std::numbers::pi / 2);
+  const Tensor sweep = Tensor::of<double>({1, std::ssize(values)}, values);
+  for (const ScalarOp op : {exp, log, tanh, sigmoid, softplus, sin, cos, asin, acos, atan}) {
+    INFO(names(op)[static_cast<size_t>(op)]);
+    const Formula formula = one_instruction(op, {DType::f64}, DType::f64);
+    CHECK(formula_difference(formula, {sweep}, {4 * 0x1p-52, 0x1p-1074}) == "");
+  }
+}
+
+TEST_CASE("a power is within one unit of the last place, and a remainder is exact") {
+  const int64_t count = edge_values(DType::f32).size();
+  const Tensor edges = edge_values(DType::f32).broadcast_to({count, count});
+  const Formula power = one_instruction(pow, {DType::f32, DType::f32}, DType::f32);
+  const Tolerance one_unit{0x1p-23, 0x1p-149};
+  CHECK(formula_difference(power, {edges, edges.transposed(Dims{1, 0})}, one_unit) == "");
+  Random random;
+  const auto draw = [&](DType dtype, double low, double high) {
+    return random.tensor(dtype, {1, 3000}, low, high);
+  };
+  CHECK(formula_difference(power, {draw(DType::f32, 0, 4), draw(DType::f32, -70, 70)}, one_unit) ==
+        "");
+  for (const DType dtype : {DType::f32, DType::i64}) {
+    for (const ScalarOp op : {div, rem, mod}) {
+      for (const double most : {1e3, 1e9, 9e15}) {
+        CHECK(formula_difference(one_instruction(op, {dtype, dtype}, dtype),
+                                 {draw(dtype, -most, most), draw(dtype, -50, 50)}) == "");
+      }
+    }
+  }
+}
+
+TEST_CASE("a copy takes any strides and alignment, and writes nothing else") {
+  constexpr std::array<int64_t, 10> lengths{1, 2, 3, 4, 5, 16, 17, 64, 65, 150};
+  Random random;
+  for (int trial = 0; trial < 1500; ++trial) {
+    const int64_t size = 1 << random.integer(0, 4);
+    const int64_t rows = lengths[random.integer(0, 9)];
+    const int64_t columns = lengths[random.integer(0, rows > 20 ? 6 : 9)];
+    const int64_t step = random.integer(-1, 4);
+    const std::array<Dims, 4> layouts{
+        {{columns * std::abs(step), step}, {1, rows}, {0, step}, {1, 0}}};
+    const Dims& from = layouts[random.integer(0, 3)];
+    const std::array<Dims, 3> targets{{{columns, 1}, {columns + 1, 1}, {1, rows}}};
+    const Dims& to = targets[random.integer(0, 2)];
+    // The source ends with its last element, so that a sanitizer sees any read beyond it.
+    const int64_t start = 1 + (from[1] < 0 ? (columns - 1) * size : 0);
+    const int64_t reach = (rows - 1) * from[0] + (columns - 1) * std::max<int64_t>(from[1], 0) + 1;
+    const Tensor source = random.tensor(DType::u8, {start + reach * size}, 0, 255);
+    std::vector<std::byte> expected(rows * (columns + 1) * size + 65);
+    for (int64_t i = 0; i < rows * columns; ++i) {
+      const int64_t row = i / columns;
+      const int64_t column = i % columns;
+      std::memcpy(expected.data() + 1 + (row * to[0] + column * to[1]) * size,
+                  source.data + start + (row * from[0] + column * from[1]) * size, size);
+    }
+    testing::for_each_isa([&] {
+      std::vector<std::byte> actual(expected.size());
+      copy_matrix(size, rows, columns, {source.data + start, from[0], from[1]}, actual.data() + 1,
+                  to[0], to[1]);
+      INFO("trial ", trial);
+      CHECK(std::memcmp(actual.data(), expected.data(), actual.size()) == 0);
+    });
   }
 }
 

@@ -1,5 +1,9 @@
-// 8-bit products against the reference, with which they must agree exactly.
+// 8-bit products and maps against the reference, with which they must agree exactly.
 #include <doctest/doctest.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
 
 #include "support/element.hpp"
 #include "testing/cpu_kit.hpp"
@@ -132,6 +136,85 @@ TEST_CASE_FIXTURE(ByteTrials, "8-bit convolutions are exact") {
     const ir::Conv pointwise{{{1, 1}, {1, 1}, {0, 0}, {15, 15}}};
     check(pointwise, random.tensor(DType::u8, {2, 15, 15, channels}, 0, 255),
           random.tensor(DType::i8, {40, 1, 1, channels}, -64, 64));
+  }
+}
+
+TEST_CASE_FIXTURE(ByteTrials, "8-bit depthwise convolutions are exact") {
+  for (int trial = 0; trial < 24; ++trial) {
+    const int64_t channels = pick({2, 17, 64, 70, 530});
+    const int64_t stride = pick({1, 2});
+    const int64_t before = pick({0, 1});
+    const ir::Conv op{{{stride, stride}, {1, pick({1, 2})}, {before, before}, {2, 7}}, channels};
+    check(op, bytes({1, 4, 7, channels}), bytes({channels, pick({1, 3}), pick({1, 2, 3}), 1}));
+  }
+}
+
+ir::Expr coded(const ir::Expr& x, DType dtype) {
+  return cast(clamp(round(x) + lowest(dtype) + 101, lowest(dtype), highest(dtype)), dtype);
+}
+
+ir::Expr decoded(const ir::Expr& codes, double scale) {
+  return (cast(codes, DType::f32) - (lowest(codes.dtype()) + 77)) * scale;
+}
+
+TEST_CASE_FIXTURE(ByteTrials, "sums are scaled by columns, to floats and to codes") {
+  for (int trial = 0; trial < 24; ++trial) {
+    const int64_t columns = pick({1, 5, 16, 40, 64, 150});
+    const Tensor weights = bytes({12, columns});
+    const Tensor offsets = random.tensor(DType::i32, {columns}, -9000, 9000);
+    const Tensor scales = random.tensor(DType::f32, {columns}, -0.01, 0.01);
+    const DType dtype = pick({0, 1}) == 0 ? DType::u8 : DType::i8;
+    const auto layer = [&](const ir::Exprs& arguments) -> ir::Exprs {
+      ir::Builder& builder = arguments[0].builder();
+      const ir::Expr sums = matmul(arguments[0], constant(builder, weights));
+      const ir::Expr x = cast(sums + constant(builder, offsets), DType::f32);
+      if (trial % 4 == 0) return {x * constant(builder, scales)};
+      if (trial % 4 == 1) return {coded(maximum(x * constant(builder, scales), -7), dtype)};
+      const ir::Expr codes = coded(x / 256 + 0.375, dtype);
+      return {trial % 4 == 2 ? codes : coded(abs(decoded(codes, 0.7)), DType::u8)};
+    };
+    CHECK(testing::cpu_difference(layer, {{bytes({pick({1, 3, 6, 50}), 12})}}) == "");
+  }
+}
+
+TEST_CASE_FIXTURE(ByteTrials, "floats are quantised exactly, whatever the zero point") {
+  for (const DType dtype : {DType::u8, DType::i8, DType::u16, DType::i16}) {
+    for (const double zero : {0.0, 101.0, 0.5, 300.0}) {
+      const int64_t columns = pick({64, 150});
+      const Tensor x = random.tensor(DType::f32, {3, columns}, -40, 40);
+      std::ranges::copy(std::array{NAN, INFINITY, -INFINITY, 1e20F, 0.125F, 0.375F}, x.as<float>());
+      const Tensor scales = Tensor::of_reals(DType::f32, {3, 1}, std::array{0.25, 1e-3, -0.7});
+      const auto layer = [&](const ir::Exprs& arguments) -> ir::Exprs {
+        const ir::Expr shifted = round(arguments[0] / arguments[1]) + zero;
+        return {cast(clamp(shifted, lowest(dtype), highest(dtype)), dtype)};
+      };
+      CHECK(testing::cpu_difference(layer, {{x, scales}}) == "");
+    }
+  }
+}
+
+TEST_CASE_FIXTURE(ByteTrials, "dequantised codes are summed") {
+  const auto layer = [](const ir::Exprs& arguments) -> ir::Exprs {
+    return {reduce(decoded(arguments[0], 0.25), ir::Combine::add, Dims{1})};
+  };
+  for (const int64_t length : {7, 64, 65, 333, 2100, 5000}) {
+    CHECK(testing::cpu_difference(layer, {{bytes({5, length})}}) == "");
+  }
+}
+
+TEST_CASE_FIXTURE(ByteTrials, "functions of one and of two codes are exact") {
+  for (int trial = 0; trial < 24; ++trial) {
+    const Dims shape{pick({1, 9}), pick({1, 15, 64, 333})};
+    const DType dtype = pick({0, 1}) == 0 ? DType::u8 : DType::i8;
+    const auto layers = [&](const ir::Exprs& arguments) -> ir::Exprs {
+      const auto a = [&](double scale) { return decoded(arguments[0], scale); };
+      const auto b = [&](double scale) { return decoded(arguments[1], scale); };
+      if (trial % 4 == 0) return {coded(a(0.03) * tanh(a(0.03)) / 0.02, dtype)};
+      if (trial % 4 == 1) return {coded(maximum(a(0.013) + b(0.021), 0) / 0.017, dtype)};
+      return {coded(trial % 4 == 2 ? a(0.5) - b(0.25) : a(0.013) * b(0.021) / 0.03, dtype)};
+    };
+    const Dims other{pick({1, shape[0]}), pick({1, shape[1], shape[1]})};
+    CHECK(testing::cpu_difference(layers, {{bytes(shape), bytes(other)}}) == "");
   }
 }
 

@@ -6,6 +6,8 @@
 #include <cmath>
 
 #include "cpu/simd/reductions.hpp"
+#include "cpu/target.hpp"
+#include "support/element.hpp"
 #include "support/error.hpp"
 #include "testing/cpu_kit.hpp"
 
@@ -35,15 +37,22 @@ struct Trials {
   int64_t axis_of(const Dims& shape) { return random.integer(0, std::ssize(shape) - 1); }
   DType any_size() { return one_of({DType::u8, DType::f16, DType::f32, DType::f32, DType::i64}); }
   DType number() { return one_of({DType::f32, DType::f32, DType::i32, DType::i64, DType::i8}); }
+  DType any_number() {
+    using enum DType;
+    return one_of({f32, f32, f32, f64, f64, i32, i64, u8, i8, i16, u16, u32, u64});
+  }
   Combine combine() { return one_of({Combine::add, Combine::mul, Combine::min, Combine::max}); }
 
   Tensor values(DType dtype, const Dims& shape) {
+    if (dtype == DType::f64 || dtype == DType::f16) {
+      return Tensor::of_reals(dtype, shape, values(DType::f32, shape).reals());
+    }
     const Tensor x = random.tensor(dtype, shape);
     return dtype == DType::f32 && random.integer(0, 2) == 0 ? with_special_values(x, random) : x;
   }
 
-  Dims full_shape(int least_rank) {
-    Dims shape = random_shape(random, least_rank);
+  Dims full_shape(int min_rank) {
+    Dims shape = random_shape(random, min_rank);
     for (int64_t& extent : shape) extent = std::max<int64_t>(extent, 1);
     return shape;
   }
@@ -133,6 +142,25 @@ TEST_CASE_FIXTURE(Trials, "gather") {
   check(ir::Gather{1}, {random.tensor(DType::f32, {100, 40}), picks});
 }
 
+TEST_CASE_FIXTURE(Trials, "indices that are broadcast, in rows longer and shorter than a block") {
+  const auto body = [](const Exprs& arguments) -> Exprs {
+    const ir::Expr& x = arguments[0];
+    const ir::Expr in_order = iota(x.builder(), arguments[2].extent(1), 1, 2) / 1000;
+    const Exprs indices{arguments[1], arguments[2], arguments[3]};
+    const ir::Expr picked = gather(x, 0, indices);
+    return {picked, gather(x, 1, {arguments[1], arguments[2]}),
+            gather(x, 1, {arguments[3], arguments[3]}), gather(x, 0, {arguments[1], in_order}),
+            scatter(x, 0, indices, picked, Combine::add)};
+  };
+  std::vector<Inputs> runs;
+  for (const Dims& shape : {Dims{2, 4500}, {3, 1500}, {1300, 2}, {40, 50}, {1, 1}}) {
+    const auto indices = [&](const Dims& own) { return random.tensor(DType::i64, own, -5, 4); };
+    runs.push_back({random.tensor(DType::i32, {5, 5, 5}), indices({shape[0], 1}),
+                    indices({1, shape[1]}), indices(shape)});
+  }
+  CHECK(cpu_difference(body, runs) == "");
+}
+
 TEST_CASE_FIXTURE(Trials, "scatter, with repeated indices") {
   for (int trial = 0; trial < trials; ++trial) {
     const Dims shape = full_shape(1);
@@ -160,13 +188,27 @@ TEST_CASE_FIXTURE(Trials, "an index out of range is an error that gives it and t
 TEST_CASE_FIXTURE(Trials, "reduce over any axes") {
   for (int trial = 0; trial < 2 * trials; ++trial) {
     const Dims shape = trial % 20 == 0 ? Dims{5, 70, 3, 150} : random_shape(random);
-    const DType dtype = trial % 7 == 0 ? DType::boolean : number();
+    const DType dtype = trial % 7 == 0 ? DType::boolean : any_number();
     ir::Reduce op{dtype == DType::boolean ? one_of({Combine::min, Combine::max}) : combine()};
     for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
       if (coin()) op.axes.push_back(axis);
     }
     check(op, {values(dtype, shape)}, rounding);
   }
+}
+
+TEST_CASE_FIXTURE(Trials, "reduce a long axis in chunks, and narrow rows side by side") {
+  for (const Dims& shape : {Dims{2, 9000, 1}, {1, 4201, 3}, {2, 130, 70}, {2100, 3, 1}}) {
+    for (const DType dtype : {DType::f64, DType::i32, DType::u8}) {
+      check(ir::Reduce{combine(), {1}}, {values(dtype, shape)}, {1e-12, 1e-12});
+    }
+  }
+}
+
+TEST_CASE_FIXTURE(Trials, "a product stays finite although every other factor is huge") {
+  std::vector<float> factors(17 * 64, 0x1p100F);
+  for (size_t i = 1; i < factors.size(); i += 2) factors[i] = 0x1p-100F;
+  check(ir::Reduce{Combine::mul, {1}}, {Tensor::of<float>({17, 64}, factors)});
 }
 
 TEST_CASE_FIXTURE(Trials, "a long sum does not drift") {
@@ -179,11 +221,56 @@ TEST_CASE_FIXTURE(Trials, "cumulative, arg_reduce and topk") {
   for (int trial = 0; trial < trials; ++trial) {
     const Dims shape = trial % 20 == 0 ? Dims{30, 700} : full_shape(1);
     const int64_t axis = axis_of(shape);
-    const Tensor x = values(number(), shape);
+    const Tensor x = values(any_number(), shape);
     const int64_t k = random.integer(0, coin() ? shape[axis] : std::min<int64_t>(shape[axis], 3));
     check(ir::Cumulative{combine(), axis}, {x});
     check(ir::ArgReduce{one_of({Combine::min, Combine::max}), axis, coin()}, {x});
     check(ir::TopK{k, axis, coin()}, {x});
+  }
+}
+
+TEST_CASE_FIXTURE(Trials,
+                  "topk in lanes, by a rising bar, and by sorting, with ties and extremes") {
+  for (const DType dtype : {DType::f32, DType::f16, DType::f64, DType::i32, DType::u64}) {
+    for (const auto& [shape, k] : {std::pair<Dims, int64_t>{{70, 40, 1}, 32},
+                                   {{1, 90, 67}, 3},
+                                   {{2, 1300, 1}, 1},
+                                   {{1, 1300, 2}, 40},
+                                   {{1, 700, 1}, 600}}) {
+      const Tensor x = is_float(dtype) ? values(dtype, shape) : [&, &shape = shape] {
+        std::vector<double> huge = random.tensor(DType::i32, shape).reals();
+        for (double& each : huge) each *= highest(dtype) / 8;
+        return Tensor::of_reals(dtype, shape, huge);
+      }();
+      check(ir::TopK{k, 1, coin()}, {x});
+      check(ir::ArgReduce{one_of({Combine::min, Combine::max}), 1, coin()}, {x});
+    }
+  }
+}
+
+TEST_CASE_FIXTURE(Trials, "float64 and integer matmuls, with constant weights or not") {
+  for (int trial = 0; trial < 30; ++trial) {
+    const DType dtype = one_of({DType::f64, DType::f64, DType::i32, DType::i64, DType::u32});
+    const int64_t depth = trial % 10 == 0 ? 300 : one_of({0, 1, 7, 35});
+    const Tensor a = random.tensor(dtype, {one_of({1, 2}), one_of({1, 2, 5, 15}), depth});
+    const Tensor b = random.tensor(dtype, {a.shape[0], depth, one_of({1, 3, 5, 32, 150})});
+    check(ir::MatMul{}, {a, b}, {1e-13, 1e-13});
+    const auto body = [&](const Exprs& x) -> Exprs {
+      return {maximum(matmul(x[0], constant(x[0].builder(), b)) + x[1], 1)};
+    };
+    const Tensor bias = random.tensor(dtype, {b.shape.back()});
+    CHECK(cpu_difference(body, {{a, bias}}, {1e-13, 1e-13}) == "");
+  }
+}
+
+TEST_CASE_FIXTURE(Trials, "a reduction of a map, in other types than float32") {
+  const auto body = [](const Exprs& x) -> Exprs { return {sum((x[0] - x[1]) * x[0], {1})}; };
+  for (const DType dtype : {DType::f64, DType::i32, DType::i64}) {
+    std::vector<Inputs> runs;
+    for (const Dims& shape : {Dims{200, 20}, {2, 5000}, {3, 0}}) {
+      runs.push_back({random.tensor(dtype, shape), random.tensor(dtype, {shape[1]})});
+    }
+    CHECK(cpu_difference(body, runs, {1e-12, 1e-12}) == "");
   }
 }
 
@@ -217,6 +304,17 @@ TEST_CASE_FIXTURE(Trials, "softmax and layer_norm") {
   }
 }
 
+TEST_CASE_FIXTURE(Trials, "softmax down columns, and along many short rows") {
+  for (const Dims& shape :
+       {Dims{2, 21, 250}, {3, 300, 9}, {3000, 2, 1}, {50, 32, 1}, {40, 70, 1}}) {
+    const Tensor scores = random.tensor(DType::f32, shape, -20, 20);
+    for (const bool log : {false, true}) {
+      check(ir::Softmax{1, log}, {scores}, {2e-6, 1e-6});
+      check(ir::Softmax{1, log}, {with_special_values(scores, random)}, {2e-6, 1e-6});
+    }
+  }
+}
+
 TEST_CASE("a log-softmax keeps a logarithm that is nearly zero") {
   const std::array scores{0.0F, -18.0F, -18.0F};
   testing::for_each_isa([&] {
@@ -237,6 +335,96 @@ TEST_CASE_FIXTURE(Trials, "resample") {
            random.tensor(DType::f32, table)},
           rounding);
   }
+}
+
+TEST_CASE_FIXTURE(Trials, "separable_resample, with formulas at either end") {
+  ir::Formula widen;
+  widen.append({ir::ScalarOp::cast, DType::f32, {widen.operand(0, DType::u8)}});
+  ir::Formula negate;
+  negate.append({ir::ScalarOp::neg, DType::f32, {negate.operand(0, DType::f32)}});
+  for (int trial = 0; trial < trials / 2; ++trial) {
+    const Dims shape = trial % 10 == 0 ? Dims{2, 40, 70, one_of({1, 3, 70})} : full_shape(2);
+    const bool is_narrow = coin();
+    ir::SeparableResample op{
+        {}, is_narrow ? widen : ir::Formula(), coin() ? negate : ir::Formula()};
+    Inputs operands{random.tensor(is_narrow ? DType::u8 : DType::f32, shape)};
+    for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
+      if (axis != 1 && coin()) continue;
+      const Dims table{random.integer(1, shape[axis] + 2), one_of({1, 2, 2, 4, 6})};
+      op.axes.push_back(axis);
+      operands.push_back(random.tensor(DType::i64, table, 0, static_cast<double>(shape[axis] - 1)));
+      operands.push_back(random.tensor(DType::f32, table, -0.5, 0.5));
+    }
+    check(op, operands, rounding);
+  }
+}
+
+TEST_CASE_FIXTURE(Trials, "interpolate, inside and far outside the image") {
+  for (int trial = 0; trial < trials / 2; ++trial) {
+    ir::Interpolate op{{},
+                       static_cast<ir::Interpolation>(random.integer(0, 2)),
+                       static_cast<ir::Surround>(random.integer(0, 2)),
+                       static_cast<ir::Ruler>(random.integer(0, 2))};
+    const Dims points{random.integer(1, 2), one_of({1, 5, 70})};
+    const double reach = one_of({1.0, 1.3, 9.0});
+    Inputs operands(1);
+    int64_t pixels = 1;
+    for (int64_t left = one_of({1, 2, 2, 2, 3}); left > 0; --left) {
+      pixels *= op.shape.emplace_back(one_of({1, 2, 5, 8})).offset();
+      const Tensor at = random.tensor(DType::f32, points, -reach, reach);
+      operands.push_back(trial % 4 == 0 ? with_special_values(at, random) : at);
+    }
+    operands[0] = values(DType::f32, {points[0], one_of({1, 3, 9, 70}), pixels});
+    check(op, operands, {1e-5, 1e-4});
+  }
+}
+
+TEST_CASE_FIXTURE(Trials, "arg_pool, with ties and windows that hang over every edge") {
+  for (int trial = 0; trial < trials; ++trial) {
+    ir::ArgPool op;
+    Dims shape{random.integer(1, 3)};
+    for (int64_t left = random.integer(1, 3); left > 0; --left) {
+      shape.push_back(random.integer(1, 12));
+      op.kernel.push_back(random.integer(1, 3));
+      op.window.strides.push_back(random.integer(1, 3));
+      op.window.dilations.push_back(random.integer(1, 2));
+      op.window.before.emplace_back(random.integer(-1, 3));
+      op.window.output.emplace_back(random.integer(1, 10));
+    }
+    const Tensor x = Tensor::of_reals(DType::f32, shape, random.tensor(DType::i32, shape).reals());
+    check(op, {coin() ? x : with_special_values(x, random)});
+  }
+}
+
+TEST_CASE_FIXTURE(Trials, "fourier, of lengths with small and large factors") {
+  for (const int64_t length : {1, 2, 3, 4, 5, 7, 8, 11, 20, 49, 64, 97, 210, 400, 9000}) {
+    for (const DType dtype : {DType::f32, DType::f64}) {
+      const int64_t signals = length > 400 ? 1 : one_of({1, 3, 8, 21});
+      const double error = (dtype == DType::f32 ? 2e-6 : 1e-13) * std::sqrt(length);
+      check(ir::Fourier{coin()}, {random.tensor(dtype, {signals, length, 2})}, {0, error});
+    }
+  }
+}
+
+TEST_CASE_FIXTURE(Trials, "a norm and a large product of constants are computed at load") {
+  const Tensor table = random.tensor(DType::f32, {210, 210});
+  const auto body = [&](const Exprs& arguments) -> Exprs {
+    const ir::Expr rows = constant(arguments[0].builder(), table);
+    const ir::Expr normed = make(ir::LayerNorm{}, {rows, index(rows, 0, 0), index(rows, 0, 1)});
+    return {arguments[0] + matmul(normed, rows)};
+  };
+  CHECK(cpu_difference(body, {{table}}, {1e-5, 1e-4}) == "");
+
+  ir::Function function;
+  ir::Builder builder(function);
+  builder.origins = {std::make_shared<ir::Origin>("Test", "body")};
+  ir::Value* x = function.add_argument(ir::Type::tensor(DType::f32, {210, 210}));
+  builder.insert(ir::Yield{}, values_of(body({{builder, x}})));
+  passes::Pipeline pipeline(function);
+  target().optimise(pipeline, *make_thread_pool(1));
+  const ir::Node& sum = *function.yield().operand(0)->producer();
+  REQUIRE(sum.is<ir::Map>());
+  CHECK(constant_of(sum.operand(1)) != nullptr);
 }
 
 TEST_CASE_FIXTURE(Trials, "nonzero and nms") {

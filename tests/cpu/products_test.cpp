@@ -128,8 +128,9 @@ class Generator {
     int64_t groups = 1;
     int64_t inputs = 1;  // Of each group.
     int64_t outputs = 1;
-    int64_t most_stride = 1;  // And dilation.
+    int64_t max_stride = 1;  // And dilation.
     bool is_transposed = false;
+    bool has_long_weights = false;  // Winograd's method takes no others.
   };
 
   Product convolution(const Convolution& sizes) {
@@ -138,8 +139,8 @@ class Generator {
     Dims weights{sizes.groups * (sizes.is_transposed ? sizes.inputs : sizes.outputs)};
     ir::Window window;
     for (size_t axis = 0; axis < sizes.image.size(); ++axis) {
-      const int64_t stride = between(1, sizes.most_stride);
-      const int64_t dilation = one_in(2) ? 1 : between(1, sizes.most_stride);
+      const int64_t stride = between(1, sizes.max_stride);
+      const int64_t dilation = one_in(2) ? 1 : between(1, sizes.max_stride);
       const int64_t span = (sizes.taps[axis] - 1) * dilation + 1;
       const int64_t before = one_in(2) ? span / 2 : between(-1, span);
       const int64_t padding = before + (one_in(2) ? span / 2 : between(-1, span));
@@ -158,6 +159,7 @@ class Generator {
     result.push_back(sizes.groups * sizes.outputs);
     weights.push_back(sizes.is_transposed ? sizes.outputs : sizes.inputs);
     Product product{ir::Conv{window, sizes.groups}, {dense(image), strided(weights)}, one_in(2)};
+    if (sizes.has_long_weights) product.operands[1] = random_.tensor(DType::f32, weights);
     if (sizes.is_transposed) product.op = ir::ConvTranspose{window, sizes.groups};
     add_epilogue(product, result);
     return product;
@@ -167,7 +169,7 @@ class Generator {
     Convolution sizes{.groups = pick({1, 1, 1, 2, 3}),
                       .inputs = pick({1, 2, 3, 8, 9, 15}),
                       .outputs = pick({1, 2, 3, 8, 19, 70}),
-                      .most_stride = between(1, 3)};
+                      .max_stride = between(1, 3)};
     const int64_t rank = between(1, 3);
     for (int64_t axis = 0; axis < rank; ++axis) {
       sizes.image.push_back(one_in(40) ? 0 : between(1, 15 / rank));
@@ -211,6 +213,21 @@ TEST_CASE("matmul is cut into blocks and shared among threads") {
   });
 }
 
+TEST_CASE("matmul takes many short rows") {
+  for_seeds(30, [](Generator& random) {
+    check(random.matmul({}, random.pick({50, 900}), random.between(1, 5), random.between(2, 8)));
+  });
+}
+
+TEST_CASE("matmul takes many small matrices") {
+  for_seeds(40, [](Generator& random) {
+    const Dims batch{random.between(1, 2), random.pick({2, 7, 700})};
+    const int64_t depth = random.pick({1, 3, 4, 37});
+    check(
+        random.matmul(batch, random.between(1, 3), depth, depth < 5 ? random.pick({1, 3, 18}) : 1));
+  });
+}
+
 TEST_CASE("matmul is exact whether or not its weights fit a narrower type") {
   // These need bfloat16's range, float16's precision, and float32.
   for (const float awkward : {0x1p-40F, 1 + 0x1p-10F, 1 + 0x1p-20F}) {
@@ -233,8 +250,9 @@ TEST_CASE("products read weights that are cast from 16 bits") {
                .taps = {3, 3},
                .inputs = 90,
                .outputs = 83,
-               .most_stride = random.between(1, 2),
-               .is_transposed = random.one_in(4)};
+               .max_stride = random.between(1, 2),
+               .is_transposed = random.one_in(4),
+               .has_long_weights = true};
     }
     const Product product = random.one_in(3)
                                 ? random.matmul({}, random.pick({1, 8}), 300, random.pick({2, 270}))
@@ -308,6 +326,93 @@ TEST_CASE("depthwise conv takes any number of channels") {
   });
 }
 
+TEST_CASE("conv takes groups that share a vector") {
+  for_seeds(50, [](Generator& random) {
+    Generator::Convolution sizes = random.small_convolution();
+    sizes.groups = random.pick({2, 5, 16, 37});
+    sizes.is_transposed = random.one_in(4);
+    sizes.outputs = sizes.is_transposed ? 1 : random.pick({2, 4, 8, 16});
+    sizes.inputs = random.between(1, sizes.outputs);
+    if (random.one_in(2)) sizes.taps.back() = 3;
+    check(random.convolution(sizes));
+  });
+}
+
+// Runs the node on an image that arrives and leaves with its channels first.
+void check_channels_first(const Product& product) {
+  CAPTURE(to_string(product.operands[0].shape));
+  Dims to_first(product.operands[0].rank());
+  std::iota(to_first.begin(), to_first.end(), 0);
+  std::rotate(to_first.begin() + 1, to_first.end() - 1, to_first.end());
+  testing::Inputs inputs = product.operands;
+  inputs[0] = inputs[0].transposed(to_first).clone();
+  const auto body = [&](ir::Exprs operands) {
+    operands[0] = move_axis(operands[0], 1, -1);
+    if (product.has_constant_weights) operands[1] = constant(operands[0].builder(), inputs[1]);
+    return ir::Exprs{move_axis(make(product.op, operands), -1, 1)};
+  };
+  CHECK(testing::cpu_difference(body, {inputs}) == "");
+}
+
+// Some are cut into several tiles.
+Dims large_plane(Generator& random) {
+  const std::vector<Dims> planes{{150}, {150}, {4000}, {13, 21}, {13, 21}, {70, 90}, {6, 7, 9}};
+  return planes[random.between(0, std::ssize(planes) - 1)];
+}
+
+TEST_CASE("conv takes planes of a few channels, or of narrow groups") {
+  for_seeds(60, [](Generator& random) {
+    Generator::Convolution sizes{.image = large_plane(random),
+                                 .groups = random.pick({1, 1, 2, 5}),
+                                 .inputs = random.between(1, 2),
+                                 .outputs = random.pick({1, 1, 2, 3, 4}),
+                                 .max_stride = random.pick({1, 2, 3}),
+                                 .is_transposed = random.one_in(3)};
+    if (element_count(sizes.image) > 1000) sizes.groups = 1;
+    for (size_t axis = 0; axis < sizes.image.size(); ++axis) {
+      sizes.taps.push_back(random.between(1, 3));
+    }
+    const Product product = random.convolution(sizes);
+    random.one_in(3) ? check(product) : check_channels_first(product);
+  });
+}
+
+TEST_CASE("pool takes planes, and long windows an axis at a time") {
+  for_seeds(50, [](Generator& random) {
+    Dims shape = large_plane(random);
+    const bool is_small = element_count(shape) < 1000;
+    ir::Pool op{random.one_in(2) ? ir::Combine::add : ir::Combine::max};
+    for (const int64_t extent : shape) {
+      const int64_t stride = random.pick({1, 1, 1, 2, 3, 9});
+      op.kernel.push_back(random.between(1, is_small && shape.size() < 3 ? 9 : 3));
+      op.window.strides.push_back(stride);
+      op.window.dilations.push_back(random.between(1, 2));
+      op.window.before.emplace_back(random.between(-1, 3));
+      op.window.output.emplace_back(extent / stride + random.between(1, 2));
+    }
+    shape.insert(shape.begin(), random.between(1, 2));
+    shape.push_back(random.pick({1, 3, is_small ? 6 : 2}));
+    testing::Random noise(shape[1]);
+    const Tensor image = random.dense(shape);
+    const Product pool{
+        op, {random.one_in(3) ? testing::with_special_values(image, noise) : image}, false};
+    if (random.one_in(2)) return check_channels_first(pool);
+    const auto body = [&](const ir::Exprs& x) { return ir::Exprs{make(op, x) * 0.5 + 1}; };
+    CHECK(testing::cpu_difference(body, {pool.operands}) == "");
+  });
+}
+
+TEST_CASE("conv_transpose joins the phases of a long stride") {
+  for_seeds(20, [](Generator& random) {
+    check(random.convolution({.image = {random.between(1, 9)},
+                              .taps = {random.between(8, 20)},
+                              .inputs = 6,
+                              .outputs = random.pick({1, 3, 5}),
+                              .max_stride = 8,
+                              .is_transposed = true}));
+  });
+}
+
 TEST_CASE("3x3 conv stays accurate where Winograd's method takes it") {
   for_seeds(16, [](Generator& random) {
     const bool is_wide = random.one_in(4);
@@ -315,9 +420,46 @@ TEST_CASE("3x3 conv stays accurate where Winograd's method takes it") {
         .image = {random.between(7, 13), is_wide ? 90 : random.between(7, 13)},
         .taps = {3, 3},
         .inputs = is_wide ? 16 : random.pick({16, 27, 70}),
-        .outputs = is_wide ? 32 : random.pick({32, 61})};
+        .outputs = is_wide ? 32 : random.pick({32, 61}),
+        .has_long_weights = true};
     // The sums reach about 30.
     check(random.convolution(sizes), {.absolute = 3e-4});
+  });
+}
+
+// Squares, lines along each axis, dilated lines, and the phases of a transposed convolution.
+Generator::Convolution winograd_convolution(Generator& random) {
+  Generator::Convolution sizes{.image = {random.between(9, 12), random.between(9, 12)},
+                               .taps = {3, 3},
+                               .inputs = random.pick({32, 35}),
+                               .outputs = random.pick({32, 61}),
+                               .has_long_weights = true};
+  if (random.one_in(2)) return sizes;
+  sizes.taps = {random.pick({1, 5}), random.pick({3, 4, 7})};
+  if (random.one_in(2)) std::swap(sizes.taps[0], sizes.taps[1]);
+  if (random.one_in(2)) sizes.image = {150}, sizes.taps = {random.pick({3, 7, 11})};
+  sizes.max_stride = random.between(1, 2);
+  sizes.is_transposed = random.one_in(3);
+  return sizes;
+}
+
+TEST_CASE("NaN and infinities stay in the windows that hold them") {
+  for_seeds(16, [](Generator& random) {
+    const Product product = random.convolution(winograd_convolution(random));
+    const Tensor& image = product.operands[0];
+    constexpr float infinity = std::numeric_limits<float>::infinity();
+    for (const float value : {infinity, -infinity, std::numeric_limits<float>::quiet_NaN()}) {
+      image.as<float>()[random.between(0, image.size() - 1)] = value;
+    }
+    check(product, {.absolute = 3e-4});
+  });
+}
+
+TEST_CASE("a conv of short values is exact, though Winograd's method would be quicker") {
+  for_seeds(6, [](Generator& random) {
+    Generator::Convolution sizes = winograd_convolution(random);
+    sizes.has_long_weights = false;
+    check(random.convolution(sizes));
   });
 }
 

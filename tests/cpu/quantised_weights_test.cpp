@@ -1,9 +1,11 @@
-#include "cpu/quantised_weights/quantised_weights.hpp"
-
 #include <doctest/doctest.h>
 
+#include <algorithm>
+#include <cmath>
 #include <limits>
 
+#include "cpu/gemm/pack_weights.hpp"
+#include "passes/passes.hpp"
 #include "reference/reference.hpp"
 #include "testing/cpu_kit.hpp"
 
@@ -20,9 +22,9 @@ bool gets_packed(const MakeWeights& make_weights, int64_t depth) {
   ir::Builder builder(function, reference::compute);
   const ir::Expr x(builder, function.add_argument(ir::Type::tensor(DType::f32, {1, depth})));
   const ir::Value* y = matmul(x, make_weights(builder)).value();
-  TiedTables tables;
-  pack_quantised_weights(function, *make_thread_pool(1), tables);
-  return quantised_weight_kernel(*y->producer()).has_value();
+  passes::recognise_dequantise(function, has_weight_format);
+  WeightPacker({*make_thread_pool(1)}).pack_quantised(function);
+  return y->producer()->operand(1)->made_by<ir::Packed>() != nullptr;
 }
 
 // Few rows and many, in batches that fold into rows and that do not, with an epilogue.
@@ -72,6 +74,66 @@ TEST_CASE("a matmul reads the codes of a dequantise") {
                        {1, 0});
     };
     check_quantised_product(make_weights, op.columns);
+  }
+}
+
+// Rounding to bytes keeps these exactly, if a block is a multiple of eight.
+Tensor rows_of_codes(testing::Random& random, const Dims& shape) {
+  Tensor rows =
+      Tensor::of_reals(DType::f32, shape, random.tensor(DType::i8, shape, -127, 127).reals());
+  for (int64_t i = 0; i < rows.size(); ++i) {
+    const int64_t row = i / shape.back();
+    float& element = rows.as<float>()[i];
+    if (i % shape.back() % 8 == 0 || row == 2) element = row % 2 == 0 ? -127 : 127;
+    element = std::ldexp(element, -7 - static_cast<int>((row + i % shape.back() / 512) % 3));
+  }
+  return rows;
+}
+
+TEST_CASE("a matmul that may round its activations multiplies in integers") {
+  struct Variant {
+    ir::Dequantise op;
+    DType scale_type;
+    double lowest_zero, highest_zero;
+  };
+  for (const Variant& variant : {Variant{{4, 32, 96}, DType::bf16, 8, 8},
+                                 {{4, 16, 43}, DType::f16, 0, 15},
+                                 {{4, 256, 300}, DType::f32, 7.5, 7.5},
+                                 {{4, 512, 600}, DType::f16, 0, 0},
+                                 {{2, 24, 50}, DType::f32, 0, 3},
+                                 {{8, 32, 72}, DType::bf16, 128, 128},
+                                 {{8, 128, 200}, DType::f32, 0, 255}}) {
+    const ir::Dequantise& op = variant.op;
+    CAPTURE(op.bits);
+    CAPTURE(op.columns);
+    testing::Random random(op.columns);
+    const Dims blocks{weight_columns, (op.columns + op.block - 1) / op.block};
+    const auto numbers = [&](double low, double high) {
+      return Tensor::of_reals(DType::f32, blocks,
+                              random.tensor(variant.scale_type, blocks, low, high).reals());
+    };
+    const Tensor codes =
+        random.tensor(DType::u8, {weight_columns, (op.columns * op.bits + 7) / 8}, 0, 255);
+    // With the row of extreme codes, these columns would saturate any sum that can.
+    std::fill_n(codes.as<uint8_t>(), codes.shape[1], 255);
+    std::fill_n(codes.as<uint8_t>() + codes.shape[1], codes.shape[1], 0);
+    const Tensor scales = numbers(-0.2 / (1 << op.bits), 0.2 / (1 << op.bits));
+    const Tensor zeros = numbers(variant.lowest_zero, variant.highest_zero);
+    std::vector<testing::Inputs> runs;
+    for (const auto& [batch, rows] :
+         {std::pair{1, 1}, {2, 2}, {3, 3}, {1, 5}, {1, 13}, {1, 8}, {1, op.bits == 2 ? 140 : 0}}) {
+      runs.push_back({rows_of_codes(random, {batch, rows, op.columns}),
+                      random.tensor(DType::f32, {batch, 1, weight_columns})});
+    }
+    const auto body = [&](const ir::Exprs& x) {
+      ir::Builder& builder = x[0].builder();
+      const ir::Expr weights =
+          make(op, {constant(builder, codes), constant(builder, scales), constant(builder, zeros),
+                    cast(iota(builder, 1 << op.bits), DType::f32)});
+      const ir::Expr y = matmul(x[0], transpose(weights, {1, 0}), {.may_round_left = true});
+      return ir::Exprs{tanh((y + x[1]) * 0.25)};
+    };
+    CHECK(testing::cpu_difference(body, runs, {1e-5, 1e-5}) == "");
   }
 }
 

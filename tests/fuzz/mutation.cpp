@@ -5,8 +5,8 @@
 #include <random>
 
 #include "fuzz/target.hpp"
-#include "onnx/op.hpp"
-#include "onnx/proto.hpp"
+#include "onnx/import/op.hpp"
+#include "onnx/proto/proto.hpp"
 #include "support/element.hpp"
 
 extern "C" size_t LLVMFuzzerMutate(char* data, size_t size, size_t most);
@@ -18,7 +18,7 @@ using onnx::Attribute;
 using onnx::Graph;
 using onnx::Node;
 
-constexpr int64_t most_new_elements = 256;
+constexpr int64_t max_new_elements = 256;
 
 void collect_graphs(Graph& graph, std::vector<Graph*>& graphs) {
   graphs.push_back(&graph);
@@ -159,7 +159,7 @@ class Mutator {
     Dims shape = tensor.shape;
     const bool keeps_type = below(4) > 0;
     if (keeps_type) mutate_list(shape, [&] { return static_cast<int64_t>(below(5)); });
-    if (element_count(shape) > most_new_elements) return;
+    if (element_count(shape) > max_new_elements) return;
     tensor = filled(keeps_type ? tensor.dtype : dtype(), shape);
   }
 
@@ -179,7 +179,7 @@ class Mutator {
     } else if (choice < 5 && type.dtype != DType::undefined) {
       Dims shape;
       for (const onnx::Dimension& axis : *type.shape) shape.push_back(axis.value.value_or(2));
-      if (element_count(shape) > most_new_elements) return;
+      if (element_count(shape) > max_new_elements) return;
       graph.initializers.push_back({name, filled(type.dtype, shape)});
       graph.inputs.erase(graph.inputs.begin() + static_cast<ptrdiff_t>(index));
     } else {

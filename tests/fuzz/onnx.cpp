@@ -1,9 +1,9 @@
 // Reads ONNX models and values, and imports the models. What imports must be valid IR.
 #include "fuzz/target.hpp"
 #include "ir/verifier.hpp"
-#include "onnx/import.hpp"
-#include "onnx/proto.hpp"
-#include "onnx/resolve.hpp"
+#include "onnx/import/import.hpp"
+#include "onnx/proto/proto.hpp"
+#include "onnx/resolve/resolve.hpp"
 #include "support/budget.hpp"
 
 namespace ringlet::fuzz {

@@ -10,7 +10,7 @@
 namespace ringlet::fuzz {
 namespace {
 
-constexpr int64_t most_input_elements = 1 << 14;
+constexpr int64_t max_input_elements = 1 << 14;
 
 class InputMaker {
  public:
@@ -23,7 +23,7 @@ class InputMaker {
     Datum datum{is_sequence ? Datum::Kind::sequence : Datum::Kind::tensor};
     for (int64_t left = is_sequence ? below(4) : 1; left > 0; --left) {
       const Dims shape = make_shape(port.type);
-      if (element_count(shape) > most_input_elements) return {};
+      if (element_count(shape) > max_input_elements) return {};
       const DType dtype = port.type.dtype;
       datum.tensors.push_back(make_tensor(dtype == DType::undefined ? DType::f32 : dtype, shape));
     }

@@ -2,8 +2,8 @@
 // checksums are put right first, as a forger would, or no mutation would get past them.
 #include <cstring>
 
-#include "api/compiled.hpp"
-#include "api/source.hpp"
+#include "api/saved/compiled.hpp"
+#include "api/saved/source.hpp"
 #include "fuzz/target.hpp"
 
 namespace ringlet::fuzz {
@@ -53,7 +53,7 @@ void try_input(const Bytes& input) {
   if (file == nullptr) return;
   attempt([&] { source.read(*threads); });
   for (const size_t key : file->find(tag::key)) {
-    read_compiled(*file, file->sections()[key].content.view, *threads);
+    read_compiled(*file, file->sections()[key].content.view, /*is_trusted=*/true, *threads);
   }
 }
 

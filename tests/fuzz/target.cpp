@@ -10,7 +10,7 @@ namespace ringlet::fuzz {
 namespace {
 
 // Of the processor's time. libFuzzer's own limit goes by the clock, and fires on a busy machine.
-constexpr time_t most_seconds = 10;
+constexpr time_t max_seconds = 10;
 
 void limit_time(time_t seconds) {
   const itimerval timer{.it_value = {.tv_sec = seconds}};
@@ -30,7 +30,7 @@ void report(std::string_view finding) {
 extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   using namespace ringlet;
   const auto copy = std::make_shared<const std::vector<char>>(data, data + size);
-  fuzz::limit_time(fuzz::most_seconds);
+  fuzz::limit_time(fuzz::max_seconds);
   fuzz::attempt([&] { fuzz::try_input({{copy->data(), size}, copy}); });
   fuzz::limit_time(0);
   return 0;

@@ -2,7 +2,7 @@
 // long, or any exception but an Error that blames the input.
 #pragma once
 
-#include "support/files.hpp"
+#include "support/files/files.hpp"
 
 namespace ringlet::fuzz {
 

@@ -1,5 +1,5 @@
 // Parses the IR's text. What parses must print as text that parses.
-#include "ir/text.hpp"
+#include "ir/text/text.hpp"
 
 #include "fuzz/target.hpp"
 #include "support/budget.hpp"

@@ -5,7 +5,8 @@
 
 #include "gpu/kernels/kernels.hpp"
 #include "gpu/target.hpp"
-#include "ir/composites.hpp"
+#include "ir/builder/composites.hpp"
+#include "lower/compile.hpp"
 #include "reference/reference.hpp"
 #include "runtime/program.hpp"
 #include "support/error.hpp"
@@ -13,23 +14,53 @@
 namespace ringlet::gpu {
 namespace {
 
-class TrialCodes final : public Codebook {
+class TrialRegistry final : public KernelRegistry {
  public:
-  TrialCodes(const Hardware& hardware, bool wide) : codes_(hardware), wide_(wide) {}
+  TrialRegistry(const Hardware& hardware, bool wide) : registry_(hardware), wide_(wide) {}
 
-  const Hardware& hardware() const override { return codes_.hardware(); }
-  const Code* add(Source source) override {
+  const Hardware& hardware() const override { return registry_.hardware(); }
+  const KernelSource* add(Source source) override {
     if (wide_) source.text.insert(0, "#define WIDE_INDICES\n");
-    return codes_.add(std::move(source));
+    return registry_.add(std::move(source));
   }
   bool has(std::string_view name) const {
-    return std::ranges::any_of(codes_.all(),
-                               [&](const Code* code) { return code->source.name.ends_with(name); });
+    return std::ranges::any_of(registry_.all(), [&](const KernelSource* kernel) {
+      return kernel->source.name.ends_with(name);
+    });
   }
 
  private:
-  ModelCodes codes_;
+  ModelKernels registry_;
   bool wide_;
+};
+
+// Prints kernels for the trial's hardware, and allows none on the host.
+class TrialTarget final : public GpuTarget {
+ public:
+  explicit TrialTarget(const Trial& trial)
+      : GpuTarget({Dialect::opencl}, lower::Precision::f32, true),
+        printed_(resized(device()->hardware, trial.compute_units), trial.wide) {}
+
+  runtime::Kernel kernel_for(const ir::Node& node) const override {
+    if (node.result()->type.memory != ir::Memory::device) {
+      fail(ErrorKind::internal, "a {} is on the host", node.traits().name);
+    }
+    return printed_kernel(node, printed_);
+  }
+  runtime::Kernel copy_kernel(DType dtype, ir::Memory memory) const override {
+    return memory == ir::Memory::device ? printed_copy(dtype, printed_)
+                                        : GpuTarget::copy_kernel(dtype, memory);
+  }
+  bool has_printed(std::string_view name) const { return printed_.has(name); }
+
+ private:
+  static Hardware resized(Hardware hardware, int compute_units) {
+    hardware.compute_units = compute_units;
+    hardware.is_cpu = false;
+    return hardware;
+  }
+
+  mutable TrialRegistry printed_;
 };
 
 Dims reversed_axes(int64_t rank) {
@@ -74,23 +105,7 @@ std::vector<Datum> data_of(const Inputs& inputs, bool is_disguised) {
 std::string gpu_difference(const testing::Body& body, const std::vector<Inputs>& runs,
                            const Trial& trial) {
   static const std::shared_ptr<ThreadPool> threads = make_thread_pool(1);
-  const GpuTarget gpu({Dialect::opencl}, "f32", true);
-  Hardware hardware = gpu.device()->hardware;
-  hardware.compute_units = trial.compute_units;
-  hardware.is_cpu = false;
-  TrialCodes codes(hardware, trial.wide);
-  runtime::Target target = gpu.target();
-  target.device_copy_kernel = [&](DType dtype) { return printed_copy(dtype, codes); };
-  target.kernel_for = [&](const ir::Node& node) {
-    if (node.result()->type.memory != ir::Memory::device) {
-      fail(ErrorKind::internal, "a {} is on the host", node.traits().name);
-    }
-    return printed_kernel(node, codes);
-  };
-  std::vector<passes::Pass> list = target.passes(*threads);
-  std::erase_if(list, [](const passes::Pass& pass) {
-    return !pass.name.starts_with("pack_") && pass.name != "place_values";
-  });
+  const TrialTarget target(trial);
 
   ir::Function definition;
   build(definition, body, runs[0], false);
@@ -99,8 +114,11 @@ std::string gpu_difference(const testing::Body& body, const std::vector<Inputs>&
   for (const bool is_disguised : {false, true}) {
     ir::Function function;
     build(function, body, runs[0], is_disguised);
-    passes::run_passes(function, list);
-    const runtime::Program program(function, target, threads);
+    passes::Pipeline pipeline(function, [](std::string_view pass) {
+      return pass == "recognise_dequantise" || pass.starts_with("pack_") || pass == "place_values";
+    });
+    target.optimise(pipeline, *threads);
+    const runtime::Program program(lower::compile(function, target), threads);
     for (size_t run = 0; run < runs.size(); ++run) {
       // The device runs first, so that an error which a test expects is the device's.
       const std::vector<Datum> actual = program.run(data_of(runs[run], is_disguised));
@@ -114,7 +132,7 @@ std::string gpu_difference(const testing::Body& body, const std::vector<Inputs>&
     }
   }
   for (const std::string_view name : trial.kernels) {
-    if (!codes.has(name)) return fmt::format("{} was not printed", name);
+    if (!target.has_printed(name)) return fmt::format("{} was not printed", name);
   }
   return {};
 }

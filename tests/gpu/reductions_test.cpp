@@ -27,7 +27,7 @@ std::vector<Inputs> rows_of(DType dtype, bool with_specials = false) {
 TEST_CASE("reductions take rows of any length and layout") {
   std::vector<Inputs> runs = rows_of(DType::f32, true);
   runs.push_back({Tensor::zeros(DType::f32, {3, 0, 2})});
-  const Trial trial{.tolerance = {1e-5, 1e-4}, .kernels = {"fold_parts"}};
+  const Trial trial{.tolerance = {1e-5, 1e-4}, .kernels = {"reduce_parts"}};
   CHECK(gpu_difference(primitive(ir::Reduce{Combine::add, {1}}), runs, trial) == "");
   CHECK(gpu_difference(primitive(ir::Reduce{Combine::max, {0, 2}}), runs) == "");
   const Inputs bytes{testing::Random().tensor(DType::i8, {9, 3, 2}, -128, 127)};

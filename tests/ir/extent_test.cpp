@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <array>
 
-#include "ir/extent_text.hpp"
+#include "ir/text/extent_text.hpp"
 #include "testing/tensors.hpp"
 
 namespace ringlet::ir {

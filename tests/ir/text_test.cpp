@@ -1,10 +1,10 @@
-#include "ir/text.hpp"
+#include "ir/text/text.hpp"
 
 #include <doctest/doctest.h>
 
 #include <algorithm>
 
-#include "ir/builder.hpp"
+#include "ir/builder/builder.hpp"
 #include "testing/errors.hpp"
 
 namespace ringlet::ir {
@@ -21,7 +21,7 @@ constexpr std::string_view with_origins =
   to_host<steps in ..>(%1) @ Loop "l"
   %2 = loop<trips in 0..>(%0) count=steps : f32[n, 4] do<i in 0..>(%3: f32[n, 4]) {
     %4 "y" = map(%3) formula={tanh($0)} : f32[n, 4] @ Tanh "y" in body of Loop "l", "my.Op" "&lt;"
-    yield(%4) again=less(i, n) @ Loop "l"
+    yield(%4) continues=less(i, n) @ Loop "l"
   } @ Loop "l"
   yield(%2)
 }
@@ -129,7 +129,8 @@ TEST_CASE("a mistake in the text is reported at its line and column") {
         "line 1, column 40: 2 elements for [3]");
   CHECK(parse_error("function { %c = map formula={1 + 2} }") ==
         "line 1, column 35: this number needs a type, as in f32(1)");
-  CHECK(parse_error("function { yield again=" + std::string(5000, '(')).ends_with("too deeply"));
+  CHECK(
+      parse_error("function { yield continues=" + std::string(5000, '(')).ends_with("too deeply"));
 }
 
 TEST_CASE("text that is cut short anywhere is an error") {

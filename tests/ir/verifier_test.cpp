@@ -2,7 +2,7 @@
 
 #include <doctest/doctest.h>
 
-#include "ir/text.hpp"
+#include "ir/text/text.hpp"
 #include "testing/errors.hpp"
 
 namespace ringlet::ir {
@@ -32,7 +32,7 @@ TEST_CASE("a result has the type that its rule gives") {
 TEST_CASE("a region ends in its only yield") {
   CHECK(complaint("") == "a region does not end in a yield");
   CHECK(complaint("yield yield") == "invalid yield: it is not the last node of its region");
-  CHECK(complaint("yield again=0") == "only a loop's yield has `again`");
+  CHECK(complaint("yield continues=0") == "only a loop's yield has `continues`");
 }
 
 TEST_CASE("branches yield the results of their if") {
@@ -41,6 +41,14 @@ TEST_CASE("branches yield the results of their if") {
         "invalid if: a branch yields 0 values for 1 results");
   CHECK(complaint("%y = if : f32[n, 2] then { yield(%x) } else { yield(%k) } yield") ==
         "invalid if: yielded value 0 is i64[], but is declared f32[n, 2]");
+}
+
+TEST_CASE("a fusion has one region, which captures its operands and yields its results") {
+  CHECK(complaint("%y = fusion : f32[n, 2] do { yield(%x) } yield") == "no error");
+  CHECK(complaint("fusion yield") == "invalid fusion: it must have 1 regions");
+  CHECK(complaint("fusion(%x) do { yield } yield") == "invalid fusion: it takes no operands");
+  CHECK(complaint("%y = fusion : f32[n, 2] do { yield(%k) } yield") ==
+        "invalid fusion: yielded value 0 is i64[], but is declared f32[n, 2]");
 }
 
 TEST_CASE("a loop's operands, body and results agree") {

@@ -1,9 +1,9 @@
-#include "onnx/proto.hpp"
+#include "onnx/proto/proto.hpp"
 
 #include <doctest/doctest.h>
 
-#include "onnx/proto_fields.hpp"
-#include "onnx/wire.hpp"
+#include "onnx/proto/fields.hpp"
+#include "onnx/proto/wire.hpp"
 #include "support/limits.hpp"
 
 namespace ringlet::onnx {

@@ -1,4 +1,4 @@
-#include "onnx/resolve.hpp"
+#include "onnx/resolve/resolve.hpp"
 
 #include <doctest/doctest.h>
 

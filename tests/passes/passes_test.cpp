@@ -13,13 +13,19 @@
 
 #include <algorithm>
 #include <fstream>
-#include <iterator>
+#include <set>
 
-#include "ir/composites.hpp"
-#include "ir/text.hpp"
+#include "cpu/conv/planes.hpp"
+#include "cpu/conv/rewrites.hpp"
+#include "cpu/depth_first/chains.hpp"
+#include "cpu/loops/lane_loops.hpp"
+#include "ir/builder/builder.hpp"
+#include "ir/builder/composites.hpp"
+#include "ir/text/text.hpp"
 #include "ir/verifier.hpp"
 #include "reference/reference.hpp"
 #include "support/error.hpp"
+#include "support/noise.hpp"
 #include "testing/tensors.hpp"
 
 namespace ringlet::passes {
@@ -71,7 +77,8 @@ std::vector<Datum> random_inputs(const ir::Function& function, testing::Random& 
 std::optional<std::vector<Datum>> outcome(const ir::Function& function,
                                           const std::vector<Datum>& inputs) {
   try {
-    return reference::run(function, inputs);
+    Noise noise(0);
+    return reference::run(function, inputs, {.noise = &noise});
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::run_error) throw;
     return std::nullopt;
@@ -97,50 +104,117 @@ void check_same_results(ir::Function& before, ir::Function& after) {
   }
 }
 
-void run_verified(ir::Function& function, const std::vector<Pass>& passes) {
-  for (const Pass& pass : passes) {
-    CAPTURE(pass.name);
-    pass.run(function);
+// Stands in for a target's kernels.
+Tensor run_on_reference(const ir::Op& op, const std::vector<Tensor>& operands) {
+  ir::Function function;
+  ir::Builder builder(function);
+  ir::Values constants;
+  for (const Tensor& operand : operands) constants.push_back(builder.add(ir::Const{operand}));
+  builder.insert(ir::Yield{}, {builder.insert(op, constants).result()});
+  ir::expand_composites(function);
+  return reference::run(function, {})[0].tensor();
+}
+
+// Every target-neutral pass, in a target's order.
+void all_stages(Pipeline& pipeline) {
+  find_quantised_work(pipeline);
+  pipeline.run("widen_floats", widen_floats);
+  canonicalise(pipeline);
+  pipeline.run("recognise_attention", recognise_attention);
+  pipeline.run("narrow_attention_reads", narrow_attention_reads);
+  // As a target might, this one declines a result of one column.
+  pipeline.run("recognise_dequantise", recognise_dequantise,
+               [](const ir::Node& node) { return node.result()->shape().back() != 1; });
+  pipeline.run("merge_products", merge_products, [](ir::Node& /*product*/) {});
+  pipeline.run("fold_with_kernels", fold_with_kernels, run_on_reference);
+  fold_layers(pipeline);
+  move_work(pipeline);
+  fuse_elementwise(pipeline);
+  // As a target might, this one declines to multiply the terms together.
+  pipeline.run("fuse_reductions", fuse_reductions, [](const ir::Node& node) {
+    return node.as<ir::MapReduce>()->reduce.combine != ir::Combine::mul;
+  });
+  pipeline.run("fuse_resamples", fuse_resamples,
+               [](const ir::Node& node) { return node.operand(2)->dtype() == DType::f32; });
+}
+
+// Runs the passes that the filter chooses, and verifies the function between them.
+void run_verified(ir::Function& function, const Pipeline::Filter& filter = {}) {
+  Pipeline pipeline(function, [&](std::string_view pass) {
+    INFO("before ", pass);
     ir::verify(function);
-  }
+    return !filter || filter(pass);
+  });
+  all_stages(pipeline);
+  ir::verify(function);
 }
 
-std::vector<Pass> all_passes() {
-  std::vector<Pass> passes = common_passes();
-  std::ranges::copy(fusion_passes(), std::back_inserter(passes));
-  passes.push_back({"fuse_reductions", [](ir::Function& function) {
-                      // As a target might, this one declines to multiply the terms together.
-                      fuse_reductions(function, [](const ir::Node& node) {
-                        return node.as<ir::MapReduce>()->reduce.combine != ir::Combine::mul;
-                      });
-                    }});
-  return passes;
+std::set<std::string_view> pass_names() {
+  std::set<std::string_view> names;
+  run_verified(*ir::parse("function { yield }"), [&](std::string_view pass) {
+    names.insert(pass);
+    return false;
+  });
+  return names;
 }
 
-void check_case(const Pass& pass, const Case& example) {
-  const auto function = ir::parse(example.before);
-  run_verified(*function, {pass, {"remove_dead_code", remove_dead_code}});
+void check_text(ir::Function& rewritten, const Case& example) {
+  remove_dead_code(rewritten);
+  ir::verify(rewritten);
   const std::string& expected = example.after.empty() ? example.before : example.after;
-  CHECK(text_of(*function) == text_of(*ir::parse(expected)));
+  CHECK(text_of(rewritten) == text_of(*ir::parse(expected)));
+}
+
+void check_case(std::string_view pass, const Case& example) {
+  const auto function = ir::parse(example.before);
+  int turns = 0;
+  run_verified(*function, [&](std::string_view each) { return each == pass && ++turns == 1; });
+  check_text(*function, example);
   check_same_results(*ir::parse(example.before), *function);
 
   const auto optimised = ir::parse(example.before);
-  run_verified(*optimised, all_passes());
+  run_verified(*optimised);
   check_same_results(*ir::parse(example.before), *optimised);
 }
 
 TEST_CASE("every pass rewrites its examples") {
-  std::vector<std::string_view> seen;
-  for (const Pass& pass : all_passes()) {
-    if (std::ranges::count(seen, pass.name) > 0) continue;
-    seen.push_back(pass.name);
-    const std::vector<Case> cases = read_cases(pass.name);
-    CHECK_MESSAGE(!cases.empty(), pass.name, " has no examples");
+  for (const std::string_view pass : pass_names()) {
+    const std::vector<Case> cases = read_cases(pass);
+    CHECK_MESSAGE(!cases.empty(), pass, " has no examples");
     for (const Case& example : cases) {
-      INFO("case ", pass.name, ": ", example.title);
+      INFO("case ", pass, ": ", example.title);
       CHECK_NOTHROW(check_case(pass, example));
     }
   }
+}
+
+// The reference knows no packed format, so the examples' packed data are plain weights.
+ir::Function& unpacked(ir::Function& function) {
+  walk(function, [](ir::Node& node) {
+    if (const auto* packed = node.as<ir::Packed>()) node.op = ir::Const{packed->data};
+  });
+  return function;
+}
+
+void check_cpu_pass(std::string_view name, void (*pass)(ir::Function&)) {
+  const std::vector<Case> cases = read_cases(name);
+  CHECK_MESSAGE(!cases.empty(), name, " has no examples");
+  for (const Case& example : cases) {
+    INFO("case ", name, ": ", example.title);
+    const auto function = ir::parse(example.before);
+    pass(*function);
+    check_text(*function, example);
+    check_same_results(unpacked(*ir::parse(example.before)), unpacked(*function));
+  }
+}
+
+TEST_CASE("the CPU's own passes rewrite their examples") {
+  check_cpu_pass("find_chains", cpu::find_chains);
+  check_cpu_pass("find_planes", cpu::find_planes);
+  check_cpu_pass("fuse_lane_loops", cpu::fuse_lane_loops);
+  check_cpu_pass("merge_phases", cpu::merge_phases);
+  check_cpu_pass("move_lanes_last", cpu::move_lanes_last);
+  check_cpu_pass("separate_pools", cpu::separate_pools);
 }
 
 TEST_CASE("a fused node names its product first, and then all that it replaced") {
@@ -151,7 +225,7 @@ TEST_CASE("a fused node names its product first, and then all that it replaced")
       %y = map(%a) formula={tanh($0)} : f32[2, 3] @ Tanh "activation"
       yield(%y)
     })");
-  run_passes(*function, all_passes());
+  run_verified(*function);
   std::vector<std::string> names;
   for (const auto& origin : function->yield().operand(0)->producer()->origins) {
     names.push_back(origin->name);
@@ -169,7 +243,7 @@ TEST_CASE("a long chain is cut into formulas that a kernel can take") {
   }
   text += fmt::format("yield(%v{})\n}}", length);
   const auto function = ir::parse(text);
-  run_verified(*function, all_passes());
+  run_verified(*function);
   int maps = 0;
   for (const ir::Node& node : *function) {
     maps += static_cast<int>(node.is<ir::Map>());

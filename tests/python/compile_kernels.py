@@ -17,7 +17,7 @@ import ringlet
 PROGRAM = Path(ringlet.__file__).parent / "bin" / "ringlet"
 LIBRARIES = {
     "cuda": ("nvrtc", ["libnvrtc.so.13", "libnvrtc.so.12"]),
-    "hip": ("hiprtc", ["libhiprtc.so.7", "libhiprtc.so.6"]),
+    "hip": ("hiprtc", ["libhiprtc.so.8", "libhiprtc.so.7", "libhiprtc.so.6"]),
 }
 BATCH = 40  # Kernels in one compile, which then pays only once for the compiler's own headers.
 
@@ -78,6 +78,21 @@ def compile_text(text, architecture, more_options=()):
     call("GetProgramLog", program, log)
     call("DestroyProgram", ctypes.byref(program))
     return status == 0, log.value.decode(errors="replace")
+
+
+def spills(sources, architecture):
+    """For each kernel, the bytes of a thread's variables that are not in registers."""
+    is_cuda = target_of(architecture) == "cuda"
+    option = "--ptxas-options=-v" if is_cuda else "-Rpass-analysis=kernel-resource-usage"
+    worked, log = compile_text(batched(sources), architecture, [option])
+    if not worked:
+        raise RuntimeError(log)
+    pattern = (
+        r"properties for \S*ringlet_.*\n\D*(\d+) bytes stack"
+        if is_cuda
+        else r"ScratchSize.*?: (\d+)"
+    )
+    return [int(size) for size in re.findall(pattern, log)]
 
 
 def failures(sources, architecture):

@@ -13,6 +13,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # Compiling is most of the time that OpenCL takes here: each kernel once, and only if it runs.
 KERNEL_CACHE = tempfile.TemporaryDirectory()
 os.environ.setdefault("RINGLET_CACHE_DIR", KERNEL_CACHE.name)
+os.environ["XDG_STATE_HOME"] = f"{KERNEL_CACHE.name}/state"
 os.environ.setdefault("POCL_CACHE_DIR", f"{KERNEL_CACHE.name}/pocl")
 os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
 os.environ["RINGLET_DEBUG"] = os.environ.get("RINGLET_DEBUG", "") + ",lazy,no_host_floats"

@@ -64,7 +64,8 @@ def build(op_type, opset, inputs, form=FORMS[0], outputs=1, domain="", **attribu
     node = helper.make_node(op_type, names, results, domain=domain, **attributes)
     undeclared = [helper.make_empty_tensor_value_info(name) for name in results]
     graph = helper.make_graph([node], "one_node", declared, undeclared, initializers)
-    opsets = [helper.make_opsetid("", opset)] + [helper.make_opsetid(domain, 1)] * bool(domain)
+    versions = {domain: opset} if domain == "ai.onnx.ml" else {domain: 1} | {"": opset}
+    opsets = [helper.make_opsetid(*version) for version in versions.items()]
     return helper.make_model(graph, opset_imports=opsets, ir_version=10), feed
 
 

@@ -60,6 +60,8 @@ class Program:
     """What all the graphs of one model share."""
 
     rng: object
+    edges: list  # Makers of values that are not mild.
+    suits_onnx_runtime: bool = True
     numbers: object = field(default_factory=itertools.count)
     initializers: list = field(default_factory=list)
     constants: dict = field(default_factory=dict)

@@ -323,4 +323,7 @@ def chain(scope, x, length, makers=ARITHMETIC + MOVEMENT):
     for _ in range(length):
         if y := scope.rng.choice(makers)(scope, x):
             scope.values.append(x := y)
+        edges = scope.program.edges
+        if edges and scope.chance(0.2) and (y := scope.rng.choice(edges)(scope, x)):
+            scope.values.append(x := y)
     return x

@@ -1,5 +1,8 @@
 """Sessions on the provider that never retry on the CPU, and models with a node that it declines."""
 
+import functools
+import multiprocessing
+
 import numpy as np
 import onnx
 import onnxruntime as ort
@@ -8,15 +11,29 @@ import ringlet.provider
 from casekit import parse
 
 NAME = ringlet.provider.get_ep_name()
-# Doubles a float32 tensor, with an operator that ONNX Runtime has and Ringlet lacks.
-FOREIGN = "ai.onnx.ml.Scaler <scale = [2.0], offset = [0.0]>"
-FOREIGN_REASON = 'unsupported operator "Scaler" of domain "ai.onnx.ml"'
+# Copies a float32 tensor, with an operator that ONNX Runtime has and Ringlet lacks.
+FOREIGN = "com.microsoft.SampleOp"
+FOREIGN_REASON = 'unsupported operator "SampleOp" of domain "com.microsoft"'
+
+
+def with_no_workers_yet(test):
+    """Run a test in a forked child, which shares no worker threads with earlier tests' models."""
+
+    @functools.wraps(test)
+    def apart(**arguments):
+        child = multiprocessing.get_context("fork").Process(target=test, kwargs=arguments)
+        child.start()
+        child.join()
+        assert child.exitcode == 0
+
+    return apart
 
 
 def model_of(text, opset=18, **weights):
     model = parse(text, opset, **weights)
-    if "ai.onnx.ml" in text:
-        model.opset_import.append(onnx.helper.make_opsetid("ai.onnx.ml", 3))
+    for domain, version in [("ai.onnx.ml", 3), ("com.microsoft", 1)]:
+        if domain in text:
+            model.opset_import.append(onnx.helper.make_opsetid(domain, version))
     return model
 
 

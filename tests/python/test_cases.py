@@ -19,7 +19,7 @@ def each(builders):
 
 
 def test_no_case_is_lost():
-    assert (len(WITHIN_SPEC), len(OFF_SPEC), len(INVALID)) == (46, 7, 7)
+    assert (len(WITHIN_SPEC), len(OFF_SPEC), len(INVALID)) == (49, 7, 7)
 
 
 @pytest.mark.parametrize("target", TARGETS)

@@ -160,7 +160,7 @@ def test_group_query_attention_appends_to_both_caches(tmp_path):
     shapes = [["b", "n", 64], ["b", "n", 32], ["b", "n", 32]] + 2 * [["b", 2, "past", 16]]
     types = [(np.float32, shape) for shape in shapes] + [(np.int32, ["b"]), (np.int32, [])]
     path = save(tmp_path, model_of(nodes, dict(zip(names, types, strict=True)), outputs))
-    assert steps_of(path).count("= append ") == 2
+    assert steps_of(path).count("= write_cache ") == 2
     cache = (1, 2, 6, 16)
     inputs = noise(q=(1, 1, 64), k=(1, 1, 32), v=(1, 1, 32), past_k=cache, past_v=cache)
     check_attention(path, inputs | {"lengths": np.int32([6]), "total": np.array(7, np.int32)})

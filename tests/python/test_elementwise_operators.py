@@ -127,6 +127,10 @@ def test_distributions(target):
     assert events.mean(0) == pytest.approx([0, 0.25, 1], abs=0.02)
     classes = sample("Multinomial", [np.log(floats(1, 3, 6))[None]], sample_size=10_000)
     assert np.bincount(classes[0]) / 10_000 == pytest.approx([0.1, 0.3, 0.6], abs=0.02)
+    logits = np.full((2, 1025), -np.inf, np.float32)
+    logits[0, [0, 700]], logits[1, [513, 1024]] = 1e4, -1e4
+    rows = sample("Multinomial", [logits], sample_size=100)
+    assert [set(row) for row in rows] == [{0, 700}, {513, 1024}]
 
 
 @pytest.mark.parametrize("target", TARGETS)

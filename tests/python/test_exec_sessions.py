@@ -26,7 +26,7 @@ main (float[n] x) => (float[n] y) <int64 count = {3}, bool yes = {1}> {
     on = Identity (go)
     w = Tanh (v)
   }>
-  y = ai.onnx.ml.Binarizer (t)
+  y = com.microsoft.SampleOp (t)
 }"""
 # Habits that behave the same with or without Ringlet.
 HABITS = [
@@ -41,7 +41,7 @@ def folder(tmp_path_factory):
     save(folder, MODEL)
     onnx.save(parse(RANDOM), folder / "random.source")
     partial = parse(PARTIAL)
-    partial.opset_import.append(helper.make_opsetid("ai.onnx.ml", 3))
+    partial.opset_import.append(helper.make_opsetid("com.microsoft", 1))
     onnx.save(partial, folder / "partial.source")
     return folder
 
@@ -80,7 +80,7 @@ def test_application_behaves_as_usual(folder, usual_output, flags):
     assert summary("call_forms.onnx") == ("whole", 1, 6, 0)
     assert summary("chooses_devices.onnx") == ("none", 1, 0, 0)
     assert summary("partial.source") == ("part", 1, 1, 0)
-    assert "Binarizer" in models["partial.source"]["reasons"][0]
+    assert "SampleOp" in models["partial.source"]["reasons"][0]
     assert summary("failing.onnx") == ("whole", 1, 0, 6)
     assert "has a fault" in models["failing.onnx"]["failure"]
 
@@ -136,6 +136,7 @@ def test_install(folder):
         (np.array([math.inf, 3]), np.array([math.inf, 4]), Difference(0.25, 1, "y")),
         (np.array([math.nan]), np.array([1.0]), Difference(math.inf, math.inf, "y")),
         (np.array([2.0]), np.array([0.0]), Difference(1, 2, "y")),
+        (np.array([6e-9]), np.array([0.0]), Difference(6e-9 / 0.1, 6e-9, "y")),
         (np.zeros((0, 2)), np.zeros((0, 2)), Difference()),
         (np.zeros((0, 2)), np.zeros((0, 3)), Difference(is_unequal=True)),
         (np.array([1, 2]), np.array([1, 3]), Difference(is_unequal=True)),

@@ -82,6 +82,14 @@ def test_embed_layer_normalization():
     refuses("EmbedLayerNormalization", [words - 1, None, *tables], "negative")
 
 
+def test_quantised_embed_layer_normalization():
+    words, mask = np.int32([[4, 0, 2], [1, 1, 6]]), np.int32([[1, 1, 0], [1, 1, 1]])
+    tables = [draw(*shape, dtype=np.int8) for shape in ((7, 4), (5, 4), (2, 4), (4,), (1, 4))]
+    tables[4] = tables[4][0]
+    parameters = [*np.float32([0.1, 0.2, 0.3, 0.4, 0.5]), *np.int8([1, -2, 3, 0, -1])]
+    check("QEmbedLayerNormalization", [words, 1 - mask, *tables, mask, *parameters], outputs=2)
+
+
 # For a batch of 2, with 3 queries and 5 keys.
 MASKS = [
     None,
@@ -98,6 +106,20 @@ def test_attention_with_a_past(mask, causal):
     x, weights, bias, past = draws((2, 3, 5), (5, 24), (24,), (2, 2, 2, 2, 4))
     inputs = [x / 2, weights, bias, mask, past]
     check("Attention", inputs, outputs=2, num_heads=2, unidirectional=causal)
+
+
+@pytest.mark.parametrize("mask", [np.int32([2, 1, 0, 3, 6, 0, 3, 6]), np.int32([[0], [1]])])
+def test_attention_with_rarer_masks(mask):
+    inputs = [*draws((2, 3, 5), (5, 24), (24,)), mask]
+    check("Attention", inputs, num_heads=2, mask_filter_value=-1e30)
+
+
+def test_quantised_attention():
+    x, weights = draw(2, 3, 5, dtype=np.uint8), draw(5, 24, dtype=np.int8)
+    scales = [np.float32(0.1), np.abs(draw(24, seed=1)) / 9]
+    zero_points = [np.uint8(4), draw(24, dtype=np.int8)]
+    inputs = [x, weights, draw(24), *scales, MASKS[3], *zero_points, draw(2, 2, 2, 2, 4)]
+    check("QAttention", inputs, outputs=2, num_heads=2, unidirectional=1)
 
 
 def test_attention_with_narrower_values():
@@ -146,6 +168,8 @@ def test_rotary_embedding(interleaved, positions):
     check("RotaryEmbedding", [draw(2, 3, 12), positions, *caches], **node)
     node |= {"num_heads": 2, "rotary_embedding_dim": 4}
     check("RotaryEmbedding", [draw(2, 2, 3, 6), positions, *caches], **node)
+    whole_head = draws((7, 3), (7, 3))
+    check("RotaryEmbedding", [draw(2, 2, 3, 6), positions, *whole_head], **node)
 
 
 GROUPS = {"num_heads": 4, "kv_num_heads": 2, "outputs": 3}
@@ -201,16 +225,61 @@ def test_group_query_optional_inputs(past):
 
 
 @pytest.mark.parametrize(("past", "ends"), [(0, [131, 70]), (9, [140])])
-def test_a_long_prompt_is_attended_in_blocks(past, ends):
+def test_a_long_prompt_with_a_bias(past, ends):
     inputs = [*group_query(131, past, ends, rotary=False), None, draw(1, 1, 131, max(ends))]
     check("GroupQueryAttention", inputs, **GROUPS)
+
+
+@pytest.mark.parametrize(
+    ("length", "ends"), [(3, [3]), (9, [9]), (1, [5, 6]), (1, [7, 12]), (4, [11])]
+)
+def test_group_query_attention_with_a_sliding_cache(length, ends):
+    inputs = group_query(length, 6, ends)
+    node = {"local_window_size": 4, "sliding_window_cache": 1, "do_rotary": 1}
+    model = operator_kit.build("GroupQueryAttention", 17, inputs, domain=DOMAIN, **node, **GROUPS)
+    wanted = operator_kit.onnx_runtime(*model)
+    for target in operator_kit.TARGETS:
+        y, *caches = operator_kit.run(*model, target)
+        np.testing.assert_allclose(y, wanted[0], atol=1e-5)
+        for row, end in enumerate(ends):
+            held = end if end <= 6 else 4 + (end - 7) % 3
+            for cache, right in zip(caches, wanted[1:], strict=True):
+                np.testing.assert_allclose(cache[row, :, :held], right[row, :, :held], atol=1e-5)
+
+
+def test_group_query_attention_with_norms():
+    inputs, weights = group_query(3, 5, [8]), draws((16,), (16,))
+    normalised = list(inputs)
+    for i, weight in enumerate(weights):
+        heads = inputs[i].reshape(1, 3, -1, 16)
+        heads = heads / np.sqrt(np.mean(heads**2, -1, keepdims=True) + 0.25) * weight
+        normalised[i] = heads.reshape(inputs[i].shape)
+    node = {"do_rotary": 1, **GROUPS}
+    apart = operator_kit.build("GroupQueryAttention", 17, normalised, domain=DOMAIN, **node)
+    expected = operator_kit.onnx_runtime(*apart)
+    inputs += [None] * 5 + weights
+    check("GroupQueryAttention", inputs, expected=expected, qk_norm_epsilon=0.25, **node)
+
+
+def test_multi_head_attention_follows_beams_through_a_shared_cache():
+    new, past = (4, 1, 8), (4, 2, 5, 4)
+    inputs = draws(new, new, new, None, None, None, past, past)
+    beams = draw(2, 2, 5, dtype=np.int32) % 2
+    rows = (beams[:, :, :3] + np.int32([0, 2])[:, None, None]).reshape(4, 1, 3, 1)
+    followed = inputs[:6] + [np.take_along_axis(x[:, :, :3], rows, 0) for x in inputs[6:]]
+    node = {"num_heads": 2, "outputs": 3}
+    apart = operator_kit.build("MultiHeadAttention", 17, followed, domain=DOMAIN, **node)
+    expected = [operator_kit.onnx_runtime(*apart)[0], inputs[6].copy(), inputs[7].copy()]
+    for i in (1, 2):
+        expected[i][:, :, 3] = inputs[i].reshape(4, 2, 4)
+    check("MultiHeadAttention", [*inputs, np.int32([3]), beams], expected=expected, **node)
 
 
 def test_bad_group_query_attention():
     refuses("GroupQueryAttention", group_query(1, 2, [6]), "does not fit the past", **GROUPS)
     refuses("GroupQueryAttention", group_query(1, 2, [0, 3]), "seqlens_k", **GROUPS)
     inputs = group_query(1, 2, [3])
-    refuses("GroupQueryAttention", inputs, "sliding_window", sliding_window_cache=1, **GROUPS)
+    refuses("GroupQueryAttention", inputs, "needs a window", sliding_window_cache=1, **GROUPS)
 
 
 @pytest.mark.parametrize("per_channel", [False, True])

@@ -7,7 +7,7 @@ from gpu_kit import sample
 from harness import command, save
 from look_alikes import LOOK_ALIKES
 from make_cases import VALID
-from random_programs import report
+from random_programs import check
 
 
 def name_of(builder):
@@ -22,7 +22,7 @@ def test_floats_on_the_host_are_refused_only_by_the_switch(tmp_path, monkeypatch
     assert "2.5" in command(*words).out
 
 
-@pytest.mark.parametrize("builder", sample(VALID, 6) + sample(LOOK_ALIKES, 0), ids=name_of)
+@pytest.mark.parametrize("builder", sample(VALID, 6) + sample(LOOK_ALIKES, 3), ids=name_of)
 def test_case_matches_its_stored_outputs(tmp_path, builder):
     printed = command("verify", casekit.write(tmp_path, builder), "--target", "opencl")
     assert "1 of 1 model" in printed.out
@@ -30,5 +30,5 @@ def test_case_matches_its_stored_outputs(tmp_path, builder):
 
 @pytest.mark.parametrize("seed", sample(range(40), 1))
 def test_random_program(seed):
-    tally = report(seed, target="opencl", with_onnx_runtime=False)
-    assert (tally["programs"], tally["mismatches"]) == (1, 0)
+    faults, _ = check(seed, target="opencl", with_onnx_runtime=False)
+    assert not faults

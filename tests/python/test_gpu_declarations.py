@@ -1,5 +1,5 @@
-"""The drivers declare what they load by themselves. Where a vendor's headers are installed, this
-checks each constant, structure and function against them."""
+"""The CUDA and HIP drivers declare what they load, so that building needs no toolkit. Where a
+vendor's headers are installed, this checks each constant, structure and function against them."""
 
 import os
 import re
@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 SOURCES = Path(__file__).parents[2] / "src"
-FOLDERS = [Path("/usr/local/cuda/include"), Path("/opt/rocm/include"), Path("/usr/include")]
+ROOTS = [os.environ.get("CUDA_HOME"), os.environ.get("ROCM_PATH"), "/usr/local/cuda", "/opt/rocm"]
+FOLDERS = [Path(root, "include") for root in [*ROOTS, "/usr"] if root]
 HEADERS = {
-    "opencl": ["CL/cl.h", "CL/cl_ext.h"],
     "cuda": ["cuda.h", "nvrtc.h"],
     "cublas": ["cublasLt.h"],
     "cudnn": ["cudnn.h"],
@@ -49,7 +49,8 @@ def assertions(text):
     for ours, theirs, body in re.findall(r"struct (\w+) \{ +// (\w+)\n(.*?)\};", text, re.DOTALL):
         yield f"sizeof(ours::{ours}) == sizeof({theirs})"
         for field in re.findall(r"(\w+)(?:;|,(?! \d))", body):
-            yield f"offsetof(ours::{ours}, {field}) == offsetof({theirs}, {field})"
+            if not field.startswith("unread_"):
+                yield f"offsetof(ours::{ours}, {field}) == offsetof({theirs}, {field})"
     for table, body in re.findall(r"struct (\w*Api) \{(.*?)\n\};", text, re.DOTALL):
         functions = re.findall(r'\(\*(\w+)\)\([^;]*library\["(\w+)"\];', body)
         assert len(functions) == body.count("library[") > 0
@@ -67,11 +68,7 @@ def compile_assertions(driver, conditions):
     lines += [f"namespace ours = ringlet::gpu::{driver};", ALIKE]
     lines += [f"static_assert({condition});" for condition in conditions]
     # HIP's C++ overloads would hide its C functions.
-    defines = [
-        "-DCL_TARGET_OPENCL_VERSION=120",
-        "-D__HIP_PLATFORM_AMD__",
-        "-D__HIP_DISABLE_CPP_FUNCTIONS__",
-    ]
+    defines = ["-D__HIP_PLATFORM_AMD__", "-D__HIP_DISABLE_CPP_FUNCTIONS__"]
     flags = ["-std=c++20", "-fsyntax-only", "-w", f"-I{SOURCES}", "-idirafter", folder, *defines]
     words = [os.environ.get("CXX", "c++"), *flags, "-xc++", "-"]
     return subprocess.run(words, input="\n".join(lines), capture_output=True, text=True).stderr

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 from collections import Counter
 from pathlib import Path
@@ -13,8 +14,10 @@ from onnx.reference import ReferenceEvaluator
 
 import casekit
 from casekit import Case, parse
-from harness import PROGRAM
+from compile_kernels import find_compiler
+from harness import PROGRAM, save
 from look_alikes import merged_decoder, selective_scan, table_reader
+from make_kernel_models import float16_squares, large_sums, one_number
 
 ROOT = Path(__file__).parents[2]
 MOCK = ROOT / "tests" / "gpu" / "mock"
@@ -34,12 +37,14 @@ class Machine:
 
     def run(self, *words, status=0, debug="", program=PROGRAM, **settings):
         log = self.folder / "calls.txt"
+        log.write_text("")
+        settings.setdefault("LD_LIBRARY_PATH", self.folder)
         settings |= {
-            "LD_LIBRARY_PATH": self.folder,
             "MOCK_GPU_LOG": log,
             "RINGLET_CACHE_DIR": self.folder / "cache",
             "RINGLET_DEBUG": f"verify,no_host_floats,{debug}",
         }
+        settings.setdefault("ROCM_PATH", self.folder / "rocm")
         environment = os.environ | {name: str(value) for name, value in settings.items()}
         done = subprocess.run(
             [program, *map(str, words)], capture_output=True, text=True, env=environment
@@ -49,7 +54,12 @@ class Machine:
         calls = Counter({name: int(n) for name, n in map(str.split, log.read_text().splitlines())})
         assert calls["leaked_bytes"] == 0
         assert calls["cuCtxPushCurrent_v2"] == calls["cuCtxPopCurrent_v2"]
+        assert calls["hip_error_kept"] == calls["hip_error_taken"]
         return calls
+
+    def device(self, target, **settings):
+        self.run("devices", "--json", **settings)
+        return next(e for e in json.loads(self.printed)["devices"] if e["target"] == target)
 
     def verify(self, builder, *flags, target="cuda", debug="lazy", **settings):
         folder = casekit.write(self.folder, builder)
@@ -78,10 +88,81 @@ def machine(mock_library, tmp_path):
 
 
 def test_devices_lists_what_was_found(machine):
-    machine.run("devices", "--json")
-    found = {entry["target"]: entry for entry in json.loads(machine.printed)["devices"]}
-    assert found["cuda"]["software"] == ["NVRTC 0.1", "cuBLASLt 0.1", "cuDNN 0.1"]
-    assert (found["hip"]["usable"], found["hip"]["name"]) == (True, "Mock GPU")
+    assert machine.device("cuda")["software"] == ["NVRTC 0.1", "cuBLASLt 0.1", "cuDNN 0.1"]
+    assert machine.device("hip")["name"] == "Mock GPU"
+
+
+@pytest.fixture(scope="module")
+def decoy(tmp_path_factory):
+    """A library that loads, and has no functions."""
+    path = tmp_path_factory.mktemp("decoy") / "decoy.so"
+    subprocess.run([COMPILER, "-shared", "-xc++", os.devnull, "-o", path], check=True)
+    return path
+
+
+def install(library, folder, *names):
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in names:
+        (folder / name).symlink_to(library)
+
+
+def in_site_packages(folder):
+    """Installs the command in a folder of packages, and gives its path."""
+    (folder / "ringlet/bin").mkdir(parents=True)
+    return shutil.copy(PROGRAM, folder / "ringlet/bin")
+
+
+@pytest.mark.parametrize(
+    ("place", "suffix", "release"),
+    [
+        ("_rocm_sdk_core/lib", ".so.7", 7),
+        ("torch/lib", ".so", 6),
+        ("rocm/lib", ".so.6", 6),
+        ("rocm/lib", ".so.8", 8),
+    ],
+)
+def test_rocm_is_taken_whole_from_one_place(mock_library, decoy, tmp_path, place, suffix, release):
+    machine = Machine(decoy, tmp_path, ["libamdhip64.so.7", f"libhiprtc.so.{release}"])
+    install(mock_library, tmp_path / place, f"libamdhip64{suffix}", f"libhiprtc{suffix}")
+    settings = {"ROCM_PATH": tmp_path / "rocm", "MOCK_GPU_ROCM": release}
+    found = machine.device("hip", program=in_site_packages(tmp_path), **settings)
+    assert found["usable"], found
+
+
+def test_runtime_that_the_process_has_is_preferred_to_a_newer(mock_library, decoy, tmp_path):
+    machine = Machine(mock_library, tmp_path, ["libamdhip64.so.6", "libhiprtc.so.6"])
+    install(decoy, tmp_path, "libamdhip64.so.8")
+    assert "libamdhip64.so.8 is too old" in machine.device("hip")["error"]
+    assert machine.device("hip", LD_PRELOAD="libamdhip64.so.6", MOCK_GPU_ROCM=6)["usable"]
+
+
+def test_library_that_is_there_but_does_not_load_is_named(mock_library, tmp_path):
+    machine = Machine(mock_library, tmp_path, ["libamdhip64.so.7"])
+    (tmp_path / "libhiprtc.so.99").write_text("cut short")
+    error = machine.device("hip", MOCK_GPU_ROCM=99)["error"]
+    assert f"cannot be loaded: {tmp_path}/libhiprtc.so.99" in error
+    error = machine.device("hip", MOCK_GPU_ROCM=98)["error"]
+    assert "(there is no libhiprtc.so or libhiprtc.so.98)" in error
+
+
+def test_cuda_libraries_are_found_in_their_wheels(mock_library, tmp_path):
+    machine = Machine(mock_library, tmp_path, ["libcuda.so.1"])
+    install(mock_library, tmp_path / "nvidia/cu13/lib", "libnvrtc.so.13", "libcublasLt.so.13")
+    install(mock_library, tmp_path / "nvidia/cudnn/lib", "libcudnn.so.9")
+    found = machine.device("cuda", program=in_site_packages(tmp_path))
+    assert found["software"] == ["NVRTC 0.1", "cuBLASLt 0.1", "cuDNN 0.1"]
+
+
+@pytest.mark.parametrize(("chip", "is_known"), [(90, True), (86, False), (120, False)])
+def test_chip_that_nvrtc_does_not_know_is_given_ptx(machine, chip, is_known):
+    calls = machine.verify(merged_decoder, MOCK_GPU_CHIP=chip)
+    assert calls["nvrtcGetCUBIN" if is_known else "nvrtcGetPTX"] == calls["cuModuleLoadData"] > 0
+
+
+def test_chip_that_nvrtc_has_dropped_is_a_clear_error(machine):
+    install(machine.folder / "libnvrtc.so.13", machine.folder, "libnvrtc.so.12")
+    error = machine.device("cuda", MOCK_GPU_CHIP=61)["error"]
+    assert "NVRTC 12 does not compile for a chip as old as sm_61" in error
 
 
 @pytest.mark.parametrize(
@@ -93,8 +174,8 @@ def test_run_waits_only_at_its_end(machine, target, wait):
 
 
 def test_loop_is_replayed_as_a_graph_with_new_arguments(machine):
-    plain = machine.verify(selective_scan, debug="lazy,skip=graphs")
-    replayed = machine.verify(selective_scan)
+    plain = machine.verify(selective_scan, debug="lazy,skip=fuse_steps,skip=graphs")
+    replayed = machine.verify(selective_scan, debug="lazy,skip=fuse_steps")
     assert plain["cuGraphLaunch"] == 0
     assert plain["cuStreamSynchronize"] == replayed["cuStreamSynchronize"] == 3
     assert replayed["cuGraphInstantiateWithFlags"] == 1
@@ -102,12 +183,20 @@ def test_loop_is_replayed_as_a_graph_with_new_arguments(machine):
     assert replayed["cuLaunchKernel"] + replayed["cuGraphLaunch"] < plain["cuLaunchKernel"] / 2
 
 
+@pytest.mark.parametrize(
+    ("target", "launch"), [("cuda", "cuLaunchKernel"), ("hip", "hipModuleLaunchKernel")]
+)
+def test_loop_is_one_launch(machine, target, launch):
+    # One for each of two runs, and one that stores the few bytes of the first state.
+    assert machine.verify(selective_scan, target=target)[launch] == 3
+
+
 def test_body_that_waits_is_replayed(machine):
     def again_and_again(draw):
         case = table_reader(draw)
         return Case(case.model, case.expect, case.inputs * 3)
 
-    assert machine.verify(again_and_again)["cuGraphLaunch"] > 0
+    assert machine.verify(again_and_again, debug="lazy,skip=fuse_steps")["cuGraphLaunch"] > 0
 
 
 def evaluated(text, shapes, runs=1, **weights):
@@ -151,27 +240,45 @@ def test_whole_run_is_replayed_with_its_library_calls(machine):
 
 
 @pytest.mark.parametrize(
-    ("precision", "kind", "tolerance"),
+    ("precision", "product", "convolution", "tolerance"),
     [
-        ("f32", "f32", 1e-5),
-        ("tf32", "tf32", 1e-5),
-        ("f16", "narrow", 1e-2),
-        ("bf16", "narrow", 1e-1),
+        ("f32", "f32", "f32", 1e-5),
+        ("tf32", "tf32", "tf32", 1e-5),
+        ("f16", "narrow", "tf32", 1e-2),
+        ("bf16", "narrow", "tf32", 1e-1),
     ],
 )
-def test_tensor_cores_are_used_only_if_asked_for(machine, precision, kind, tolerance):
+def test_tensor_cores_are_used_only_if_asked_for(
+    machine, precision, product, convolution, tolerance
+):
     folder = casekit.write(machine.folder, layers())
     words = "--target", "cuda", "--precision", precision
     machine.run("verify", folder, *words, "--atol", tolerance, debug="lazy")
     # That also ran the model in float32, to report the cost.
     calls = machine.run("run", folder / "model.onnx", *words, debug="lazy")
     used = {name for name in calls if name.endswith(("_product", "_convolution"))}
-    assert used == {f"{kind}_product", f"{kind}_convolution"}
+    assert used == {f"{product}_product", f"{convolution}_convolution"}
+
+
+@pytest.mark.parametrize("precision", ["f16", "bf16"])
+def test_libraries_keep_sums_and_epilogues_in_float32(machine, precision):
+    calls = machine.verify(large_sums, "--precision", precision, "--rtol", 0, "--atol", 0)
+    assert (calls["narrow_product"], calls["tf32_convolution"]) == (2, 1)
+
+
+def test_all_users_of_a_float16_value_see_one_number(machine):
+    assert machine.verify(one_number)["narrow_product"] == 1
+
+
+def test_float16_model_computes_in_float32_between_its_products(machine):
+    machine.verify(float16_squares, "--atol", 4e-3)
 
 
 def test_printed_kernels_serve_when_the_libraries_do_not(machine):
     calls = machine.verify(layers(), debug="lazy,skip=cublas,skip=cudnn")
     assert calls["f32_product"] == calls["f32_convolution"] == 0
+    calls = machine.verify(layers(runs=2), MOCK_GPU_NO_HANDLES=1)
+    assert (calls["library_handle"], calls["f32_product"], calls["f32_convolution"]) == (2, 0, 0)
 
 
 @pytest.mark.parametrize(
@@ -278,7 +385,8 @@ def test_kernels_are_compiled_at_load_and_only_once_ever(machine):
 def test_failure_is_a_clear_error(machine, target, setting, message):
     folder = casekit.write(machine.folder, selective_scan)
     words = ["run", folder / "model.onnx", "--data", folder / "test_data_set_0", "--target", target]
-    machine.run(*words, status=3, debug="lazy", **{setting: 2000})
+    calls = machine.run(*words, status=3, debug="lazy", **{setting: 2000})
+    assert bool(calls["hip_error_kept"]) == ((target, setting) == ("hip", "MOCK_GPU_BYTES"))
     assert re.search(message, machine.printed)
 
 
@@ -288,11 +396,40 @@ def test_device_that_does_not_exist_is_a_clear_error(machine):
     assert "cannot use the cuda target: there is no device 1; the last is 0" in machine.printed
 
 
-@pytest.mark.skipif(not (TOOLKIT / "lib64" / "libnvrtc.so.13").exists(), reason="needs NVRTC 13")
-def test_real_nvrtc_is_called_as_it_expects(mock_library, tmp_path):
+needs_nvrtc = pytest.mark.skipif(
+    not (TOOLKIT / "lib64" / "libnvrtc.so.13").exists(), reason="needs NVRTC 13"
+)
+
+
+def binaries_for(machine, target, **settings):
+    model = parse("main (float[n] x) => (float[n] y) { y = Tanh (x) }")
+    path = save(machine.folder, model)
+    calls = machine.run("compile", path, "--target", target, **settings)
+    binaries = [file.read_bytes() for file in (machine.folder / "cache" / "kernels").iterdir()]
+    assert len(binaries) == calls["cuModuleLoadData"] + calls["hipModuleLoadData"] > 2
+    return binaries
+
+
+@needs_nvrtc
+@pytest.mark.parametrize(("chip", "mark"), [(80, b"\x7fELF"), (99, b".target sm_90\n")])
+def test_real_nvrtc_is_called_as_it_expects(mock_library, tmp_path, chip, mark):
     machine = Machine(mock_library, tmp_path, DRIVERS)
-    path = casekit.write(tmp_path, merged_decoder) / "model.onnx"
-    assert machine.run("compile", path, "--target", "cuda")["cuModuleLoadData"] > 2
-    assert all(
-        b"\x7fELF" in path.read_bytes() for path in (tmp_path / "cache" / "kernels").iterdir()
-    )
+    assert all(mark in binary for binary in binaries_for(machine, "cuda", MOCK_GPU_CHIP=chip))
+
+
+@needs_nvrtc
+def test_older_nvrtc_serves_a_chip_that_the_newer_has_dropped(mock_library, tmp_path):
+    machine = Machine(mock_library, tmp_path, ["libcuda.so.1", "libnvrtc.so.12"])
+    assert machine.device("cuda", MOCK_GPU_CHIP=80)["software"][0].startswith("NVRTC 13.")
+    assert machine.device("cuda", MOCK_GPU_CHIP=70)["software"][0] == "NVRTC 0.1"
+
+
+def test_real_hiprtc_is_called_as_it_expects(mock_library, tmp_path):
+    compiler = find_compiler("hip")
+    if compiler is None:
+        pytest.skip("needs hiprtc")
+    release = compiler._name.rpartition(".")[2]
+    machine = Machine(mock_library, tmp_path, [f"libamdhip64.so.{release}"])
+    path = f"{tmp_path}:{os.environ.get('LD_LIBRARY_PATH', '')}"
+    binaries = binaries_for(machine, "hip", LD_LIBRARY_PATH=path, MOCK_GPU_ROCM=release)
+    assert all(b"gfx90a:sramecc+:xnack-" in binary for binary in binaries)

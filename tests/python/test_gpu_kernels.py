@@ -5,10 +5,11 @@ import re
 import numpy as np
 import pytest
 
-from casekit import f32, i64, parse
-from compile_kernels import batched, compile_text, find_compiler, kernels_of, target_of
+from casekit import Draw, f32, i64, parse
+from compile_kernels import batched, compile_text, find_compiler, kernels_of, spills, target_of
 from gpu_kit import sample
 from harness import save
+from make_kernel_models import fused_scan, fused_steps, fused_while
 from test_node_tests import CASES, as_given, check_case
 
 # Every extent that can be is a symbol, so that each variant of each kernel is printed.
@@ -49,9 +50,23 @@ EVERY_FAMILY = """main (
 }"""
 
 
-@pytest.mark.parametrize("case", sample(CASES, 10))
+@pytest.mark.parametrize("case", sample(CASES, 40))
 def test_node_on_opencl(case):
     check_case(case, as_given, "opencl")
+
+
+@pytest.mark.parametrize("architecture", ["sm_80", "gfx90a"])
+def test_fused_kernels_compile_with_no_spills(architecture, tmp_path):
+    target = target_of(architecture)
+    if find_compiler(target) is None:
+        pytest.skip(f"the compiler for {target} is not installed")
+    models = [
+        save(tmp_path / b.__name__, b(Draw("seed")).model)
+        for b in (fused_steps, fused_scan, fused_while)
+    ]
+    sources = [text for path in models for text in kernels_of(path, target) if "_fused_" in text]
+    assert len(sources) == 3
+    assert spills(sources, architecture) == [0, 0, 0]
 
 
 @pytest.mark.parametrize("architecture", ["sm_80", "gfx90a"])
@@ -71,7 +86,7 @@ def test_every_family_compiles(architecture, tmp_path):
     )
     model.opset_import.add(domain="com.microsoft", version=1)
     text = batched(sorted(kernels_of(save(tmp_path, model), target)))
-    for name in ("product_tiles", "attention_lone", "suppress", "fourier_pass", "narrow_conv"):
+    for name in ("gemm_tiles", "attention_decode", "suppress", "fourier_pass", "narrow_conv"):
         assert f"ringlet_{name}(" in text
     worked, log = compile_text(text, architecture, ["--ptxas-options=-v"] * (target == "cuda"))
     assert worked, log

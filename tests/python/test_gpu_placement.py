@@ -9,6 +9,12 @@ from harness import command, save
 from look_alikes import LOOK_ALIKES, merged_decoder, scaled_resize, selective_scan, table_reader
 
 
+@pytest.fixture
+def unfused(monkeypatch):
+    """For tests that count nodes, which a fusion has a second time."""
+    monkeypatch.setenv("RINGLET_DEBUG", "no_host_floats,skip=fuse_steps")
+
+
 def steps_of(folder, model, target="cuda"):
     return command("inspect", save(folder, model), "--target", target, "--json").json()["steps"]
 
@@ -118,6 +124,7 @@ def test_kernels_are_printed_once_each_with_no_device(tmp_path, builder, target)
 
 
 @pytest.mark.parametrize(("scale", "maps"), [("f2", 0), ("f4", 2)])
+@pytest.mark.usefixtures("unfused")
 def test_norm_of_16_bit_floats_needs_no_casts_unless_its_scale_would_round(tmp_path, scale, maps):
     text = """main (float16[n, 4] x) => (float16[n, 4] y) {
         wide = Cast <to = 1> (x)
@@ -129,16 +136,32 @@ def test_norm_of_16_bit_floats_needs_no_casts_unless_its_scale_would_round(tmp_p
 
 
 @pytest.mark.parametrize("precision", ["f16", "bf16"])
-def test_narrow_precision_passes_only_narrow_tensors_between_convolutions(tmp_path, precision):
-    text = """main (float[1, 4, h, w] x) => (float[1, 4, h, w] y) {
-        a = Conv (x, first)
+@pytest.mark.usefixtures("unfused")
+def test_narrow_precision_stores_narrow_only_what_products_alone_read(tmp_path, precision):
+    text = """main (float[n, 4] x) => (float[n, 4] y) {
+        a = MatMul (x, first)
         b = Relu (a)
-        c = Conv (b, second)
-        d = Add (c, b)
-        y = Conv (d, first)
+        c = MatMul (b, second)
+        d = MatMul (c, first)
+        y = Add (d, c)
     }"""
     draw = Draw("seed")
-    model = parse(text, first=draw(4, 4, 1, 1), second=draw(4, 4, 1, 1))
+    model = parse(text, first=draw(4, 4), second=draw(4, 4))
     printed = listing(tmp_path, model, "optimized", "--precision", precision)
-    assert re.findall(r"= conv\(.* : device<(\w+)\[", printed) == [precision] * 3
+    assert re.findall(r"= matmul\(.* : device<(\w+)\[", printed) == [precision, "f32", "f32"]
     assert printed.count("= map(") == 2
+
+
+@pytest.mark.usefixtures("unfused")
+def test_16_bit_model_keeps_its_products_narrow_and_its_statistics_wide(tmp_path):
+    text = """main (float16[n, 4] x, float16[4, 4] w) => (float16[n, 4] y) {
+        squares = Mul (x, x)
+        total = ReduceSum (squares, last)
+        length = Sqrt (total)
+        unit = Div (x, length)
+        y = MatMul (unit, w)
+    }"""
+    lines = listing(tmp_path, parse(text, last=i64([-1]))).splitlines()
+    assert ["device<f16[" in line for line in lines if "= matmul(" in line] == [True]
+    (reduction,) = (line for line in lines if "reduce(" in line)
+    assert "formula={t0 = cast<f32>($0); t0 * t0}" in reduction

@@ -10,11 +10,14 @@ import numpy as np
 import onnxruntime
 import pytest
 
+import casekit
 import ringlet
 import ringlet.provider
 from casekit import Draw, f32, flag, i64, parse
+from gpu_kit import sample
 from harness import OnlyDLPack, assert_same, command, identity, save, tensor_type
 from look_alikes import merged_decoder, selective_scan
+from make_kernel_models import large_sums
 
 draw = Draw("gpu")
 NEGATE = "main (float[a, b] x) => (float[a, b] y) { y = Neg (x) }"
@@ -160,6 +163,12 @@ def test_narrow_precision_rounds_operands_but_sums_in_float32(precision, unit):
     x = np.full((1, 512), 1 + unit / 2, np.float32)
     assert_same(model.run({"x": x})["y"], f32([[512, 512]]))
     assert_same(model.run({"x": np.full_like(x, 3)})["y"], f32([[1536, 1536]]))
+
+
+@pytest.mark.parametrize("precision", sample(["bf16", "f16"], 1))
+def test_narrow_precision_keeps_epilogues_and_results_in_float32(tmp_path, precision):
+    flags = "--target", "opencl", "--precision", precision, "--atol", 0, "--rtol", 0
+    command("verify", casekit.write(tmp_path, large_sums), *flags)
 
 
 def test_new_shape_compiles_nothing(tmp_path, monkeypatch):

@@ -1,6 +1,6 @@
 """Random convolutional networks give the same as on ONNX Runtime.
 
-Their images are large enough to be cut into bands, and they have enough channels for Winograd's
+Their images are large enough to be tiled depth-first, and they have enough channels for Winograd's
 method and for concats that are written in place.
 """
 
@@ -114,3 +114,16 @@ def test_the_networks_have_chains_and_concats_in_place(tmp_path):
     steps = [command("compile", path, "--emit", "steps").out for path in paths]
     assert sum("chain" in each for each in steps) >= 3
     assert sum("reserve" in each for each in steps) >= 2
+
+
+def test_a_chain_is_saved_as_a_fusion_node(tmp_path):
+    for seed in range(10):
+        network = ImageNetwork(seed)
+        path = save(tmp_path / str(seed), network.model())
+        if 'fusion kind="chain"' in command("compile", path, "--emit", "optimized").out:
+            break
+    else:
+        pytest.fail("no network has a chain")
+    model, feed = ringlet.load(path), {"x": network.image(16_000)}
+    model.save(tmp_path / "saved.ringlet")
+    np.testing.assert_equal(ringlet.load(tmp_path / "saved.ringlet").run(feed), model.run(feed))

@@ -32,7 +32,7 @@ def test_grouped_matmul():
     expected = np.einsum("mk,mskn->msn", x, weights[groups]) + bias[groups]
     check("GroupedMatMul", 29, [x, weights, groups, bias], expected=[expected], **CLOSE)
     check("GroupedMatMul", 29, [x[:0], weights, groups[:0]], expected=[expected[:0]])
-    refuses("GroupedMatMul", 29, [x, weights, groups - 1], "no group -1")
+    refuses("GroupedMatMul", 29, [x, weights, groups - 1], "names no group")
 
 
 def statistics(*shape):

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-LAYERS = ["support", "ir", "reference", "onnx", "passes", "runtime", "cpu", "gpu", "api"]
-LAYERS += ["provider", "cli"]
+LAYERS = ["support", "ir", "reference", "onnx", "passes", "runtime", "lower", "cpu", "gpu"]
+LAYERS += ["api", "tools", "provider", "cli"]
 
 
 def includes(folder, pattern=r'#\s*include\s+"([^"]+)"'):
@@ -37,7 +37,7 @@ def test_python_module_uses_only_the_c_interface():
 
 
 @pytest.mark.parametrize(
-    ("library", "file"), [("CLI", "src/cli/arguments.cpp"), ("nlohmann", "src/cli/json.cpp")]
+    ("library", "file"), [("CLI", "src/cli/arguments.cpp"), ("nlohmann", "src/tools/json.cpp")]
 )
 def test_slow_header_is_confined_to_one_file(library, file):
     assert [path for path, _ in includes(ROOT / "src", rf"#include <({library})/")] == [file]

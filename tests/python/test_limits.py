@@ -3,6 +3,8 @@
 import os
 import pickle
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -187,11 +189,14 @@ def test_a_shape_or_axes_that_are_too_long(operator):
         ringlet.load(parse(text, n=i64([2 * 10**9])))
 
 
-def test_a_size_that_is_computed_too_deeply():
+def test_a_size_that_is_computed_too_deeply_is_left_to_the_run():
     steps = [f"p{i} = Mul (s{i}, k)  s{i + 1} = Div (p{i}, d)" for i in range(2100)]
     text = f"main (float[n] x) => (int64[1] s2100) {{ s0 = Shape (x) {' '.join(steps)} }}"
-    with pytest.raises(ringlet.Unsupported, match="more than 2000 operations"):
-        ringlet.load(parse(text, k=i64(1000), d=i64(1001)))
+    model = ringlet.load(parse(text, k=i64(1000), d=i64(1001)))
+    expected = 10**5
+    for _ in steps:
+        expected = expected * 1000 // 1001
+    assert model.run({"x": np.zeros(10**5, np.float32)})["s2100"].tolist() == [expected]
 
 
 def test_constants_that_double_are_left_to_the_run():
@@ -300,3 +305,23 @@ def test_a_deferred_part_keeps_the_opset_of_each_node():
     model = ringlet.load(parse(text))
     assert_same(model.run({"x": f32([[1, 2, 3], [4, 5, 6]]), "axes": i64([0])})["y"], f32([5]))
     assert model.late_compilations > 0
+
+
+SMALL_STACK = """
+import sys, threading, ringlet
+def load():
+    try:
+        ringlet.load(sys.argv[1])
+    except ringlet.Unsupported as error:
+        print(error)
+threading.stack_size(256 << 10)
+threading.Thread(target=load).start()
+"""
+
+
+def test_depth_is_limited_by_a_small_stack(tmp_path):
+    steps = [f"p{i} = Mul (s{i}, k)  s{i + 1} = Div (p{i}, d)" for i in range(1900)]
+    text = f"main (float[n] x) => (int64[1] s1900) {{ s0 = Shape (x) {' '.join(steps)} }}"
+    path = save(tmp_path, parse(text, k=i64(1000), d=i64(1001)))
+    printed = subprocess.check_output([sys.executable, "-c", SMALL_STACK, path], text=True)
+    assert "more than 63 operations" in printed

@@ -1,4 +1,7 @@
-"""`verify` finds a fault inside bodies, and `reduce` cuts it out. RINGLET_DEBUG plants it."""
+"""`verify` finds a difference inside bodies, and `reduce` cuts it out.
+
+The difference is a real one, of a lower precision. tests/tools plants faults in a target.
+"""
 
 import os
 import subprocess
@@ -11,28 +14,32 @@ import onnxruntime
 import pytest
 from onnx import numpy_helper
 
-from casekit import Draw, f32, parse
+from casekit import f32, parse
 from harness import command, save
 
-# Softmax first runs in iteration 2 of the outer loop, three bodies deep.
+# float16 rounds the diagonal to 1, and the matrix is large enough for that precision to apply.
+WEIGHT = f32(np.eye(256) * (1 + 2**-11))
+LOW = ("--precision", "f16")
+
+# MatMul first runs in iteration 2 of the outer loop, three bodies deep.
 DEEP = """
-main (float[6,8] x, int64 n) => (float[6,8] y, float[6,8] side)
+main (float[6,256] x, int64 n) => (float[6,256] y, float[6,256] side)
 <bool yes = {1}, int64 two = {2}, int64 three = {3}> {
   side = Sigmoid (x)
   start = Tanh (x)
   looped = Loop (n, yes, start) <
-      body = outer (int64 i, bool go, float[6,8] v) => (bool more, float[6,8] w) {
+      body = outer (int64 i, bool go, float[6,256] v) => (bool more, float[6,256] w) {
     more = Identity (go)
     early = Less (i, two)
-    mixed = MatMul (v, weight)
+    mixed = Mul (v, side)
     chosen = If (early) <
-      then_branch = warm () => (float[6,8] a) { a = Relu (mixed) },
-      else_branch = work () => (float[6,8] b) {
+      then_branch = warm () => (float[6,256] a) { a = Relu (mixed) },
+      else_branch = work () => (float[6,256] b) {
         b = Loop (three, yes, mixed) <
-            body = inner (int64 j, bool on, float[6,8] p) => (bool again, float[6,8] q) {
+            body = inner (int64 j, bool on, float[6,256] p) => (bool again, float[6,256] q) {
           again = Identity (on)
           shifted = Add (p, side)
-          shares = Softmax (shifted)
+          shares = MatMul (shifted, weight)
           q = Sub (shares, start)
         }>
       }>
@@ -40,24 +47,6 @@ main (float[6,8] x, int64 n) => (float[6,8] y, float[6,8] side)
   }>
   y = Neg (looped)
 }"""
-
-# The steps of attention, which have a kernel only when they are together.
-FUSED = """
-main (float[2,8,16] x) => (float[2,8,16] y) {
-  q = Tanh (x)
-  v = Sigmoid (x)
-  k = Transpose <perm = [0, 2, 1]> (v)
-  scores = MatMul (q, k)
-  shares = Softmax (scores)
-  mixed = MatMul (shares, v)
-  bent = Relu (mixed)
-  y = Add (bent, x)
-}"""
-
-
-@pytest.fixture
-def plant(monkeypatch):
-    return lambda kernel: monkeypatch.setenv("RINGLET_DEBUG", f"verify,fault={kernel}")
 
 
 @pytest.fixture(autouse=True)
@@ -68,7 +57,7 @@ def name_onnxruntime(monkeypatch):
 
 @pytest.fixture
 def deep(tmp_path):
-    return save(tmp_path / "deep", parse(DEEP, weight=Draw("deep")(8, 8) / 4))
+    return save(tmp_path / "deep", parse(DEEP, weight=WEIGHT))
 
 
 def report(*words, status=1):
@@ -79,102 +68,99 @@ def steps(finding):
     return [(step["node"], step["body"], step["iteration"]) for step in finding["path"]]
 
 
-def assert_is_a_bug_report(folder, monkeypatch):
-    """It shows the fault, and without the fault it is a sound model with the right outputs."""
+def assert_is_a_bug_report(folder):
+    """It shows the difference, and in float32 it is a sound model with the right outputs."""
     model = onnx.load(folder / "model.onnx")
     onnx.checker.check_model(model, full_check=True)
-    command("verify", folder, status=1)
-    monkeypatch.delenv("RINGLET_DEBUG")
+    command("verify", folder, *LOW, status=1)
     command("verify", folder, "--strict")
     return model
 
 
 @pytest.mark.parametrize("oracle", ["reference", "onnxruntime"])
-def test_fault_three_bodies_deep_is_located(deep, plant, oracle):
-    words = (deep, "--input", "n=4", "--against", oracle)
+def test_difference_three_bodies_deep_is_located(deep, oracle):
+    words = (deep, "--input", "n=4", "--input", "x=0", "--against", oracle)
     assert f"against {oracle}" in command("verify", *words).out
-    plant("softmax")
-    found = report(*words)["first_difference"]
-    assert (found["op_type"], found["node"], found["needs"]) == ("Softmax", "shares", "nothing")
+    found = report(*words, *LOW)["first_difference"]
+    assert (found["op_type"], found["node"], found["needs"]) == ("MatMul", "shares", "nothing")
     assert steps(found) == [
         ("looped", "body", 2),
         ("chosen", "else_branch", None),
         ("b", "body", 0),
     ]
-    assert found["largest_difference"] == pytest.approx(1, abs=1e-4)
+    assert found["largest_difference"] == 0.5 * 2**-11
 
 
-def test_location_in_words(deep, plant):
-    plant("softmax")
-    lines = [
-        line.strip()
-        for line in command("verify", deep, "--input", "n=4", status=1).out.splitlines()
-    ]
-    assert lines[2].startswith('first difference from reference, in "shares": 1 of 48 elements')
-    assert lines[3:7] == [
-        'in Softmax "shares"',
+def test_location_in_words(deep):
+    words = ("verify", deep, "--input", "n=4", *LOW)
+    lines = [line.strip() for line in command(*words, status=1).out.splitlines()]
+    assert lines[4].startswith('first difference from reference, in "shares": 1536 of 1536 ')
+    assert lines[5:9] == [
+        'in MatMul "shares"',
         'in iteration 0 of Loop "b"',
         'in the else_branch of If "chosen"',
         'in iteration 2 of Loop "looped"',
     ]
-    assert "first" not in command("verify", deep, "--input", "n=4", "--outputs-only", status=1).out
+    assert "first" not in command(*words, "--outputs-only", status=1).out
 
 
 @pytest.mark.parametrize("oracle", ["reference", "onnxruntime"])
-def test_fault_three_bodies_deep_is_reduced(deep, plant, tmp_path, monkeypatch, oracle):
-    plant("softmax")
-    command("reduce", deep, "--input", "n=4", "--against", oracle, "-o", tmp_path / "small")
-    model = assert_is_a_bug_report(tmp_path / "small", monkeypatch)
-    assert [node.op_type for node in model.graph.node] == ["Softmax"]
-    given = onnx.load_tensor(tmp_path / "small/test_data_set_0/input_0.pb")
-    assert numpy_helper.to_array(given).size <= 2
+def test_difference_three_bodies_deep_is_reduced(deep, tmp_path, oracle):
+    command("reduce", deep, "--input", "n=4", "--against", oracle, *LOW, "-o", tmp_path / "small")
+    model = assert_is_a_bug_report(tmp_path / "small")
+    assert [node.op_type for node in model.graph.node] == ["MatMul"]
+    assert onnx.load_tensor(tmp_path / "small/test_data_set_0/input_0.pb").dims == [1, 256]
 
 
-def test_fault_that_needs_a_fusion(tmp_path, plant, monkeypatch):
-    path = save(tmp_path, FUSED)
-    plant("attention")
-    found = report(path)["first_difference"]
-    assert (found["node"], found["needs"]) == ("mixed", "earlier_nodes")
-    command("reduce", path, "-o", tmp_path / "small")
-    model = assert_is_a_bug_report(tmp_path / "small", monkeypatch)
-    assert [node.op_type for node in model.graph.node] == ["MatMul", "Softmax", "MatMul"]
+def test_difference_that_needs_earlier_nodes(tmp_path):
+    """The product is within the tolerance, until all but its error is taken away."""
+    text = """
+    main (float[2,256] x) => (float[2,256] y) {
+      q = Exp (x)
+      mixed = MatMul (q, weight)
+      error = Sub (mixed, q)
+      y = Neg (error)
+    }"""
+    words = (save(tmp_path, parse(text, weight=WEIGHT)), *LOW, "--rtol", 0.01)
+    found = report(*words)["first_difference"]
+    assert (found["node"], found["needs"]) == ("error", "earlier_nodes")
+    command("reduce", *words, "-o", tmp_path / "small")
+    model = assert_is_a_bug_report(tmp_path / "small")
+    assert [node.op_type for node in model.graph.node] == ["MatMul", "Sub"]
 
 
-def test_fault_that_needs_the_whole_loop(tmp_path, plant, monkeypatch):
+def test_difference_that_needs_the_whole_loop(tmp_path):
     """Each iteration is within the tolerance, and the errors add up."""
     text = """
-    main (float[4] x, int64 n) => (float[4] y, float[4] z) <bool yes = {1}> {
-      y, z = Loop (n, yes, x, x) <body = step (int64 i, bool go, float[4] v, float[4] u)
-          => (bool more, float[4] w, float[4] t) {
+    main (float[1,256] x, int64 n) => (float[1,256] y, float[1,256] z) <bool yes = {1}> {
+      y, z = Loop (n, yes, x, x) <body = step (int64 i, bool go, float[1,256] v, float[1,256] u)
+          => (bool more, float[1,256] w, float[1,256] t) {
         more = Identity (go)
         t = Cos (u)
         negative = Neg (v)
-        shares = Softmax (negative)
-        total = ReduceSum (shares)
-        w = Add (v, total)
+        mixed = MatMul (negative, weight)
+        w = Abs (mixed)
       }>
     }"""
-    words = (save(tmp_path, text), "--input", "n=9", "--rtol", 0, "--atol", 3.5)
-    plant("softmax")
+    path = save(tmp_path, parse(text, weight=WEIGHT))
+    words = (path, "--input", "n=9", "--input", "x=2048", "--rtol", 0, "--atol", 3.5, *LOW)
     found = report(*words)["first_difference"]
     assert (found["op_type"], found["needs"], found["iteration"]) == ("Loop", "whole_body", 3)
-    assert command("reduce", *words, "-o", tmp_path / "small", "--json").json()["nodes"] <= 5
-    (loop,) = assert_is_a_bug_report(tmp_path / "small", monkeypatch).graph.node
+    assert command("reduce", *words, "-o", tmp_path / "small", "--json").json()["nodes"] <= 3
+    (loop,) = assert_is_a_bug_report(tmp_path / "small").graph.node
     assert len(loop.output) == 1
 
 
-def test_noise_is_not_blamed(tmp_path, plant):
+def test_noise_is_not_blamed(tmp_path):
     text = """
-    main (float[5] x) => (float[5] y) <float nought = {0}> {
+    main (float[1,256] x) => (float[1,256] y) <float nought = {0}> {
       noise = RandomNormalLike (x)
       quiet = Mul (noise, nought)
       sum = Add (x, quiet)
-      y = Softmax (sum)
+      y = MatMul (sum, weight)
     }"""
-    plant("softmax")
-    assert (
-        report(save(tmp_path, text), "--against", "onnxruntime")["first_difference"]["node"] == "y"
-    )
+    path = save(tmp_path, parse(text, weight=WEIGHT))
+    assert report(path, *LOW, "--against", "onnxruntime")["first_difference"]["node"] == "y"
 
 
 def test_stored_outputs_that_are_wrong_blame_no_node(tmp_path):

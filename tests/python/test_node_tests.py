@@ -21,13 +21,11 @@ EXPECTED_FAILURES = [
         r"test_(adagrad|adam|momentum|nesterov_momentum)(_multiple)?",
     ),
     ("image decoding", ringlet.Unsupported, r"test_image_decoder_.*"),
-    ("the ai.onnx.ml domain", ringlet.Unsupported, r"test_ai_onnx_ml_.*"),
-    ("regular expressions", ringlet.Unsupported, r"test_regex_full_match_.*"),
     ("NumPy's random numbers", AssertionError, r"test_training_dropout(_default)?(_mask)?"),
     (
         "beyond the precision of the expanded graph",
         AssertionError,
-        r"test_logsoftmax_small_log_.*_expanded(_ver18)?",
+        r"test_logsoftmax_small_log_.*_float(32|64)_.*_expanded(_ver18)?",
     ),
     (
         "expects rounding noise where the answer is 0",

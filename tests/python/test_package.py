@@ -14,8 +14,8 @@ from harness import save
 
 PACKAGE = Path(ringlet.__file__).parent
 EXAMPLES = Path(__file__).parents[2] / "examples" / "c"
-# Those of the command and of the ONNX Runtime provider.
-ENTRY_POINTS = {"ringlet_main", "CreateEpFactories", "ReleaseEpFactory", "RingletLastPlacement"}
+# Those of the ONNX Runtime provider.
+ENTRY_POINTS = {"CreateEpFactories", "ReleaseEpFactory", "RingletLastPlacement"}
 
 
 def run(*words, status=0, given=""):

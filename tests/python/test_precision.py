@@ -2,6 +2,7 @@
 
 import pickle
 import re
+import subprocess
 
 import ml_dtypes
 import numpy as np
@@ -11,7 +12,7 @@ from onnx.numpy_helper import from_array
 
 import ringlet
 from casekit import parse
-from harness import command, save
+from harness import PROGRAM, command, save
 from provider_kit import wholly_on_ringlet
 
 # Each bounds the error's norm over the result's, for a few products of Gaussian numbers. The lower
@@ -113,7 +114,8 @@ def test_four_bits_hold_sixteen_levels_of_each_block_exactly():
     scales = np.repeat(normal(3, 96), 32, axis=0)[:70]
     scales[32:64, 5] = 0
     weights = (levels * scales).astype(np.float32)
-    x = normal(3, 70)
+    x = np.round(normal(3, 70) * 30)
+    x[:, ::32] = 127  # So that rounding the activations changes none of them either.
     assert error(result(load(product(weights), "int4"), {"x": x}), x @ weights) < 1e-6
 
 
@@ -177,6 +179,33 @@ def test_part_that_is_compiled_late_is_calibrated_too():
     assert model.late_compilations == 1
 
 
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda text: text.replace("\n", "\r\n"),
+        lambda text: text.replace("\n", "\r"),
+        lambda text: "\n" + text.replace("\n", " \n\t\n").replace(" ", " \t"),
+        lambda text: text.rstrip(),
+        lambda text: 2 * ("\ufeff" + text),
+    ],
+)
+def test_table_means_the_same_however_it_was_saved(tmp_path, edit):
+    table = tmp_path / "table"
+    ringlet.load(layers(), precision="calibrate", calibration=table).run(FEED)
+    table.write_bytes(edit(table.read_text()).encode())
+    edited = ringlet.load(layers(), precision="int8", calibration=table)
+    np.testing.assert_array_equal(result(edited), result(load(layers(), "int8")))
+
+
+def test_processes_record_into_one_table(tmp_path):
+    table = tmp_path / "table"
+    words = ["--precision", "calibrate", "--calibration", table, "--dim", "k=64", "--threads", "1"]
+    paths = [save(tmp_path / str(seed), product(normal(64, 64, seed=seed))) for seed in range(16)]
+    racers = [subprocess.Popen([PROGRAM, "run", path, *words], stdout=-3) for path in paths]
+    assert not any(racer.wait() for racer in racers)
+    assert len(table.read_text().splitlines()) == 1 + len(paths)
+
+
 def test_table_is_recorded_by_running_and_shared_by_models(tmp_path):
     table = tmp_path / "table"
     models = [layers(), product(normal(256, 256))]
@@ -207,7 +236,9 @@ def test_ranges_outlive_the_compiled_part(tmp_path, monkeypatch):
     model, path = load(layers(), "int8"), tmp_path / "model.ringlet"
     model.save(path)
     np.savez(tmp_path / "feed.npz", **FEED)
-    monkeypatch.setenv("RINGLET_DEBUG", "skip=sink_rows")  # It is part of the compiled part's key.
+    monkeypatch.setenv(
+        "RINGLET_DEBUG", "skip=sink_scan_outputs"
+    )  # It is part of the compiled part's key.
     assert not command("compile", path, "--json").json()["precompiled"]
     command("run", path, "--data", tmp_path / "feed.npz", "--output", tmp_path)
     np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), result(model))

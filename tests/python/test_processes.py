@@ -84,12 +84,12 @@ def run():
     while not done.is_set():
         model.run({"x": x})
 
-def compile_late():
+def compile_deferred():
     while not done.is_set():
         for axes in itertools.islice(itertools.permutations(range(5)), 100):
             late.run({"x": [1], "axes": axes})
 
-threads = [threading.Thread(target=work) for work in (run, compile_late)]
+threads = [threading.Thread(target=work) for work in (run, compile_deferred)]
 for thread in threads:
     thread.start()
 for _ in range(8):

@@ -23,6 +23,7 @@ main (float[3,64] x, int64 n, bool pick) => (float[3,64] y) <bool yes = {1}> {
 
 def with_weights(folder, text, **shapes):
     model = parse(text)
+    model.opset_import.add(domain="com.microsoft", version=1)
     random = np.random.default_rng(0)
     for name, shape in shapes.items():
         weights = random.standard_normal(shape, np.float32)
@@ -89,7 +90,21 @@ def test_tables(tmp_path):
     assert any(line.endswith('MatMul "p" with Tanh') for line in lines)
     assert any("matmul [3, 64] [64, 64] -> [3, 64]" in line for line in lines)
     assert not any(line.endswith(" more") for line in lines)
-    assert command(*words, "--top", 1).out.count(" more\n") == 4
+    assert command(*words, "--top", 1).out.count(" more\n") == 5
+
+
+def test_operators_sum_their_nodes(tmp_path):
+    text = """main (float[3, 64] x) => (float[3, 64] y) {
+        axis = Constant <value_int = 1> ()
+        a = MatMul (x, w)
+        b = CumSum (a, axis)
+        y = MatMul (b, v)
+    }"""
+    report = profile(with_weights(tmp_path, text, w=(64, 64), v=(64, 64)))
+    products = named(report["operators"], "op_type", "MatMul")
+    assert (products["nodes"], products["multiply_adds"]) == (2, 2 * 3 * 64 * 64)
+    assert named(report["operators"], "op_type", "CumSum")["nodes"] == 1
+    assert [report[name] for name in ("launches", "waits", "uploaded_bytes")] == [None] * 3
 
 
 def test_trace_is_nested_and_bounded(tmp_path):
@@ -136,7 +151,7 @@ def test_page_nests_its_frames_and_needs_no_other_file(tmp_path):
     chain = ["main graph", 'Loop "y"', "body", 'If "u"', "then_branch", 'MatMul "p" with Tanh']
     assert [dict(page.frames)[label] for label in chain] == [1, 2, 3, 4, 5, 6]
     assert [depth for label, depth in page.frames if label.startswith("matmul")] == [7]
-    assert (page.tags.count("table"), page.links, page.depth) == (4, [], 0)
+    assert (page.tags.count("table"), page.links, page.depth) == (5, [], 0)
 
 
 def test_names_stay_text_in_a_page(tmp_path):
@@ -161,3 +176,48 @@ def test_names_stay_text(tmp_path):
 def test_reference_target_has_no_steps(tmp_path):
     path = with_weights(tmp_path, RECURRENCE, w=(64, 64))
     assert "--target" in command("profile", path, "--target", "reference", status=2).err
+
+
+# Its cache's head width is left free, as onnxruntime-genai's builder leaves it.
+DECODER = """
+main (int64[batch,new] input_ids, int64[batch,total] attention_mask, int64[batch,new] position_ids,
+      float[batch,1,past,width] past_key, float[batch,1,past,width] past_value)
+    => (float[] y, float[] present_key, float[] present_value)
+    <int64 one = {1}, int64[1] rows = {1}> {
+  token = Gather (table, input_ids)
+  place = Gather (table, position_ids)
+  x = Add (token, place)
+  sums = ReduceSum <keepdims = 0> (attention_mask, rows)
+  last = Sub (sums, one)
+  lengths = Cast <to = 6> (last)
+  shape = Shape (attention_mask)
+  extent = Gather (shape, one)
+  length = Cast <to = 6> (extent)
+  y, present_key, present_value = com.microsoft.GroupQueryAttention
+    <num_heads = 1, kv_num_heads = 1> (x, x, x, past_key, past_value, lengths, length)
+}"""
+
+
+def test_a_decoders_inputs_fit_each_other(tmp_path):
+    path = with_weights(tmp_path, DECODER, table=(400, 24))
+    assert "[1, 1, 32, 24]" in command("run", path).out
+    assert (
+        "[2, 1, 8, 24]" in command("run", path, "--dim", "past=5", "--shape", "input_ids=2x3").out
+    )
+
+
+def test_a_decoders_step_is_profiled_at_a_depth(tmp_path):
+    path = with_weights(tmp_path, DECODER, table=(400, 24))
+    # The step that is counted is the second after the prompt. Each key has a score and a sum.
+    report = profile(path, "--depth", 300)
+    assert report["multiply_adds"] == 302 * 2 * 24
+    assert report["input_bytes"] == 2 * 302 * 24 * 4 + (1 + 302 + 1) * 8
+    # The table has too few positions for 150 more steps, so the stream must go back.
+    assert command("bench", path, "--depth", 300, "--runs", 150, "--json").json()["prompt_ms"] > 0
+
+
+def test_only_a_decoder_has_a_depth(tmp_path):
+    refusal = command(
+        "bench", with_weights(tmp_path, RECURRENCE, w=(64, 64)), "--depth", 1, status=2
+    )
+    assert "depth needs a decoder" in refusal.err

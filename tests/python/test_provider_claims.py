@@ -148,6 +148,14 @@ def test_light_node_between_declined_ones_is_left():
     assert placement.declined == {FOREIGN_REASON: 2, "too little work between declined nodes": 1}
 
 
+def test_a_node_with_only_a_slow_path_is_left():
+    text = """main (int16[n] x, int64[n] at) => (int16[n] y) {
+      y = ScatterElements <reduction = "add"> (x, at, x)
+    }"""
+    placement = compare(text, {"x": np.int16([3, 4, 5]), "at": np.int64([2, 2, 0])})
+    assert placement.declined == {"only a slow path": 1}
+
+
 def test_parallel_paths_share_regions_and_weights_stay_with_their_readers():
     paths = "".join(
         f"a{i} = MatMul (x, w)\n b{i} = {FOREIGN} (a{i})\n c{i} = MatMul (b{i}, late)\n"
@@ -168,11 +176,14 @@ def test_parallel_paths_share_regions_and_weights_stay_with_their_readers():
     assert {"DequantizeLinear", "MatMul", "Sum"} in kinds
 
 
-@pytest.mark.parametrize("shape", ["[n]", "[]"], ids=["known rank", "unknown rank"])
-def test_supported_operator_on_an_unsupported_type_is_declined(shape):
-    text = f"main (string{shape} x) => (string[m] y) {{ y = Unique (x) }}"
-    placement = compare(text, {"x": np.array(["b", "a", "b"], object)})
-    assert placement.declined == {"strings cannot be sorted": 1}
+@pytest.mark.parametrize("shape", ["[n,2]", "[]"], ids=["known rank", "unknown rank"])
+def test_supported_operator_in_an_unsupported_form_is_declined(shape):
+    text = f"""main (float{shape} x) => (float[n,2] y, float[2] saved) {{
+      y, mean, variance, saved, spread = BatchNormalization (x, a, b, c, d)
+    }}"""
+    model = model_of(text, 11, **{name: f32([1, i + 2]) for i, name in enumerate("abcd")})
+    placement = compare(model, {"x": draw(3, 2)})
+    assert placement.declined == {"the statistics saved for gradients are not supported": 1}
 
 
 def test_node_that_does_not_compile_is_declined_and_the_rest_regrouped():
@@ -186,6 +197,14 @@ def test_node_that_does_not_compile_is_declined_and_the_rest_regrouped():
     assert placement.claimed == 1
     assert "cannot compile" in placement.summary
     assert 'Reshape "column"' in placement.summary
+
+
+def test_placement_keeps_a_name_that_has_awkward_characters():
+    model = model_of(f"main (float[n] x) => (float[n] y) {{ y = {FOREIGN} (x) }}")
+    model.graph.node[0].name = 'é\n"\\'
+    placement = on_ringlet(model).placement
+    assert placement.declined == {FOREIGN_REASON: 1}
+    assert placement.summary.endswith(r'(SampleOp "é\n\"\\")')
 
 
 def test_wrong_shapes_of_inner_values_are_survived():

@@ -25,6 +25,7 @@ from provider_kit import (
     on_ringlet,
     session_options,
     wholly_on_ringlet,
+    with_no_workers_yet,
 )
 
 ROOT = Path(__file__).parents[2]
@@ -67,7 +68,7 @@ def test_old_host_is_refused(monkeypatch):
     [
         (
             {"thread": 2},
-            'no option "thread"; its options are target, threads, precision, calibration',
+            'no option "thread"; the options are target, threads, precision, calibration',
         ),
         ({"threads": "two"}, "threads must be a whole number"),
         ({"threads": -1}, "threads must be from 1"),
@@ -106,7 +107,11 @@ def test_cache_that_cannot_be_written_is_a_warning(tmp_path, capfd):
     [
         ("Relu", 2, []),
         ("Relu", 1, ["3 of 3 nodes, as 1 fused node"]),
-        (FOREIGN, 2, [f'2 of 3 nodes, as 2 fused nodes. Declined: {FOREIGN_REASON} (Scaler "b")']),
+        (
+            FOREIGN,
+            2,
+            [f'2 of 3 nodes, as 2 fused nodes. Declined: {FOREIGN_REASON} (SampleOp "b")'],
+        ),
     ],
 )
 def test_placement_is_logged_once(capfd, middle, severity, lines):
@@ -127,6 +132,7 @@ def test_function_that_is_about_to_be_inlined_is_not_logged_as_declined(capfd):
     [("Relu", {}, 1, 0), ("Relu", {"threads": 2}, 1, 1), (FOREIGN, {}, 2, 1)],
     ids=["follows the session", "own count", "borrows the host's"],
 )
+@with_no_workers_yet
 def test_threads(middle, options, session_threads, added):
     before = set(os.listdir("/proc/self/task"))
     session = on_ringlet(products(middle), options, intra_op_num_threads=session_threads)
@@ -135,6 +141,8 @@ def test_threads(middle, options, session_threads, added):
     check_products(session, middle)
 
 
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) == 1, reason="there is one core")
+@with_no_workers_yet
 def test_workers_that_queue_behind_other_sessions_are_still_counted():
     def threads_added_by(make_session):
         before = set(os.listdir("/proc/self/task"))
@@ -146,8 +154,6 @@ def test_workers_that_queue_behind_other_sessions_are_still_counted():
 
     others = [on_cpu(products("Relu"), intra_op_num_threads=0) for _ in range(24)]
     of_the_host = threads_added_by(on_cpu)
-    if of_the_host == 0:
-        pytest.skip("there is one core")
     assert threads_added_by(on_ringlet) > of_the_host
 
 
@@ -237,8 +243,9 @@ def test_context_file_that_is_lost_or_damaged_is_an_error(tmp_path):
         on_ringlet(path)
 
 
-def test_cpp_example(tmp_path):
-    """The wheel has ONNX Runtime's library, and the build has fetched its headers."""
+@pytest.fixture
+def prefix(tmp_path):
+    """A folder with the library of ONNX Runtime's wheel, and the headers that the build fetched."""
     cache = (Path(ringlet.__file__).parents[1] / "CMakeCache.txt").read_text()
     deps = Path(re.findall(r"^RINGLET_DEPS_DIR:\w+=(.*)", cache, re.MULTILINE)[0])
     (tmp_path / "include").symlink_to(next(deps.glob("*/include/onnxruntime")).parent)
@@ -246,8 +253,29 @@ def test_cpp_example(tmp_path):
     for name in ("libonnxruntime.so", "libonnxruntime.so.1"):
         library = next(Path(ort.__file__).parent.glob("capi/libonnxruntime.so.*"))
         (tmp_path / "lib" / name).symlink_to(library)
+    return tmp_path
+
+
+def test_long_run_that_is_profiled_writes_one_profile(prefix, tmp_path):
+    text = """main () => (float[1] y) {
+      y = Loop (endless, , one) <body = turn (int64 i, bool go, float[1] h)
+                                          => (bool again, float[1] next) {
+        again = Identity (go)
+        next = Tanh (h)
+      }>
+    }"""
+    model = save(tmp_path, model_of(text, endless=i64(2**62), one=f32([1])))
+    program, source = tmp_path / "profiled_run", Path(__file__).with_name("profiled_run.cpp")
+    flags = [f"-I{prefix}/include/onnxruntime/core/session", f"-L{prefix}/lib", "-lonnxruntime"]
+    subprocess.run(["c++", source, "-o", program, *flags, f"-Wl,-rpath,{prefix}/lib"], check=True)
+    words = [program, ringlet.provider.get_library_path(), model, tmp_path / "profile"]
+    assert "timeout" in subprocess.run(words, capture_output=True, text=True, timeout=60).stdout
+    assert len(list(tmp_path.glob("profile_*.json"))) == 1
+
+
+def test_cpp_example(prefix, tmp_path):
     build = tmp_path / "build"
-    settings = f"-DCMAKE_PREFIX_PATH={tmp_path}", "-DCMAKE_CXX_FLAGS=-Wall -Wextra -Werror"
+    settings = f"-DCMAKE_PREFIX_PATH={prefix}", "-DCMAKE_CXX_FLAGS=-Wall -Wextra -Werror"
     subprocess.run(["cmake", "-S", ROOT / "examples/provider", "-B", build, *settings], check=True)
     subprocess.run(["cmake", "--build", build], check=True)
 

@@ -267,13 +267,21 @@ def test_ctrl_c_stops_an_endless_loop(tmp_path, target):
 # The last object that Python frees lingers, so that the threads ask for the GIL during its exit.
 DAEMONS = """
 import sys, threading, time
-import ringlet
+import numpy, ringlet
 model = ringlet.load(sys.argv[1])
-def work(n):
+class Slow:
+    def __array__(self, dtype=None, copy=None):
+        time.sleep(0.01)
+        return numpy.ones(2, "f")
+def work(action, *arguments):
     while True:
-        model.run({"n": n, "x": [1, 2]})
-for n in (1000, 2**62):
-    threading.Thread(target=work, args=(n,), daemon=True).start()
+        action(*arguments)
+for arguments in [
+    *((model.run, {"n": n, "x": x}) for n in (1000, 2**62) for x in ([1, 2], Slow(), Slow())),
+    (ringlet.load, sys.argv[1]),
+    (model.watch, {"n": 9, "x": [1, 2]}, "*", lambda sighting: time.sleep(0.01)),
+]:
+    threading.Thread(target=work, args=arguments, daemon=True).start()
 class Lingers:
     def __del__(self, sleep=time.sleep):
         sleep(0.3)

@@ -76,6 +76,8 @@ def test_unique(axis, is_sorted):
         ("ba", [(2, 3)]),
         ("ii", [(3, 3)]),
         ("iji->ji", [(3, 2, 3)]),
+        ("ijiij->ji", [(3, 2, 3, 3, 2)]),
+        ("ij,kl,jk", [(2, 3), (4, 5), (3, 4)]),
         ("i,j->ji", [(2,), (3,)]),
         (",i", [(), (3,)]),
         ("bhqd, bhkd -> bhqk", [(2, 3, 4, 5), (2, 3, 6, 5)]),
@@ -102,6 +104,7 @@ def test_einsum_refuses(equation, message):
 
 def test_determinant():
     check("Det", 11, [draw(2, 3, 5, 5)], rtol=1e-4)
+    check("Det", 11, [draw(3, 19, 19)], rtol=1e-3)
     check("Det", 11, [floats(0, 1, 1, 0).reshape(2, 2)])
     check("Det", 11, [floats(0, 1, 0, 2).reshape(2, 2)])
     refuses("Det", 11, [X], "square")

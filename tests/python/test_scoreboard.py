@@ -132,7 +132,7 @@ def test_work_comes_from_the_profile(tmp_path):
     (tmp_path / "test_data_set_0").mkdir()
     x = onnx.numpy_helper.from_array(np.ones((3, 64), np.float32), "x")
     onnx.save_tensor(x, tmp_path / "test_data_set_0/input_0.pb")
-    assert count_work(tmp_path, 1) == Work(3 * 64 * 64, 4 * 64 * 64, 0)
+    assert count_work(tmp_path, 1) == Work(3 * 64 * 64, 4 * (64 + 3) * 64, 0)
 
 
 @pytest.mark.parametrize("name", scaling.LOOPS)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from operator_kit import check, draw, ints, onnx_reference, refuses
+from operator_kit import build, check, draw, ints, onnx_reference, onnx_runtime, refuses
 
 CLOSE = {"rtol": 1e-4, "atol": 1e-5}
 STEPS, BATCH, FEATURES, HIDDEN = 4, 3, 2, 5
@@ -34,6 +34,12 @@ def layer(op, direction="forward", lengths=None):
 def test_recurrent_layers(op, direction, lengths):
     inputs, node = layer(op, direction, lengths)
     check(op, 14, inputs, **node, **CLOSE)
+
+
+@pytest.mark.parametrize("lengths", [[2, 1, 2], [0, 0, 0]])
+def test_steps_beyond_the_longest_sequence_give_zeros(lengths):
+    inputs, node = layer("LSTM", "bidirectional", lengths)
+    check("LSTM", 14, inputs, **node, **CLOSE)
 
 
 @pytest.mark.parametrize("op", GATES)
@@ -71,6 +77,14 @@ def test_batch_first_layout(op):
 def test_recurrent_options(op, options):
     inputs, node = layer(op)
     check(op, 14, inputs, **options, **node, **CLOSE)
+
+
+@pytest.mark.parametrize("op", ["RNN", "GRU", "LSTM"])
+def test_clip_of_zero_is_no_clip(op):
+    inputs, node = layer(op)
+    unclipped = onnx_runtime(*build(op, 14, inputs, **node))
+    check(op, 14, inputs, clip=0.0, expected=unclipped, **node, **CLOSE)
+    refuses(op, 14, inputs, "cannot be negative", clip=-1.0, **node)
 
 
 def test_bad_recurrent_layers():

@@ -188,10 +188,24 @@ def test_one_hot():
     check("OneHot", 11, [floats(-1, 2, -4, 0).reshape(2, 2), floats(3), floats(0, 1)], axis=1)
 
 
+@pytest.mark.parametrize("width", [1, 3, 7, 12, 16, 32, 33])
+def test_concat_of_short_rows(width):
+    rows = np.arange(5 * width, dtype=np.uint8).reshape(5, width)
+    check("Concat", 13, [rows, ~rows], axis=1)
+
+
 def test_reverse_sequence_and_trilu():
     check("ReverseSequence", 10, [X, ints(3, 1)], batch_axis=0, time_axis=1)
     check("Trilu", 14, [X, np.int64(-1)], upper=0)
     refuses("ReverseSequence", 10, [X, ints(1, 3, 1)], "length")
+
+
+@pytest.mark.parametrize(("width", "k"), [(4, -1), (4, -9), (4, 9), (32767, 32766), (32768, 32767)])
+def test_a_diagonal_may_lie_anywhere(width, k):
+    ones = np.ones((3, width), np.float32)
+    check("EyeLike", 9, [ones], k=k)
+    check("Trilu", 14, [ones, np.int64(k)])
+    check("Trilu", 14, [ones, np.int64(k)], upper=0)
 
 
 @pytest.mark.parametrize(
@@ -226,8 +240,7 @@ main (float[2, N, 4] x) => (float[?, ?, ?] y) <int64[1] rest = {-1}> {
 def test_an_empty_input_never_gets_a_shape_that_onnx_would_not_give():
     model = ringlet.load(parse(HEADS_BY_LENGTH))
     assert_same(model.run({"x": X})["y"], X.reshape(3, 1, 8))
-    with pytest.raises(ringlet.RunError, match="a 0 copies"):
-        model.run({"x": draw(2, 0, 4)})
+    assert model.run({"x": draw(2, 0, 4)})["y"].shape == (2, 1, 0)
 
 
 def test_an_empty_selection_copies_the_extent():

@@ -65,3 +65,48 @@ def test_tf_idf(mode):
     check("TfIdfVectorizer", 9, [tokens], pool_int64s=pool, **node)
     words = tokens[0].astype(str).astype(object)
     check("TfIdfVectorizer", 9, [words], pool_strings=[str(token) for token in pool], **node)
+
+
+def test_normalizer_in_the_c_locale_knows_only_ascii():
+    node = {"stopwords": ["THE"], "case_change_action": "LOWER", "locale": "C"}
+    check("StringNormalizer", 10, [strings("ÉA", "The", "Z@[")], **node)
+
+
+TEXTS = strings("a bb, één  c.d", "", " ,", "naïve_x 42\n")
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        {"tokenexp": "[a-zA-Z0-9_]+"},
+        {"tokenexp": r"[^ ,]+", "mincharnum": 3},
+        {"tokenexp": r"\b\w\w+\b|\pL"},
+        {"tokenexp": "."},
+        {"separators": [" ", r"\.", "é", ",+"], "mincharnum": 2},
+        {"separators": [" *"]},
+        {"separators": [""]},
+    ],
+    ids=str,
+)
+def test_tokenizer(node):
+    node = {"domain": "com.microsoft", "mincharnum": 1, "pad_value": "#"} | node
+    check("Tokenizer", 20, [TEXTS], mark=0, **node)
+    check("Tokenizer", 20, [TEXTS.reshape(2, 2)], mark=1, **node)
+
+
+def test_texts_with_no_tokens_have_no_marks():
+    node = {"domain": "com.microsoft", "mincharnum": 1, "pad_value": "#", "tokenexp": "z"}
+    check("Tokenizer", 20, [TEXTS], mark=1, **node)
+
+
+def test_regular_expressions():
+    check("RegexFullMatch", 20, [TEXTS], pattern=r"(?i)A.*\.D|\PL*")
+    # A matcher that backtracks would never finish.
+    check("RegexFullMatch", 20, [strings("a" * 99)], pattern="(a*)*b", expected=[[False]])
+    refuses("RegexFullMatch", 20, [TEXTS], r'"\(a" is malformed', pattern="(a")
+
+
+def test_unique_strings():
+    words = strings("b", "é", "", "b", "ab", "é").reshape(3, 2)
+    check("Unique", 11, [words], outputs=4)
+    check("Unique", 11, [words[[0, 1, 0]]], outputs=4, axis=0, sorted=0)

@@ -219,3 +219,44 @@ def test_racing_threads_lose_no_run():
     with ThreadPoolExecutor(4) as pool:
         total = sum(pool.map(attempt, range(1000, 1400)))
     assert stream.state()["count"] == total > 0
+
+
+# What is left over is computed, a placeholder, or computed in a branch beside a placeholder.
+LEFTOVERS = """
+main (float[n] left, float[m] chunk, int64[1] taken, int64 mode) => (float[?] rest, float[?] seen)
+  <int64[1] end = {99}, float[0] nothing = {}, int64 one = {1}, int64 two = {2}> {
+  seen = Concat <axis = 0> (left, chunk)
+  is_one = Equal (mode, one)
+  chosen = If (is_one) <
+    then_branch = plain () => (float[?] a) { a = Slice (seen, taken, end) },
+    else_branch = nested () => (float[?] b) {
+      is_two = Equal (mode, two)
+      b = If (is_two) <
+        then_branch = inner () => (float[?] c) { c = Slice (seen, taken, end) },
+        else_branch = unchanged () => (float[?] d) { d = Identity (nothing) }>
+    }>
+  rest = Cast <to = 1> (chosen)
+}"""
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(("mode", "state"), [(1, []), (2, []), (3, [2])])
+def test_only_a_placeholder_leaves_the_state_unchanged(target, mode, state, tmp_path):
+    ringlet.load(parse(LEFTOVERS), target).save(tmp_path / "saved")
+    model = ringlet.load(tmp_path / "saved", target)
+    assert [port.name for port in model.outputs] == ["rest", "seen"]
+    stream = model.stream({"rest": "left"}, {"left": f32([])})
+    stream.run({"chunk": [1, 2], "taken": [1], "mode": 1})
+    seen = np.zeros(2, "f")
+    stream.run({"chunk": [3], "taken": [2], "mode": mode}, out={"seen": seen})
+    assert seen.tolist() == [2, 3]
+    assert stream.state()["left"].tolist() == state
+
+
+@pytest.mark.parametrize("rest", ["Slice (left, end, end)", "Identity (nothing)"])
+def test_state_becomes_empty_in_a_model_with_no_branch(rest):
+    text = f"""main (float[n] left) => (float[?] rest)
+      <int64[1] end = {{99}}, float[0] nothing = {{}}> {{ rest = {rest} }}"""
+    stream = ringlet.load(parse(text)).stream({"rest": "left"}, {"left": [1, 2]})
+    stream.run({})
+    assert stream.state()["left"].size == 0

@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 
-import ringlet
-from operator_kit import build, check, draw, ints, onnx_reference, onnx_runtime, refuses, run
+from operator_kit import check, draw, ints, onnx_reference, refuses
 
 CLOSE = {"rtol": 1e-4, "atol": 1e-5}
 WINDOWS = [
@@ -74,11 +73,7 @@ def test_pools(window):
 
 @pytest.mark.parametrize("op", ["MaxPool", "AveragePool"])
 def test_a_window_wider_than_its_input_never_gives_nothing(op):
-    node = {"inputs": [draw(1, 2, 3)], "kernel_shape": [4], "strides": [2]}
-    static = build(op, 19, **node)
-    np.testing.assert_allclose(run(*static), onnx_runtime(*static), rtol=1e-5)
-    with pytest.raises(ringlet.RunError, match="does not fit"):
-        run(*build(op, 19, form=("symbolic",), **node))
+    check(op, 19, [draw(1, 2, 3)], kernel_shape=[4], strides=[2])
 
 
 @pytest.mark.parametrize("order", [0, 1])
@@ -104,6 +99,7 @@ def test_max_unpool():
 def test_col2im():
     window = {"strides": [2, 1], "pads": [1, 0, 0, 1], "dilations": [1, 2]}
     check("Col2Im", 18, [draw(2, 12, 9), ints(5, 6), ints(2, 3)], **window)
+    check("Col2Im", 18, [draw(1, 4, 12), ints(1, 2), ints(1, 2)], pads=[0, 6, 0, 5])
 
 
 @pytest.mark.parametrize("length", [0, 1, 6])

@@ -87,7 +87,7 @@ TEST_CASE("strings compare, move and cast") {
   CHECK(map("cast<f32>($0)", {words}) == "f32[3]{1.5, -inf, 7}");
   CHECK(map("cast<i64>($0)", {R"(string[]{"9007199254740993"})"}) == "i64[]{9007199254740993}");
   CHECK(map("cast<i32>($0)", {R"(string[]{"7 up"})"}) == R"(cannot read "7 up" as a number)");
-  CHECK(map("cast<string>($0)", {"f32[3]{0.1, nan, -inf}"}) ==
+  CHECK(node("strings", "function=spell", {"f32[3]{0.1, nan, -inf}"}) ==
         R"(string[3]{"0.1", "NaN", "-INF"})");
   CHECK(map("select(equal($0, $1), $2, $0)", {words, R"(string[]{"+7"})", R"(string[]{"x"})"}) ==
         R"(string[3]{"1.5", "-inf", "x"})");
@@ -123,7 +123,8 @@ TEST_CASE("sources") {
     for (const double value : values) sum += value, squares += value * value;
     CHECK(std::abs(sum / 20000 - (normal ? 0 : 0.5)) < 0.04);
     CHECK(std::abs(squares / 20000 - (normal ? 1 : 1.0 / 3)) < 0.05);
-    CHECK(values != compute(op, {})[0].reals());
+    CHECK(values == compute(op, {})[0].reals());
+    CHECK(values != compute(ir::Random{{20000}, normal, 1}, {})[0].reals());
   }
 }
 

@@ -3,9 +3,9 @@
 
 #include <string>
 
-#include "ir/composites.hpp"
-#include "ir/notation.hpp"
-#include "ir/text.hpp"
+#include "ir/builder/composites.hpp"
+#include "ir/text/notation.hpp"
+#include "ir/text/text.hpp"
 #include "reference/reference.hpp"
 #include "support/error.hpp"
 

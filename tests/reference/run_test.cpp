@@ -28,12 +28,26 @@ TEST_CASE("a loop grows its carried values, stacks its rows, and may stop early"
     %all, %rows = loop<trips, k>(%start) count=count : i64[k], i64[trips, 1] do<i, m>(%a: i64[m]) {
       %row = from_scalars shape=[1] values=[min(i, m)]
       %longer = concat(%a, %row)
-      yield(%longer, %row) again=less(m, 3)
+      yield(%longer, %row) continues=less(m, 3)
     }
     yield(%all, %rows) })";
   CHECK(run_text(text, {"i64[]{-1}"}) == "i64[1]{7}; i64[0, 1]{}");
   CHECK(run_text(text, {"i64[]{2}"}) == "i64[3]{7, 0, 1}; i64[2, 1]{0, 1}");
   CHECK(run_text(text, {"i64[]{9223372036854775807}"}) == "i64[4]{7, 0, 1, 2}; i64[3, 1]{0, 1, 2}");
+}
+
+TEST_CASE("a fusion may hold a whole loop, and binds the extents that only its region knows") {
+  const std::string text = R"(function<n>(%x: i64[n]) {
+    %y = fusion<j> kind="any" : i64[j] do {
+      %all = loop<trips, k>(%x) count=2 : i64[k] do<i, m>(%a: i64[m]) {
+        %longer = concat(%a, %x)
+        yield(%longer)
+      }
+      yield(%all)
+    }
+    %size = from_scalars values=[j]
+    yield(%y, %size) })";
+  CHECK(run_text(text, {"i64[2]{1, 2}"}) == "i64[6]{1, 2, 1, 2, 1, 2}; i64[]{6}");
 }
 
 TEST_CASE("a body may swap its arguments, and a capture outlives each iteration") {
@@ -138,8 +152,8 @@ TEST_CASE("retype wraps, unwraps and recovers a shape, or says what it found") {
 TEST_CASE("a value is freed after its last use") {
   const auto function = ir::parse(R"(function {
     %first = deferred : any
-    %second = deferred(%first) pins=[0] : any
-    %third = deferred(%second) pins=[0] : any
+    %second = deferred(%first) on=[0] : any
+    %third = deferred(%second) on=[0] : any
     yield(%third) })");
   std::vector<std::weak_ptr<const void>> made;
   const auto make = [&](const ir::Node&, std::span<const Datum>, const RunControl&) {

@@ -6,7 +6,8 @@
 #include <new>
 
 #include "cpu/target.hpp"
-#include "ir/text.hpp"
+#include "ir/text/text.hpp"
+#include "lower/compile.hpp"
 #include "runtime/program.hpp"
 
 namespace {
@@ -38,8 +39,9 @@ int64_t allocations_in(std::string_view body, int64_t trips) {
     }})",
                                               body));
   const auto threads = make_thread_pool(2);
-  passes::run_passes(*function, cpu::target().passes(*threads));
-  const Program program(*function, cpu::target(), threads);
+  passes::Pipeline pipeline(*function);
+  cpu::target().optimise(pipeline, *threads);
+  const Program program(lower::compile(*function, cpu::target()), threads);
   const Datum x = Datum::of(Tensor::zeros(DType::f32, {4, 4}));
   const std::vector inputs{x, x, Datum::of(Tensor::of<int64_t>({}, {trips}))};
   const int64_t before = allocations;

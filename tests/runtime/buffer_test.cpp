@@ -51,6 +51,31 @@ TEST_CASE("a pool lets go of memory that stays lent or idle") {
   CHECK(idle.expired());
 }
 
+TEST_CASE("a review finds memory in excess only once no value has needed it") {
+  constexpr int64_t large = 16 << 20;
+  BufferPool pool(allocate_bytes);
+  const BufferRef buffer = pool.acquire(large);
+  CHECK_FALSE(pool.review_for_excess());
+  buffer->note_use(100);
+  buffer->note_use(large / 2);
+  CHECK_FALSE(pool.review_for_excess());
+  buffer->note_use(100);
+  CHECK(pool.review_for_excess());
+}
+
+TEST_CASE("releasing pages spares the memory that a caller holds") {
+  constexpr int64_t size = 1 << 20;
+  BufferPool pool(allocate_bytes);
+  BufferRef lent = pool.acquire(size);
+  const BufferRef own = pool.acquire(size);
+  std::byte* const output = lent->base;
+  output[size / 2] = own->base[size / 2] = std::byte{7};
+  const std::shared_ptr<const void> owner = pool.lend(std::move(lent));
+  pool.release_pages();
+  CHECK(output[size / 2] == std::byte{7});
+  CHECK(own->base[size / 2] == std::byte{0});
+}
+
 TEST_CASE("an absurd size is an error") {
   BufferPool pool(allocate_bytes);
   CHECK_THROWS_AS(pool.acquire(int64_t{1} << 62), Error);

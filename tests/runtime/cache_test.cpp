@@ -4,9 +4,10 @@
 #include <numeric>
 
 #include "cpu/target.hpp"
-#include "ir/text.hpp"
+#include "ir/text/text.hpp"
+#include "lower/compile.hpp"
 #include "runtime/feedback.hpp"
-#include "runtime/observer.hpp"
+#include "runtime/frame.hpp"
 #include "runtime/program.hpp"
 
 namespace ringlet::runtime {
@@ -15,7 +16,7 @@ namespace {
 using Reals = std::vector<double>;
 
 Program program_of(std::string_view text) {
-  return {*ir::parse(text), cpu::target(), make_thread_pool(2)};
+  return {lower::compile(*ir::parse(text), cpu::target()), make_thread_pool(2)};
 }
 
 Datum counting(Dims shape, double first) {
@@ -31,7 +32,7 @@ class Watcher : public Observer {
   std::vector<const std::byte*> results;
 
   void run(const Step& step, Frame& frame) override {
-    const bool appends = std::holds_alternative<step::Append>(step.action);
+    const bool appends = std::holds_alternative<step::WriteCache>(step.action);
     const std::byte* before = appends ? frame.data(step.reads[0]) : nullptr;
     step.run(step, frame);
     if (appends && frame.data(step.writes[0]) != before) ++moves;
@@ -97,14 +98,14 @@ TEST_CASE("a fed-back cache is appended to in place, by only one of two concats"
   const Program program = program_of(two_appends);
   Watcher watcher;
   Datum state = counting({2, 0}, 0);
-  Room room;
+  CacheState lent;
   constexpr int runs = 200;
   for (int run = 0; run < runs; ++run) {
-    Feedback feedback{{room, {}, {}}, {Room{}, {}}};
+    Feedback feedback{{lent, {}, {}}, {CacheState{}, {}}};
     const std::vector inputs{state, counting({2, 1}, run), counting({2, 1}, -2)};
     const auto outputs = program.run(inputs, {.observer = &watcher, .feedback = &feedback});
     state = outputs[0];
-    room = feedback.outputs[0].value_or(Room{});
+    lent = feedback.outputs[0].value_or(CacheState{});
 
     Reals expected(size_t{2} * (run + 1));
     std::iota(expected.begin(), expected.begin() + run + 1, 0);

@@ -61,6 +61,17 @@ def integer_product(draw: Draw) -> Case:
     return Case(parse(text, weight=weight), lambda x: [x.astype(np.int32) @ weight], inputs)
 
 
+def four_bit_product(draw: Draw) -> Case:
+    """Packed weights of 4 bits, for one row and for many."""
+    text = """main (float[n,256] x) => (float[n,200] y) {
+      y = com.microsoft.MatMulNBits <K = 256, N = 200, block_size = 32> (x, values, scales)
+    }"""
+    values = (32 * draw(200, 8, 16)).astype(np.int8).view(np.uint8)
+    model = parse(text, values=values, scales=draw(200 * 8) / 256)
+    model.opset_import.add(domain="com.microsoft", version=1)
+    return by_onnx_runtime(model, [draw(1, 256)], [draw(21, 256)])
+
+
 def axes_from_data(draw: Draw) -> Case:
     """Each run may compile a part, while others use what is compiled already."""
     text = """main (float[2,3,4] x, int64[n] axes) => (float[] y) {
@@ -77,6 +88,13 @@ def replaced_default(draw: Draw) -> Case:
 
 
 if __name__ == "__main__":
-    extra = [convolutions, attention, integer_product, axes_from_data, replaced_default]
+    extra = [
+        convolutions,
+        attention,
+        integer_product,
+        four_bit_product,
+        axes_from_data,
+        replaced_default,
+    ]
     for builder in [*make_cases.VALID, *make_cases.INVALID, *extra]:
         casekit.write(Path(sys.argv[1]), builder)

@@ -3,7 +3,7 @@
 //   run_cases THREADS FOLDER
 //
 // With one thread it tries each target, a saved model, and the invalid models. With more, they all
-// share each model, which has a pool of its own, and some of their runs are cancelled.
+// share each model, and some of their runs are cancelled.
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -12,7 +12,7 @@
 #include <thread>
 
 #include "api/model.hpp"
-#include "onnx/proto.hpp"
+#include "onnx/proto/proto.hpp"
 
 namespace ringlet {
 namespace {

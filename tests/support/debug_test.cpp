@@ -20,7 +20,7 @@ TEST_CASE("debug switches are a list of words") {
 TEST_CASE("an unknown debug switch is refused with the known ones") {
   CHECK_THROWS_WITH_AS(parse_debug_switches("dump,verbose"),
                        "RINGLET_DEBUG has no switch \"verbose\"; it knows verify, dump, skip=PASS, "
-                       "isa=NAME, lazy, fault=KERNEL, units=N and no_host_floats",
+                       "isa=NAME, lazy, units=N and no_host_floats",
                        Error);
   CHECK_THROWS_AS(parse_debug_switches("skip="), Error);
 }

@@ -1,4 +1,4 @@
-#include "support/files.hpp"
+#include "support/files/files.hpp"
 
 #include <doctest/doctest.h>
 #include <unistd.h>

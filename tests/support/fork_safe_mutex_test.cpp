@@ -1,4 +1,4 @@
-#include "support/fork_safe_mutex.hpp"
+#include "support/threads/fork_safe_mutex.hpp"
 
 #include <doctest/doctest.h>
 #include <sys/wait.h>

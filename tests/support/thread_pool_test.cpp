@@ -1,4 +1,4 @@
-#include "support/thread_pool.hpp"
+#include "support/threads/thread_pool.hpp"
 
 #include <doctest/doctest.h>
 #include <sys/wait.h>
@@ -10,6 +10,8 @@
 #include <stdexcept>
 #include <thread>
 #include <vector>
+
+#include "support/budget.hpp"
 
 namespace ringlet {
 namespace {
@@ -74,6 +76,47 @@ TEST_CASE("a task's exception reaches the caller, and the pool still works") {
     CHECK_THROWS_WITH(pool->run(9, task), "from a task");
     CHECK(runs_each_index_once(*pool, 9));
   }
+}
+
+TEST_CASE("workers that do not spin are woken for every job") {
+  const auto pool = make_thread_pool(2, /*spins=*/false);
+  for (int job = 0; job < 20; ++job) {
+    meet(*pool);
+    CHECK(runs_each_index_once(*pool, 9));
+  }
+}
+
+TEST_CASE("runs that are under way together share the workers") {
+  const auto pool = make_thread_pool(0, true, make_runtime(4));
+  const auto workers_offered = [&] {
+    std::atomic<int> highest = 0;
+    pool->run(64, [&](int64_t, int worker) {
+      std::this_thread::sleep_for(std::chrono::microseconds(200));
+      if (worker > highest) highest = worker;
+    });
+    return highest.load();
+  };
+  const ThreadPool::Turn first(*pool);
+  const ThreadPool::Turn second(*pool);
+  std::thread other([&] { meet(*pool); });
+  meet(*pool);
+  other.join();
+  CHECK(workers_offered() <= 1);
+  const ThreadPool::Turn third(*pool);
+  const ThreadPool::Turn fourth(*pool);
+  CHECK(workers_offered() == 0);
+}
+
+TEST_CASE("a task is under its caller's budget on any thread") {
+  const auto pool = make_thread_pool(2);
+  const Budget budget(1000, 0);
+  std::atomic<int> arrived = 0;
+  std::atomic<int> limited = 0;
+  pool->run(2, [&](int64_t, int) {
+    for (++arrived; arrived < 2;) std::this_thread::yield();
+    limited += Budget::has_room(2000) ? 0 : 1;
+  });
+  CHECK(limited == 2);
 }
 
 #if !defined(__SANITIZE_THREAD__)  // ThreadSanitizer forbids new threads after such a fork.

@@ -9,7 +9,8 @@
 
 #include "cpu/isa.hpp"
 #include "cpu/target.hpp"
-#include "ir/composites.hpp"
+#include "ir/builder/composites.hpp"
+#include "lower/compile.hpp"
 #include "reference/reference.hpp"
 #include "runtime/program.hpp"
 #include "support/error.hpp"
@@ -55,8 +56,9 @@ std::string compare(const Body& body, const std::vector<Inputs>& runs, Tolerance
     for (const auto& pool : pools) {
       ir::Function function;
       build(function, body, runs);
-      if (with_passes) passes::run_passes(function, cpu::target().passes(*pool));
-      const runtime::Program program(function, cpu::target(), pool);
+      passes::Pipeline pipeline(function);
+      if (with_passes) cpu::target().optimise(pipeline, *pool);
+      const runtime::Program program(lower::compile(function, cpu::target()), pool);
       for (size_t run = 0; run < runs.size(); ++run) {
         const std::vector<Datum> actual = program.run(data_of(runs[run]));
         if (expected.size() == run)
@@ -149,9 +151,9 @@ std::string kernel_difference(const ir::Op& op, const Inputs& operands, Random& 
   return problem.empty() ? "" : "with strides, " + problem;
 }
 
-Dims random_shape(Random& random, int least_rank) {
+Dims random_shape(Random& random, int min_rank) {
   constexpr std::array<int64_t, 12> extents{1, 1, 2, 3, 4, 5, 8, 9, 16, 17, 35, 67};
-  Dims shape(random.integer(least_rank, 4));
+  Dims shape(random.integer(min_rank, 4));
   do {
     for (int64_t& extent : shape) {
       extent = random.integer(0, 40) == 0 ? 0 : extents[random.integer(0, extents.size() - 1)];

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "ir/expr.hpp"
+#include "ir/builder/expr.hpp"
 #include "testing/tensors.hpp"
 
 namespace ringlet::testing {
@@ -30,8 +30,8 @@ std::string cpu_difference(const Body& body, const std::vector<Inputs>& runs,
 std::string kernel_difference(const ir::Op& op, const Inputs& operands, Random& random,
                               Tolerance tolerance = {});
 
-// A shape of between `least_rank` and 4 axes, mostly with awkward extents and now and then empty.
-Dims random_shape(Random& random, int least_rank = 0);
+// A shape of between `min_rank` and 4 axes, mostly with awkward extents and now and then empty.
+Dims random_shape(Random& random, int min_rank = 0);
 
 // Replaces about one f32 element in 16 with a NaN, an infinity or a zero.
 Tensor with_special_values(const Tensor& tensor, Random& random);

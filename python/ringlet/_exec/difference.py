@@ -9,6 +9,10 @@ import numpy as np
 
 Outputs = Mapping[str, Any]
 
+# An output that should be 0 holds only rounding error, which is no measure of itself. This is where
+# the absolute and the relative tolerance of `ringlet verify` meet.
+LEAST_SCALE = 0.1
+
 
 @dataclass
 class Difference:
@@ -61,7 +65,7 @@ def _distance(actual: Any, expected: Any) -> tuple[float, float]:
         scale = float(np.abs(expected).max(initial=0, where=np.isfinite(expected)))
     if not math.isfinite(absolute):
         return math.inf, math.inf
-    return absolute / max(scale, absolute), absolute
+    return absolute / max(scale, absolute, LEAST_SCALE), absolute
 
 
 def difference(actual: Outputs, expected: Outputs) -> Difference:

@@ -1,4 +1,4 @@
-"""Changes onnxruntime.InferenceSession so that every new session has Ringlet first.
+"""Changes onnxruntime.InferenceSession so that new sessions have Ringlet first.
 
 The class is changed in place. That also reaches subclasses, and modules that imported it by name.
 """
@@ -16,11 +16,15 @@ import onnxruntime
 
 from .. import _registration as provider
 from .calls import CALLS, Session, note_bindings
-from .ledger import Ledger
+from .files import ModelFiles
+from .ledger import Account, Ledger
+from .providers import CPU, RINGLET, Pairs, Providers, accelerators, as_pairs, preferred
 from .watch import SPIN_SECONDS, Watch, watched, watched_async
 
-RINGLET, CPU = provider.get_ep_name(), "CPUExecutionProvider"
 SPIN_KEY = "session.intra_op.spin_duration_us"
+DATA_FOLDER_KEY = "session.model_external_initializers_file_folder_path"
+
+Create = Callable[[Any, Any], None]  # Takes providers and their options.
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,7 @@ def _apply(settings: Settings) -> None:
     sessions = onnxruntime.InferenceSession
     if not hasattr(sessions, "_ringlet_settings"):
         sessions._create_inference_session = _placing(sessions._create_inference_session)
+        sessions._reset_session = _keeping_model(sessions._reset_session)
         sessions._ringlet_watch = None
         for name, describe in CALLS.items():
             if hasattr(sessions, name):  # An older version gets only as far as being reported.
@@ -57,56 +62,6 @@ def _apply(settings: Settings) -> None:
             sessions.run_async = watched_async(sessions.run_async)
         note_bindings()
     sessions._ringlet_settings = settings
-
-
-class StandIn(str):
-    """Ringlet's name, which also equals that of the provider that would have been first.
-
-    Applications check that they got the provider that they asked for, and give up if not.
-    """
-
-    displaced: str
-
-    def __eq__(self, other: object) -> bool:
-        return other in (RINGLET, self.displaced)
-
-    def __ne__(self, other: object) -> bool:
-        return not self == other
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return str, (RINGLET,)
-
-    __hash__ = str.__hash__
-
-
-class Providers(list[str]):
-    """A session's providers, which also equal the list that it would have had without Ringlet."""
-
-    def __init__(self, others: list[str]) -> None:
-        first = StandIn(RINGLET)
-        first.displaced = others[0]
-        super().__init__([first, *others])
-
-    def __eq__(self, other: object) -> bool:
-        return other in (self[:], self[1:])
-
-    def __ne__(self, other: object) -> bool:
-        return not self == other
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return list, (self[:],)
-
-
-def _with_ringlet(providers: Any, provider_options: Any, ours: Mapping[str, object]) -> list[Any]:
-    """The application's providers, in whichever form, as pairs after Ringlet."""
-    if providers is None:
-        pairs: list[Any] = []
-    elif provider_options is None:
-        pairs = [(each, {}) if isinstance(each, str) else each for each in providers]
-    else:
-        pairs = list(zip(providers, provider_options, strict=True))
-    theirs: dict[str, object] = next((options for name, options in pairs if name == RINGLET), {})
-    return [(RINGLET, {**theirs, **ours}), *(pair for pair in pairs if pair[0] != RINGLET)]
 
 
 def _config_entry(options: Any, key: str) -> str | None:
@@ -144,11 +99,17 @@ def _name_of(session: Session) -> str:
     return f"{session.get_modelmeta().graph_name} ({len(session._model_bytes)} bytes in memory)"
 
 
-def _twin_maker(session: Session, options: Any, settings: Settings) -> Callable[[], Session]:
-    source = os.path.abspath(session._model_path) if session._model_path else session._model_bytes
+def _twin_maker(
+    files: ModelFiles, options: Any, ours: Mapping[str, object]
+) -> Callable[[], Session]:
+    """`ours` has the options that Ringlet was given."""
     changes: dict[str, object] = {"optimized_model_filepath": "", "enable_profiling": False}
-    if threads := settings.options.get("threads"):
+    if threads := int(str(ours.get("threads", 0))):
         changes["intra_op_num_threads"] = threads
+
+    def require_unchanged() -> None:
+        if changed := files.changed_file():
+            raise RuntimeError(f"{changed} has changed since the session was made")
 
     def make() -> Session:
         class Twin(onnxruntime.InferenceSession):  # type: ignore[misc]
@@ -156,59 +117,96 @@ def _twin_maker(session: Session, options: Any, settings: Settings) -> Callable[
                 onnxruntime.InferenceSession._create_inference_session.__wrapped__
             )
 
+        for limit in ("timeout", "memory_limit"):
+            if str(ours.get(limit, "")).strip("0."):
+                raise RuntimeError(f"it would not keep to the {limit}")
+        require_unchanged()
         with _changed(options, **changes):
-            return Twin(source, options, [CPU], enable_fallback=0)
+            twin = Twin(files.source, options, [CPU], enable_fallback=0)
+        require_unchanged()
+        return twin
 
     return make
 
 
-def _watch(session: Session, options: Any, seconds: float, settings: Settings) -> None:
-    """Record where a session that has Ringlet was placed, and stand by it if Ringlet has a part."""
+def _record_placement(session: Session, seconds: float, settings: Settings) -> Account:
     placement = provider.last_placement()
     if placement is None or RINGLET not in session._providers:
         raise RuntimeError("ONNX Runtime did not offer it to Ringlet")
-    name = _name_of(session)
     reasons = "\n".join(
         f"{reason} ({count} {'node' if count == 1 else 'nodes'})"
         for reason, count in placement.declined.items()
     )
     if placement.total == 0:
         reasons = "ONNX Runtime reduced it to constants"
+    name = _name_of(session)
     account = settings.ledger.account(name, placement.total, placement.claimed, reasons)
     account.record.sessions += 1
     account.record.load_seconds += seconds
-    session._providers = Providers([each for each in session._providers if each != RINGLET])
-    if placement.claimed == 0:
+    return account
+
+
+def _create_with_ringlet(session: Session, create: Create, options: Any, pairs: Pairs) -> None:
+    """Put Ringlet first, and stand by the session if Ringlet has a part in it."""
+    settings: Settings = session._ringlet_settings
+    ours = {**dict(pairs).get(RINGLET, {}), **settings.options}
+    if settings.compares and _config_entry(options, SPIN_KEY) is None:
+        options.add_session_config_entry(SPIN_KEY, str(round(SPIN_SECONDS * 1e6)))
+    source = session._model_path or session._model_bytes
+    files = ModelFiles(source, _config_entry(options, DATA_FOLDER_KEY))
+    session._sess_options = options
+    began = perf_counter()
+    # The provider sees a run's options only if nodes run on the thread that called.
+    sequential = onnxruntime.ExecutionMode.ORT_SEQUENTIAL
+    with _changed(options, optimized_model_filepath="", execution_mode=sequential):
+        create([(RINGLET, ours), *(pair for pair in pairs if pair[0] != RINGLET)], None)
+    account = _record_placement(session, perf_counter() - began, settings)
+    others = [each for each in session._providers if each != RINGLET]
+    session._providers = Providers(others)
+    if account.record.claimed == 0:
         return
-    session._ringlet_watch = Watch(
+    name = _name_of(session)
+    watch = session._ringlet_watch = Watch(
         account,
-        _twin_maker(session, options, settings),
+        files,
+        _twin_maker(files, options, ours),
         lambda message: settings.warn(f"{name}: {message}"),
         settings.compares,
     )
+    if displaced := [each for each in preferred(dict(pairs)) if each in others]:
+        watch.remark(f"Ringlet goes ahead of {', '.join(displaced)}")
     session.disable_fallback()  # The watch does that, without a word on standard output.
     if settings.compares:
-        session._ringlet_watch.prepare_twin()  # While the model's file is still there.
+        watch.prepare_twin()  # While the model's file is still there.
 
 
-def _try_ringlet(
-    session: Session, create: Callable[..., None], providers: Any, provider_options: Any
-) -> str | None:
-    """Create the session with Ringlet first, or say why not."""
-    settings: Settings = session._ringlet_settings
-    options = session._sess_options or onnxruntime.SessionOptions()
-    if obstacle := _obstacle(options, providers):
-        return obstacle
-    if options.optimized_model_filepath:  # Only a session that compiles nothing can write it.
-        create(providers, provider_options)
-    if settings.compares and _config_entry(options, SPIN_KEY) is None:
-        options.add_session_config_entry(SPIN_KEY, str(round(SPIN_SECONDS * 1e6)))
-    session._sess_options = options
-    began = perf_counter()
-    with _changed(options, optimized_model_filepath=""):
-        create(_with_ringlet(providers, provider_options, settings.options), None)
-    _watch(session, options, perf_counter() - began, settings)
-    return None
+def _place(session: Session, create: Create, providers: Any, provider_options: Any) -> str | None:
+    """Create the session with Ringlet first, or else as the application asked, and say why."""
+    given = session._sess_options
+
+    def create_as_asked() -> None:
+        session._sess_options = given
+        create(providers, provider_options)  # If this fails, it does so as it always has.
+
+    try:
+        options = given or onnxruntime.SessionOptions()
+        obstacle = _obstacle(options, providers)
+        if obstacle is None:
+            pairs = as_pairs(providers, provider_options)
+            has_target = "target" in session._ringlet_settings.options
+            rivals = [] if has_target else accelerators(dict(pairs))
+            # Only a session that compiles nothing can write an optimised model.
+            if rivals or options.optimized_model_filepath:
+                create_as_asked()
+            if working := [name for name in rivals if name in session._providers]:
+                return f"it has {working[0]}, and no target was given"
+            rest = [pair for pair in pairs if pair[0] not in rivals]
+            _create_with_ringlet(session, create, options, rest)
+            return None
+    except Exception as error:
+        obstacle = str(error)
+    create_as_asked()
+    return obstacle
 
 
 def _placing(method: Callable[..., None]) -> Callable[..., None]:
@@ -219,18 +217,25 @@ def _placing(method: Callable[..., None]) -> Callable[..., None]:
         def create(chosen: Any, chosen_options: Any) -> None:
             method(self, chosen, chosen_options, *rest)
 
-        options = self._sess_options
         self._ringlet_watch = None
-        try:
-            obstacle = _try_ringlet(self, create, providers, provider_options)
-        except Exception as error:
-            obstacle = str(error)
-        if obstacle is None:
-            return
-        self._sess_options = options
-        create(providers, provider_options)  # If this fails too, it does so as it always has.
-        name = _name_of(self)
-        self._ringlet_settings.ledger.account(name, reasons=obstacle).record.sessions += 1
-        self._ringlet_settings.warn(f"{name} is not on Ringlet: {obstacle}")
+        obstacle = _place(self, create, providers, provider_options)
+        if obstacle is not None:
+            name = _name_of(self)
+            self._ringlet_settings.ledger.account(name, reasons=obstacle).record.sessions += 1
+            self._ringlet_settings.warn(f"{name} is not on Ringlet: {obstacle}")
 
     return create_session
+
+
+def _keeping_model(method: Callable[..., None]) -> Callable[..., None]:
+    """Wrap what set_providers() calls to drop the session and load its file again."""
+
+    @wraps(method)
+    def reset_session(self: Session, *arguments: Any) -> None:
+        watch: Watch | None = self._ringlet_watch
+        if watch is not None and (changed := watch.files.changed_file()):
+            watch.remark(f"set_providers() left the session as it was, as {changed} has changed")
+        else:
+            method(self, *arguments)
+
+    return reset_session

@@ -11,6 +11,7 @@ import onnxruntime
 
 from .calls import Call, Run, Session
 from .difference import Outputs, difference
+from .files import ModelFiles
 from .ledger import Account
 
 # In a comparison, ONNX Runtime's idle threads spin for as long as Ringlet's do. Its own 40 ms would
@@ -19,6 +20,7 @@ SPIN_SECONDS = 0.002
 SETTLING_SECONDS = 1.25 * SPIN_SECONDS
 # Waking threads and refilling caches take about 0.2 ms, which a longer call hardly shows.
 LONGEST_WARMED_CALL = 0.01
+TERMINATED = "terminate flag"  # In ONNX Runtime's error for a run that the application ended.
 
 
 @dataclass(frozen=True)
@@ -57,11 +59,13 @@ class Watch:
     def __init__(
         self,
         account: Account,
+        files: ModelFiles,
         make_twin: Callable[[], Session],
         warn: Callable[[str], None],
         compares: bool,
     ) -> None:
         self.account = account
+        self.files = files
         self.compares = compares
         self.has_given_up = False
         self._make_twin = make_twin
@@ -84,6 +88,13 @@ class Watch:
             self.compares = False
             self.cannot_compare(error)
             return False
+
+    def remark(self, text: str) -> None:
+        """Say something of the session, in the report or as a warning."""
+        record = self.account.record
+        earlier = record.remarks.decode().splitlines()
+        record.write("remarks", "\n".join(dict.fromkeys([*earlier, text])))
+        self._warn(text)
 
     def count(self, seconds: float) -> None:
         record = self.account.record
@@ -147,7 +158,7 @@ class Watch:
 
     def can_rescue(self, failure: str) -> bool:
         """Whether Ringlet may be at fault, and there is a twin to turn to."""
-        return "Ringlet" in failure and self.prepare_twin()
+        return "Ringlet" in failure and TERMINATED not in failure and self.prepare_twin()
 
 
 def watched(method: Callable[..., Any], describe: Callable[..., Call]) -> Callable[..., Any]:

@@ -97,6 +97,7 @@ void RingletCall::clear() {
   bindings_.clear();
   is_selected_.clear();
   keep_on_device(false);
+  set_timeout(0);
   for (RingletResult& result : results_) result.assign({});
 }
 
@@ -167,7 +168,7 @@ void RingletCall::run(Stream* stream) {
   std::vector<Datum> copies;
   if (std::ranges::any_of(inputs_, c::has_strings)) copies = inputs_;
   for (size_t i = 0; i < copies.size(); ++i) {
-    c::copy_strings(copies[i], c::input_subject(model_, i));
+    c::view_strings(copies[i], c::input_subject(model_, i));
   }
   const std::vector<Datum>& inputs = copies.empty() ? inputs_ : copies;
 
@@ -226,6 +227,10 @@ void ringlet_call_cancel(RingletCall* call) {
 
 void ringlet_call_resume(RingletCall* call) {
   if (call != nullptr) call->set_cancelled(false);
+}
+
+void ringlet_call_set_timeout(RingletCall* call, double seconds) {
+  if (call != nullptr) call->set_timeout(seconds);
 }
 
 void ringlet_call_set_interrupt(RingletCall* call, RingletInterrupted interrupted, void* context) {

@@ -1,10 +1,14 @@
-// The C interface's handles for models and calls.
+// The C interface's handles for options, models and calls.
 #pragma once
 
 #include <deque>
 
 #include "api/c/values.hpp"
 #include "api/stream.hpp"
+
+struct RingletOptions {
+  ringlet::Options options;
+};
 
 // A model, and its description as plain structs.
 struct RingletModel {
@@ -26,11 +30,15 @@ struct RingletCall {
   void bind_output(size_t output, const RingletValue& value);
   void select_outputs(const size_t* outputs, size_t count);
   void keep_on_device(bool keep) { control_.outputs_on_device = keep; }
+  void set_timeout(double seconds) { control_.timeout = seconds; }
   void clear();
   // `stream` may be null.
   void run(ringlet::Stream* stream);
   const RingletResult* output(size_t index) const;
-  void watch(std::span<const std::string> patterns, RingletWatch seen, void* context);
+
+  const ringlet::Model& model() const { return model_; }
+  const std::vector<ringlet::Datum>& inputs() const { return inputs_; }  // Still borrowed.
+  const ringlet::RunControl& control() const { return control_; }
 
   void set_cancelled(bool is_cancelled) { is_cancelled_ = is_cancelled; }
   void set_interrupt(RingletInterrupted interrupted, void* context);
@@ -59,6 +67,10 @@ struct RingletCall {
 };
 
 namespace ringlet::c {
+
+inline Options options_or_defaults(const RingletOptions* options) {
+  return options != nullptr ? options->options : Options();
+}
 
 // These throw if there is no such port.
 Subject input_subject(const Model& model, size_t input);

@@ -1,83 +1,17 @@
 // The C interface's options and models.
 #include <algorithm>
-#include <array>
-#include <charconv>
 
 #include "api/c/errors.hpp"
 #include "api/c/handles.hpp"
-#include "support/budget.hpp"
 
 using namespace ringlet;
 
-struct RingletOptions {
-  Options options;
+struct RingletRuntime {
+  std::shared_ptr<Runtime> runtime;
 };
 
 namespace ringlet::c {
 namespace {
-
-void parse_option(std::string_view /*key*/, std::string_view text, std::string& value) {
-  value = text;
-}
-
-template <class Number>
-void parse_option(std::string_view key, std::string_view text, Number& value) {
-  const char* const end = text.data() + text.size();
-  Number number = 0;
-  const auto [stop, error] = std::from_chars(text.data(), end, number);
-  if (error != std::errc() || stop != end) {
-    fail(ErrorKind::invalid_input, "option {} must be a {}number in range, but is {}", key,
-         std::is_integral_v<Number> ? "whole " : "", quote(text));
-  }
-  value = number;
-}
-
-void parse_option(std::string_view key, std::string_view text, bool& value) {
-  if (text != "0" && text != "1" && text != "false" && text != "true") {
-    fail(ErrorKind::invalid_input, "option {} must be 0, 1, false or true, but is {}", key,
-         quote(text));
-  }
-  value = text == "1" || text == "true";
-}
-
-struct OptionKey {
-  std::string_view name;
-  void (*set)(Options& options, std::string_view key, std::string_view text);
-};
-
-template <auto Member>
-void set_member(Options& options, std::string_view key, std::string_view text) {
-  parse_option(key, text, options.*Member);
-}
-
-void set_memory_limit(Options& options, std::string_view /*key*/, std::string_view text) {
-  options.memory_limit = parse_byte_size(text);
-}
-
-constexpr auto option_keys = std::to_array<OptionKey>({
-    {"target", set_member<&Options::target>},
-    {"threads", set_member<&Options::threads>},
-    {"precision", set_member<&Options::precision>},
-    {"calibration", set_member<&Options::calibration>},
-    {"strict", set_member<&Options::strict>},
-    {"cache", set_member<&Options::cache>},
-    {"memory_limit", set_memory_limit},
-    {"timeout", set_member<&Options::timeout>},
-    {"recompile", set_member<&Options::recompile>},
-});
-
-void set_option(Options& options, std::string_view key, std::string_view text) {
-  std::string known;
-  for (const auto& [name, set] : option_keys) {
-    if (name == key) return set(options, key, text);
-    known += fmt::format("{}{}", known.empty() ? "" : ", ", name);
-  }
-  fail(ErrorKind::invalid_input, "there is no option {}; the options are {}", quote(key), known);
-}
-
-Options options_or_defaults(const RingletOptions* options) {
-  return options != nullptr ? options->options : Options();
-}
 
 RingletKind declared_kind(const onnx::DeclaredType& type) {
   if (type.kind == onnx::DeclaredType::Kind::tensor) return RINGLET_TENSOR;
@@ -96,7 +30,8 @@ RingletPort describe_port(const Port& port, std::vector<RingletDimension>& shape
           .rank = port.type.shape ? static_cast<int32_t>(shape.size()) : -1,
           .shape = shape.data(),
           .is_optional = port.type.is_optional,
-          .has_default = port.has_default};
+          .has_default = port.has_default,
+          .key_dtype = to_dlpack(port.type.key)};
 }
 
 size_t find_output(const std::vector<Port>& ports, std::string_view name) {
@@ -151,15 +86,30 @@ RingletModel::RingletModel(Model loaded) : model(std::move(loaded)) {
 const char* ringlet_version() { return RINGLET_VERSION; }
 int32_t ringlet_api_version() { return RINGLET_API_VERSION; }
 
+RingletStatus ringlet_runtime_create(int32_t threads, RingletRuntime** runtime) {
+  return c::create(runtime, [&] { return new RingletRuntime{make_runtime(threads)}; });
+}
+
+int32_t ringlet_runtime_threads(const RingletRuntime* runtime) {
+  return runtime != nullptr ? thread_count(*runtime->runtime) : 0;
+}
+
+void ringlet_runtime_free(RingletRuntime* runtime) { delete runtime; }
+
 RingletStatus ringlet_options_create(RingletOptions** options) {
   return c::create(options, [] { return new RingletOptions; });
 }
 
 RingletStatus ringlet_options_set(RingletOptions* options, const char* key, const char* value) {
   return c::guarded([&] {
-    c::set_option(c::required(options, "the options")->options, c::required(key, "the key"),
-                  c::required(value, "the value"));
+    set_option(c::required(options, "the options")->options, c::required(key, "the key"),
+               c::required(value, "the value"));
   });
+}
+
+void ringlet_options_set_runtime(RingletOptions* options, const RingletRuntime* runtime) {
+  if (options != nullptr)
+    options->options.runtime = runtime != nullptr ? runtime->runtime : nullptr;
 }
 
 void ringlet_options_free(RingletOptions* options) { delete options; }
@@ -183,6 +133,10 @@ RingletStatus ringlet_model_load_bytes(const void* data, size_t size, const Ring
 }
 
 void ringlet_model_free(RingletModel* model) { delete model; }
+
+void ringlet_model_trim(const RingletModel* model) {
+  if (model != nullptr) model->model.trim();
+}
 
 RingletStatus ringlet_model_save(const RingletModel* model, const char* path) {
   return c::guarded(

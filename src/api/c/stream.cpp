@@ -1,7 +1,7 @@
 // The C interface's streams, which refuse any other use while they run.
 #include "api/c/errors.hpp"
 #include "api/c/handles.hpp"
-#include "support/fork_safe_mutex.hpp"
+#include "support/threads/fork_safe_mutex.hpp"
 
 using namespace ringlet;
 
@@ -107,6 +107,24 @@ RingletStatus ringlet_stream_set_state(RingletStream* stream, size_t input, Ring
   return c::guarded([&] {
     c::required(stream, "the stream")->use([&](Stream& idle) {
       idle.set_state(input, c::state_of(idle.model(), input, state));
+    });
+  });
+}
+
+RingletStatus ringlet_stream_rewind(RingletStream* stream, int64_t count) {
+  return c::guarded(
+      [&] { c::required(stream, "the stream")->use([&](Stream& idle) { idle.rewind(count); }); });
+}
+
+RingletStatus ringlet_stream_select(RingletStream* stream, const int64_t* rows, size_t count,
+                                    const RingletStream* other) {
+  return c::guarded([&] {
+    if (count > 0) c::required(rows, "the rows");
+    // A fork spares holding two locks at once.
+    std::optional<Stream> fork;
+    if (other != nullptr) other->use([&](const Stream& idle) { fork.emplace(idle); });
+    c::required(stream, "the stream")->use([&](Stream& idle) {
+      idle.select({rows, count}, fork ? &*fork : nullptr);
     });
   });
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 
 #include "api/c/errors.hpp"
 #include "gpu/devices.hpp"
@@ -136,6 +137,7 @@ void convert_to_texts(Tensor& tensor) {
     std::vector<RingletText> elements;
   };
   const auto storage = std::make_shared<Storage>(Storage{tensor.owner});
+  storage->elements.reserve(tensor.size());
   for (const std::string_view value : std::span(tensor.as<std::string_view>(), tensor.size())) {
     storage->elements.push_back(text_of(value));
   }
@@ -195,19 +197,25 @@ bool has_strings(const Datum& datum) {
   return std::ranges::count(datum.tensors, DType::string, &Tensor::dtype) > 0;
 }
 
-void copy_strings(Datum& datum, const Subject& subject) {
+void view_strings(Datum& datum, const Subject& subject) {
   for (Tensor& tensor : datum.tensors) {
     if (tensor.dtype != DType::string) continue;
-    std::vector<RingletText> texts(tensor.size());
-    copy_elements(sizeof(RingletText), tensor.shape, tensor.data, tensor.strides,
-                  reinterpret_cast<std::byte*>(texts.data()), dense_strides(tensor.shape));
-    std::vector<std::string> strings;
-    strings.reserve(texts.size());
-    for (const auto& [data, size] : texts) {
+    const Tensor views = Tensor::empty(DType::string, tensor.shape);
+    copy_elements(sizeof(RingletText), tensor.shape, tensor.data, tensor.strides, views.data,
+                  views.strides);
+    for (std::string_view& view : std::span(views.as<std::string_view>(), views.size())) {
+      const auto [data, size] = std::bit_cast<RingletText>(view);
       if (data == nullptr && size > 0) subject.refuse("has a string with null data");
-      strings.emplace_back(std::string_view(data, size));
+      view = {data, size};
     }
-    tensor = Tensor::of_strings(tensor.shape, std::move(strings));
+    tensor = views;
+  }
+}
+
+void copy_strings(Datum& datum, const Subject& subject) {
+  view_strings(datum, subject);
+  for (Tensor& tensor : datum.tensors) {
+    if (tensor.dtype == DType::string) tensor = tensor.clone();
   }
 }
 

@@ -31,7 +31,8 @@ struct Subject {
 void borrow(const RingletValue& value, const Subject& subject, Datum& datum);
 
 bool has_strings(const Datum& datum);
-// Replaces the RingletTexts of a borrowed value with copies.
+// These replace the RingletTexts of a borrowed value: with views of their characters, or copies.
+void view_strings(Datum& datum, const Subject& subject);
 void copy_strings(Datum& datum, const Subject& subject);
 
 // The addresses between which a borrowed tensor's elements lie.

@@ -1,4 +1,7 @@
 // Tile routines for arithmetic, comparisons and idioms.
+#include "cpu/simd/codes.hpp"
+#include "cpu/simd/dispatch.hpp"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd/arithmetic.cpp"
 #include <hwy/foreach_target.h>  // Must come before the other Highway headers.
@@ -12,12 +15,32 @@ namespace {
 
 using Op = ir::ScalarOp;
 
+template <class D, class V>
+HWY_INLINE V sign(D d, V x) {
+  const V zero = hn::Zero(d);
+  const V zero_or_nan = hn::IfThenZeroElse(hn::Eq(x, zero), x);
+  return hn::IfThenElse(hn::Gt(x, zero), hn::Set(d, 1),
+                        hn::IfThenElse(hn::Lt(x, zero), hn::Set(d, -1), zero_or_nan));
+}
+
+// A shift by a negative amount, or by the width or more, shifts everything out.
+template <Op Kind, class D, class V>
+HWY_INLINE V shift(D d, V x, V amount) {
+  const hn::RebindToUnsigned<D> du;
+  const auto most = hn::Set(du, 8 * sizeof(hn::TFromD<D>) - 1);
+  const V capped = hn::BitCast(d, hn::Min(hn::BitCast(du, amount), most));
+  const V shifted = Kind == Op::shift_left ? hn::Shl(x, capped) : hn::Shr(x, capped);
+  if constexpr (Kind == Op::shift_right && hwy::IsSigned<hn::TFromD<D>>()) return shifted;
+  return hn::IfThenElseZero(hn::Eq(capped, amount), shifted);
+}
+
 template <Op Kind>
 struct Unary {
   template <class D, class V>
   static HWY_INLINE V apply([[maybe_unused]] D d, V x) {
     if constexpr (Kind == Op::neg) return hn::Neg(x);
     if constexpr (Kind == Op::abs) return hn::Abs(x);
+    if constexpr (Kind == Op::sign) return sign(d, x);
     if constexpr (Kind == Op::bit_not) return hn::Not(x);
     if constexpr (Kind == Op::floor) return hn::Floor(x);
     if constexpr (Kind == Op::ceil) return hn::Ceil(x);
@@ -25,8 +48,6 @@ struct Unary {
     if constexpr (Kind == Op::sqrt) return hn::Sqrt(x);
     if constexpr (Kind == Op::exp) return exp(d, x);
     if constexpr (Kind == Op::log) return log(d, x);
-    if constexpr (Kind == Op::sin) return sin(d, x);
-    if constexpr (Kind == Op::cos) return cos(d, x);
     if constexpr (Kind == Op::tanh) return tanh(d, x);
     if constexpr (Kind == Op::erf) return erf(d, x);
     if constexpr (Kind == Op::sigmoid) return sigmoid(d, x);
@@ -50,6 +71,7 @@ struct Binary {
     if constexpr (Kind == Op::bit_and) return hn::And(a, b);
     if constexpr (Kind == Op::bit_or) return hn::Or(a, b);
     if constexpr (Kind == Op::bit_xor) return hn::Xor(a, b);
+    if constexpr (Kind == Op::shift_left || Kind == Op::shift_right) return shift<Kind>(d, a, b);
   }
 
   template <class T>
@@ -124,7 +146,8 @@ struct Quantise {
     const V number = hn::IfThenZeroElse(hn::IsNaN(shifted), hn::Min(hn::Max(shifted, low), high));
     const hn::Rebind<int32_t, D> words;
     const auto whole = hn::ConvertInRangeTo(words, number);
-    if constexpr (HWY_TARGET == HWY_AVX2) {  // By halves, which spares a slow permutation.
+    if constexpr (HWY_TARGET == HWY_AVX2 && sizeof(Code) == 1) {
+      // By halves, which spares a slow permutation.
       const hn::Half<decltype(words)> half;
       return hn::DemoteTo(d, hn::OrderedDemote2To(hn::Rebind<int16_t, D>(), hn::LowerHalf(whole),
                                                   hn::UpperHalf(half, whole)));
@@ -144,8 +167,12 @@ struct QuantiseQuotient {
     return Quantise<Code>::apply(d, hn::Div(x, scale), zero_point, low);
   }
 
-  static constexpr TileRoutine routine =
-      Elementwise<QuantiseQuotient, Code, float, float, float>::routine;
+  static void routine(const OutputTile& tile, const Strided& a, const Strided& b,
+                      const Strided& c) {
+    constexpr bool is_signed = std::is_signed_v<Code>;
+    if (sizeof(Code) == 1 && code_routines().quantise_rows(tile, a, b, c, is_signed)) return;
+    Elementwise<QuantiseQuotient, Code, float, float, float>::routine(tile, a, b, c);
+  }
 };
 
 template <class Code>
@@ -167,56 +194,75 @@ struct ScaleSums {
   }
 };
 
-// The routine for `op` on T, if `op` is among those listed.
-template <class T, template <Op> class Family, Op... Listed>
-TileRoutine among(Op op) {
-  TileRoutine found = nullptr;
-  ((found = op == Listed ? Family<Listed>::template routine<T> : found), ...);
-  return found;
+template <class T>
+TileRoutine find_ordering(Op op) {
+  using enum ir::ScalarOp;
+  if (const auto found = among<T, Binary, min, max>(op)) return found;
+  return among<T, Comparison, less, less_equal>(op);
 }
 
 template <class T>
-TileRoutine find_numeric(Op op) {
+TileRoutine find_signed(Op op) {
   using enum ir::ScalarOp;
-  if (const auto found = among<T, Unary, neg, abs>(op)) return found;
-  if (const auto found = among<T, Binary, add, sub, mul, min, max>(op)) return found;
-  return among<T, Comparison, equal, less, less_equal>(op);
+  if (const auto found = among<T, Unary, neg, abs, sign>(op)) return found;
+  return find_ordering<T>(op);
 }
 
-template <class T>
-TileRoutine find_bitwise(Op op) {
+// What gives the same bits whether integers are signed or not.
+template <class Bits>
+TileRoutine find_modular(Op op) {
   using enum ir::ScalarOp;
-  return among<T, Binary, bit_and, bit_or, bit_xor>(op);
+  if (op == bit_not) return Unary<bit_not>::routine<Bits>;
+  if (op == equal) return Comparison<equal>::routine<Bits>;
+  return among<Bits, Binary, add, sub, mul, bit_and, bit_or, bit_xor>(op);
 }
 
+// Types that are rare have few routines or none, and are computed in a wider one.
 template <class T>
 TileRoutine find_integer(Op op) {
-  if (op == Op::bit_not) return Unary<Op::bit_not>::routine<T>;
-  if (const auto found = find_bitwise<T>(op)) return found;
-  return find_numeric<T>(op);
+  using enum ir::ScalarOp;
+  using Bits = std::make_unsigned_t<T>;
+  if (const auto found = find_modular<Bits>(op)) return found;
+  if constexpr (std::is_same_v<T, uint8_t>) {
+    return find_ordering<T>(op);
+  } else if constexpr (std::is_same_v<T, int8_t>) {
+    return among<T, Binary, min, max>(op);
+  } else {
+    if (op == shift_left) return Binary<shift_left>::routine<Bits>;
+    if (op == shift_right) return Binary<shift_right>::routine<T>;
+    if constexpr (std::is_signed_v<T>) return find_signed<T>(op);
+    return nullptr;
+  }
 }
 
 TileRoutine find_boolean(Op op) {
   if (op == Op::bit_not) return Elementwise<LogicalNot, uint8_t, uint8_t>::routine;
-  if (op == Op::equal) return Comparison<Op::equal>::routine<uint8_t>;
-  return find_bitwise<uint8_t>(op);
+  return op >= Op::min ? find_integer<uint8_t>(op) : nullptr;
 }
 
+template <class T>
 TileRoutine find_float(Op op) {
   using enum ir::ScalarOp;
-  if (op == div) return Binary<div>::routine<float>;
-  if (const auto found = find_numeric<float>(op)) return found;
-  return among<float, Unary, floor, ceil, round, sqrt, exp, log, sin, cos, tanh, erf, sigmoid,
-               softplus>(op);
+  if (op == equal) return Comparison<equal>::routine<T>;
+  if (const auto found = among<T, Binary, add, sub, mul, div>(op)) return found;
+  if (const auto found = among<T, Unary, floor, ceil, round, sqrt, log>(op)) return found;
+  if constexpr (std::is_same_v<T, float>) {
+    if (const auto found = among<T, Unary, exp, tanh, erf, sigmoid, softplus>(op)) return found;
+  }
+  return find_signed<T>(op);
 }
 
 TileRoutine find_arithmetic(Op op, DType argument) {
   switch (argument) {
-    case DType::f32: return find_float(op);
+    case DType::f32: return find_float<float>(op);
+    case DType::f64: return find_float<double>(op);
     case DType::i32: return find_integer<int32_t>(op);
     case DType::i64: return find_integer<int64_t>(op);
-    case DType::u8: return among<uint8_t, Binary, Op::min, Op::max>(op);
-    case DType::i8: return among<int8_t, Binary, Op::min, Op::max>(op);
+    case DType::u32: return find_integer<uint32_t>(op);
+    case DType::u64: return find_integer<uint64_t>(op);
+    case DType::u8: return find_integer<uint8_t>(op);
+    case DType::i8: return find_integer<int8_t>(op);
+    case DType::i16: return among<int16_t, Comparison, Op::equal, Op::less, Op::less_equal>(op);
     case DType::boolean: return find_boolean(op);
     default: return nullptr;
   }
@@ -237,6 +283,8 @@ TileRoutine find_idiom(Idiom idiom) {
     case Idiom::quantise_i8: return Quantise<int8_t>::routine;
     case Idiom::quantise_quotient_u8: return QuantiseQuotient<uint8_t>::routine;
     case Idiom::quantise_quotient_i8: return QuantiseQuotient<int8_t>::routine;
+    case Idiom::quantise_quotient_u16: return QuantiseQuotient<uint16_t>::routine;
+    case Idiom::quantise_quotient_i16: return QuantiseQuotient<int16_t>::routine;
     case Idiom::dequantise_u8: return DequantiseCodes<uint8_t>::routine;
     case Idiom::dequantise_i8: return DequantiseCodes<int8_t>::routine;
     case Idiom::scale_sums: return Elementwise<ScaleSums, float, int32_t, float, float>::routine;
@@ -251,14 +299,11 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace ringlet::cpu {
 
-HWY_EXPORT(find_arithmetic);
-HWY_EXPORT(find_idiom);
-
 TileRoutine arithmetic_routine(ir::ScalarOp op, DType argument) {
-  return HWY_DYNAMIC_DISPATCH(find_arithmetic)(op, argument);
+  return RINGLET_DISPATCH(find_arithmetic)(op, argument);
 }
 
-TileRoutine idiom_routine(Idiom idiom) { return HWY_DYNAMIC_DISPATCH(find_idiom)(idiom); }
+TileRoutine idiom_routine(Idiom idiom) { return RINGLET_DISPATCH(find_idiom)(idiom); }
 
 }  // namespace ringlet::cpu
 #endif

@@ -31,10 +31,12 @@ HWY_INLINE V polynomial(D d, [[maybe_unused]] V x, float lowest, Higher... highe
   }
 }
 
-// NaN wins in both.
+// NaN wins in both. An x86 Min or Max gives its second argument if either is NaN.
 template <class D, class V>
-HWY_INLINE V minimum(D d, V a, V b) {
-  if constexpr (hwy::IsFloat<hn::TFromD<D>>()) {
+HWY_INLINE V minimum([[maybe_unused]] D d, V a, V b) {
+  if constexpr (hwy::IsFloat<hn::TFromD<D>>() && HWY_TARGET <= HWY_AVX3) {
+    return hn::IfThenElse(hn::Eq(a, a), hn::Min(a, b), a);
+  } else if constexpr (hwy::IsFloat<hn::TFromD<D>>()) {
     return hn::Or(hn::Min(a, b), hn::VecFromMask(d, hn::IsEitherNaN(a, b)));
   } else {
     return hn::Min(a, b);
@@ -42,8 +44,10 @@ HWY_INLINE V minimum(D d, V a, V b) {
 }
 
 template <class D, class V>
-HWY_INLINE V maximum(D d, V a, V b) {
-  if constexpr (hwy::IsFloat<hn::TFromD<D>>()) {
+HWY_INLINE V maximum([[maybe_unused]] D d, V a, V b) {
+  if constexpr (hwy::IsFloat<hn::TFromD<D>>() && HWY_TARGET <= HWY_AVX3) {
+    return hn::IfThenElse(hn::Eq(a, a), hn::Max(a, b), a);
+  } else if constexpr (hwy::IsFloat<hn::TFromD<D>>()) {
     return hn::Or(hn::Max(a, b), hn::VecFromMask(d, hn::IsEitherNaN(a, b)));
   } else {
     return hn::Max(a, b);
@@ -54,6 +58,7 @@ HWY_INLINE V maximum(D d, V a, V b) {
 template <class V>
 struct Exponent {
   V biased;  // Has n + 127 in its low bits.
+  V n;
   V r;
   V series;
 };
@@ -67,7 +72,7 @@ HWY_INLINE Exponent<V> split_exponent(D d, V x) {
   // ln 2 is in two parts, and the first is short enough for its product to be exact.
   V r = hn::NegMulAdd(n, hn::Set(d, 0x1.62ep-1F), x);
   r = hn::NegMulAdd(n, hn::Set(d, static_cast<float>(std::numbers::ln2 - 0x1.62ep-1)), r);
-  return {biased, r,
+  return {biased, n, r,
           polynomial(d, r, 1.0F, 0.49999994F, 0.166665211F, 0.041668389F, 0.0083687352F,
                      0.00138145592F)};
 }
@@ -78,10 +83,21 @@ HWY_INLINE hn::Vec<D> power_of_two(D d, Bits biased) {
   return hn::BitCast(d, hn::ShiftLeft<23>(hn::BitCast(hn::RebindToSigned<D>(), biased)));
 }
 
+// AVX-512 scales by any power of two in one instruction. Below `least` the result is zero.
+template <class D, class V>
+HWY_INLINE V exp_by_scaling(D d, V x, float least) {
+  const auto [biased, n, r, series] = split_exponent(d, x);
+  const V mantissa = hn::MulAdd(r, series, hn::Set(d, 1.0F));
+  return hn::MulByFloorPow2(hn::IfThenZeroElse(hn::Lt(x, hn::Set(d, least)), mantissa), n);
+}
+
 template <class D, class V>
 HWY_INLINE V exp(D d, V x) {
+  if constexpr (HWY_TARGET <= HWY_AVX3) {
+    return exp_by_scaling(d, hn::Min(hn::Set(d, 89.0F), x), -104.0F);
+  }
   const hn::RebindToSigned<D> di;
-  const auto [biased, r, series] = split_exponent(d, x);
+  const auto [biased, n, r, series] = split_exponent(d, x);
   // Two half-sized powers reach the subnormals and the largest floats, which one cannot.
   const auto twice = hn::Sub(hn::BitCast(di, biased), hn::BitCast(di, hn::Set(d, 0x1.8p23F - 127)));
   const auto half = hn::ShiftRight<1>(twice);
@@ -91,12 +107,27 @@ HWY_INLINE V exp(D d, V x) {
   return hn::IfThenZeroElse(hn::Lt(x, hn::Set(d, -104.0F)), y);
 }
 
-// A faster exp for x <= 0, which gives zero in place of a subnormal.
-template <class D, class V>
+// What becomes of a result below 2^-126. A weight or a gate may be flushed to zero, since it only
+// scales another number, and on many processors a subnormal factor is slow.
+enum class Subnormals : uint8_t { kept, flushed };
+
+// A faster exp for x <= 0.
+template <Subnormals Small = Subnormals::kept, class D, class V>
 HWY_INLINE V exp_of_negative(D d, V x) {
-  const auto [biased, r, series] = split_exponent(d, x);
-  const V y = hn::Mul(hn::MulAdd(r, series, hn::Set(d, 1.0F)), power_of_two(d, biased));
-  return hn::IfThenZeroElse(hn::Lt(x, hn::Set(d, -87.33F)), y);
+  if constexpr (HWY_TARGET <= HWY_AVX3) {
+    return exp_by_scaling(d, x, Small == Subnormals::flushed ? -87.33F : -104.0F);
+  }
+  const auto [biased, n, r, series] = split_exponent(d, x);
+  const V mantissa = hn::MulAdd(r, series, hn::Set(d, 1.0F));
+  if constexpr (Small == Subnormals::flushed) {
+    const V y = hn::Mul(mantissa, power_of_two(d, biased));
+    return hn::IfThenZeroElse(hn::Lt(x, hn::Set(d, -87.33F)), y);
+  } else {
+    // 2^64 times the result is normal, so that only the last product can round to a subnormal.
+    const V raised = hn::Mul(mantissa, power_of_two(d, hn::Add(biased, hn::Set(d, 64.0F))));
+    return hn::Mul(hn::IfThenZeroElse(hn::Lt(x, hn::Set(d, -104.0F)), raised),
+                   hn::Set(d, 0x1p-64F));
+  }
 }
 
 template <class D, class V>
@@ -107,20 +138,20 @@ HWY_INLINE V log(D d, V x) {
   return hn::IfThenElse(hn::Lt(x, zero), hn::NaN(d), y);
 }
 
-template <class D, class V>
+template <Subnormals Small = Subnormals::kept, class D, class V>
 HWY_INLINE V sigmoid(D d, V x) {
   const V one = hn::Set(d, 1.0F);
-  const V small = exp_of_negative(d, hn::Or(x, hn::SignBit(d)));
+  const V small = exp_of_negative<Small>(d, hn::Or(x, hn::SignBit(d)));
   return hn::Div(hn::IfNegativeThenElse(x, small, one), hn::Add(one, small));
 }
 
-// max(x, 0) + log(1 + e), where e = exp(-|x|) and log(1 + e) = 2 atanh(e / (2 + e)).
+// max(x, 0) + log(1 + e), where e = exp(-|x|) and log(1 + e) = 2 atanh(s / 2), s = e / (1 + e / 2).
 template <class D, class V>
 HWY_INLINE V softplus(D d, V x) {
   const V small = exp_of_negative(d, hn::Or(x, hn::SignBit(d)));
-  const V s = hn::Div(small, hn::Add(small, hn::Set(d, 2.0F)));
-  const V series =
-      polynomial(d, hn::Mul(s, s), 2.0F, 0.66666317F, 0.400249094F, 0.279606014F, 0.281783342F);
+  const V s = hn::Div(small, hn::MulAdd(small, hn::Set(d, 0.5F), hn::Set(d, 1.0F)));
+  const V series = polynomial(d, hn::Mul(s, s), 1.0F, 0.66666317F / 8, 0.400249094F / 32,
+                              0.279606014F / 128, 0.281783342F / 512);
   return hn::MulAdd(s, series, hn::ZeroIfNegative(x));
 }
 
@@ -130,7 +161,7 @@ template <class D, class V>
 HWY_INLINE V tanh_of_half(D d, V x) {
   const V level = hn::Set(d, 20.0F);  // Where the result is 1.
   const V size = hn::IfThenElse(hn::Gt(hn::Abs(x), level), level, hn::Abs(x));
-  const auto [biased, r, series] = split_exponent(d, size);
+  const auto [biased, n, r, series] = split_exponent(d, size);
   const V power = power_of_two(d, biased);
   const V w = hn::MulAdd(hn::Mul(power, r), series, hn::Sub(power, hn::Set(d, 1.0F)));
   const V two = hn::Set(d, 2.0F);
@@ -162,50 +193,25 @@ HWY_INLINE V erf(D d, V x) {
 template <class D, class V>
 HWY_INLINE V gelu_erf(D d, V x) {
   const V scaled = hn::Mul(x, hn::Set(d, std::numbers::sqrt2_v<float> / 2));
-  return hn::Mul(x, sigmoid(d, erf_logit(d, scaled)));
+  return hn::Mul(x, sigmoid<Subnormals::flushed>(d, erf_logit(d, scaled)));
 }
 
 template <class D, class V>
 HWY_INLINE V gelu_tanh(D d, V x) {
   constexpr auto slope = static_cast<float>(2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi);
   const V logit = hn::Mul(x, polynomial(d, hn::Mul(x, x), slope, slope * 0.044715F));
-  return hn::Mul(x, sigmoid(d, logit));
+  return hn::Mul(x, sigmoid<Subnormals::flushed>(d, logit));
 }
 
 template <class D, class V>
 HWY_INLINE V silu(D d, V x) {
-  return hn::Mul(x, sigmoid(d, x));
+  return hn::Mul(x, sigmoid<Subnormals::flushed>(d, x));
 }
 
 template <class D, class V>
 HWY_INLINE V hard_swish(D d, V x) {
   const V gate = polynomial(d, x, 0.5F, 1.0F / 6);
   return hn::Mul(x, hn::Min(hn::Max(gate, hn::Zero(d)), hn::Set(d, 1.0F)));
-}
-
-// Applies a scalar function to each lane.
-template <class D, class V>
-HWY_NOINLINE V each_lane(D d, V x, float (*function)(float)) {
-  HWY_ALIGN float lanes[hn::MaxLanes(D())];  // NOLINT(*-c-arrays)
-  hn::Store(x, d, lanes);
-  for (size_t lane = 0; lane < hn::Lanes(d); ++lane) lanes[lane] = function(lanes[lane]);
-  return hn::Load(d, lanes);
-}
-
-// Whether Highway's Sin and Cos are accurate for every lane.
-template <class D, class V>
-HWY_INLINE bool is_modest_angle(D d, V x) {
-  return hn::AllTrue(d, hn::Le(hn::Abs(x), hn::Set(d, 39000.0F)));
-}
-
-template <class D, class V>
-HWY_INLINE V sin(D d, V x) {
-  return is_modest_angle(d, x) ? hn::Sin(d, x) : each_lane(d, x, ::sinf);
-}
-
-template <class D, class V>
-HWY_INLINE V cos(D d, V x) {
-  return is_modest_angle(d, x) ? hn::Cos(d, x) : each_lane(d, x, ::cosf);
 }
 
 }  // namespace ringlet::cpu::HWY_NAMESPACE

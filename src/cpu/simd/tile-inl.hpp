@@ -22,7 +22,8 @@ namespace hn = hwy::HWY_NAMESPACE;
 // Without masks for them, partial vectors of small elements take long code, which stays out of
 // line.
 template <class D>
-constexpr bool has_masks = HWY_TARGET != HWY_SSE2 && sizeof(hn::TFromD<D>) >= 4;
+constexpr bool has_masks =
+    HWY_TARGET <= HWY_AVX3 || (HWY_TARGET != HWY_SSE2 && sizeof(hn::TFromD<D>) >= 4);
 
 template <class D>
 HWY_NOINLINE hn::Vec<D> load_unmasked(D d, const hn::TFromD<D>* from, int64_t count) {
@@ -179,15 +180,25 @@ class Elementwise {
   }
 };
 
+// The routine for `op` on T, if `op` is among those listed.
+template <class T, template <ir::ScalarOp> class Family, ir::ScalarOp... Listed>
+TileRoutine among(ir::ScalarOp op) {
+  TileRoutine found = nullptr;
+  ((found = op == Listed ? Family<Listed>::template routine<T> : found), ...);
+  return found;
+}
+
 // 1 where the mask is set and otherwise 0, in bytes.
 template <class Bytes, class D>
-HWY_INLINE hn::Vec<Bytes> bools_of(Bytes bytes, D d, hn::Mask<D> mask) {
+HWY_INLINE hn::Vec<Bytes> bools_of([[maybe_unused]] Bytes bytes, D /*d*/, hn::Mask<D> mask) {
   const hn::RebindToUnsigned<D> du;
-  const auto ones = hn::And(hn::BitCast(du, hn::VecFromMask(d, mask)), hn::Set(du, 1));
   if constexpr (sizeof(hn::TFromD<D>) == 1) {
-    return ones;
+    return hn::IfThenElseZero(hn::RebindMask(du, mask), hn::Set(du, 1));
+  } else if constexpr (HWY_TARGET <= HWY_AVX3) {  // A mask there suits lanes of any size.
+    return hn::IfThenElseZero(hn::DemoteMaskTo(bytes, du, hn::RebindMask(du, mask)),
+                              hn::Set(bytes, 1));
   } else {
-    return hn::TruncateTo(bytes, ones);
+    return hn::TruncateTo(bytes, hn::IfThenElseZero(hn::RebindMask(du, mask), hn::Set(du, 1)));
   }
 }
 

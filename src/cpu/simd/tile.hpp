@@ -36,6 +36,8 @@ enum class Idiom : uint8_t {
   quantise_i8,
   quantise_quotient_u8,  // cast<u8>(clamp(round(a / b) + c, 0, 255))
   quantise_quotient_i8,
+  quantise_quotient_u16,
+  quantise_quotient_i16,
   dequantise_u8,  // (cast<f32>(a) - b) * c
   dequantise_i8,
   scale_sums,  // cast<f32>(a) * b + c, where a is i32
@@ -44,7 +46,9 @@ enum class Idiom : uint8_t {
 // These give routines for the current instruction set, or null if there is none.
 TileRoutine idiom_routine(Idiom idiom);
 TileRoutine arithmetic_routine(ir::ScalarOp op, DType argument);
+TileRoutine function_routine(ir::ScalarOp op, DType argument);  // For what that one lacks.
 TileRoutine cast_routine(DType from, DType to);
 TileRoutine select_routine(int64_t element_size);
+TileRoutine copy_routine(int64_t element_size);
 
 }  // namespace ringlet::cpu

@@ -10,7 +10,7 @@ namespace {
 
 using cuda::OwnedHandle;
 
-constexpr uint64_t most_workspace_bytes = 32 << 20;  // What cuBLAS's manual advises for Hopper.
+constexpr uint64_t max_workspace_bytes = 32 << 20;  // What cuBLAS's manual advises for Hopper.
 
 const Api* find_api() { return is_switched_off("cublas") ? nullptr : cuda::load_if_present<Api>(); }
 const Api& api() { return *cuda::load_if_present<Api>(); }
@@ -34,14 +34,17 @@ void set(Setter setter, const OwnedHandle& descriptor, int what, T value) {
   check(setter(descriptor.get(), what, &value, sizeof(T)), "setting an attribute");
 }
 
-// For an operand of this row-major shape.
-OwnedHandle layout_of(const MatrixProblem& problem, MatrixProblem::Operand operand, int64_t rows,
-                      int64_t columns) {
+int operand_type(const MatrixProblem& problem) {
   constexpr std::array types{real_f32, real_f32, real_f16, real_bf16};
+  return types[static_cast<size_t>(problem.arithmetic)];
+}
+
+// For an operand of this row-major shape.
+OwnedHandle layout_of(const MatrixProblem& problem, MatrixProblem::Operand operand, int type,
+                      int64_t rows, int64_t columns) {
   if (operand.is_transposed == 0) std::swap(rows, columns);
-  OwnedHandle layout =
-      create(api().cublasLtMatrixLayoutCreate, api().cublasLtMatrixLayoutDestroy,
-             types[static_cast<size_t>(problem.arithmetic)], rows, columns, operand.leading_stride);
+  OwnedHandle layout = create(api().cublasLtMatrixLayoutCreate, api().cublasLtMatrixLayoutDestroy,
+                              type, rows, columns, operand.leading_stride);
   if (problem.batch > 1) {
     const auto setter = api().cublasLtMatrixLayoutSetAttribute;
     set(setter, layout, batch_count, static_cast<int32_t>(problem.batch));
@@ -64,7 +67,7 @@ OwnedHandle make_preference() {
   OwnedHandle preference =
       create(api().cublasLtMatmulPreferenceCreate, api().cublasLtMatmulPreferenceDestroy);
   const auto setter = api().cublasLtMatmulPreferenceSetAttribute;
-  set(setter, preference, workspace_limit, most_workspace_bytes);
+  set(setter, preference, workspace_limit, max_workspace_bytes);
   set(setter, preference, reduction_schemes, reduce_in_f32);
   for (const int what : {alignment_a, alignment_b, alignment_c, alignment_d}) {
     set(setter, preference, what, static_cast<uint32_t>(Routine::alignment));
@@ -77,12 +80,12 @@ class Multiplier final : public cuda::Library {
   Multiplier() { name = "cublasLtMatmul"; }
 
   std::optional<int64_t> workspace_for(DimsView problem) const override {
-    const std::optional<Plan>& plan = plan_for(problem);
+    const std::optional<GemmPlan>& plan = plan_for(problem);
     return plan ? std::optional<int64_t>(plan->choice.workspaceSize) : std::nullopt;
   }
 
   void enqueue(const Command& command, Handle stream) const override {
-    const Plan& plan = plan_for(command.words.subspan(command.pointer_count)).value();
+    const GemmPlan& plan = plan_for(command.words.subspan(command.pointer_count)).value();
     const float one = 1;
     const float zero = 0;
     std::byte* result = command.pointer(3);
@@ -94,20 +97,23 @@ class Multiplier final : public cuda::Library {
   }
 
  private:
-  struct Plan {
+  struct GemmPlan {
     OwnedHandle product, a, b, result;
     Heuristic choice{};
   };
 
-  const std::optional<Plan>& plan_for(DimsView problem) const {
+  const std::optional<GemmPlan>& plan_for(DimsView problem) const {
     return plans_.find(problem, [this](const MatrixProblem& each) { return make_plan(each); });
   }
 
-  std::optional<Plan> make_plan(const MatrixProblem& problem) const {
+  std::optional<GemmPlan> make_plan(const MatrixProblem& problem) const {
     const MatrixProblem::Operand dense{0, problem.columns, problem.rows * problem.columns};
-    Plan plan{product_of(problem), layout_of(problem, problem.a, problem.rows, problem.depth),
-              layout_of(problem, problem.b, problem.depth, problem.columns),
-              layout_of(problem, dense, problem.rows, problem.columns)};
+    const int type = operand_type(problem);
+    const int result_type = problem.gives_sums != 0 ? real_f32 : type;
+    GemmPlan plan{product_of(problem),
+                  layout_of(problem, problem.a, type, problem.rows, problem.depth),
+                  layout_of(problem, problem.b, type, problem.depth, problem.columns),
+                  layout_of(problem, dense, result_type, problem.rows, problem.columns)};
     int count = 0;
     const Status status = api().cublasLtMatmulAlgoGetHeuristic(
         handle_.get(), plan.product.get(), plan.b.get(), plan.a.get(), plan.result.get(),
@@ -118,7 +124,7 @@ class Multiplier final : public cuda::Library {
 
   OwnedHandle handle_ = create(api().cublasLtCreate, api().cublasLtDestroy);
   OwnedHandle preference_ = make_preference();
-  mutable cuda::PlanCache<MatrixProblem, Plan> plans_;
+  mutable cuda::PlanCache<MatrixProblem, GemmPlan> plans_;
 };
 
 }  // namespace

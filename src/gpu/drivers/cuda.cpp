@@ -15,17 +15,50 @@ const Api& api() {
   return loaded;
 }
 
-const CompilerApi& nvrtc() {
-  static const CompilerApi& loaded = *new CompilerApi;
-  return loaded;
-}
-
 void check(Status status, std::string_view call) {
   if (status == 0) return;
   const char* text = nullptr;
   api().cuGetErrorString(status, &text);
   fail(ErrorKind::run_error, "{} failed with CUDA error {}: {}", call, status,
        text != nullptr ? text : "unknown");
+}
+
+// Those of the toolkit that the driver can run, the newest first.
+std::vector<int> usable_releases() {
+  int version = 0;
+  check(api().cuDriverGetVersion(&version), "cuDriverGetVersion");
+  std::vector<int> releases;
+  for (int release = std::max(version / 1000, oldest_release); release >= oldest_release;) {
+    releases.push_back(release--);
+  }
+  return releases;
+}
+
+// An NVRTC, and the architecture that it compiles for. 86 stands for a capability of 8.6.
+struct Toolchain {
+  CompilerApi nvrtc;
+  int architecture;
+};
+
+// The newest NVRTC that has not dropped the chip. One that is older than the chip gives PTX for the
+// nearest architecture that it knows, and the driver compiles that.
+Toolchain find_toolchain(int chip) {
+  std::string failure;
+  for (const int release : usable_releases()) {
+    try {
+      const CompilerApi nvrtc{release};
+      int count = 0;
+      nvrtc.nvrtcGetNumSupportedArchs(&count);
+      std::vector<int> known(count);
+      nvrtc.nvrtcGetSupportedArchs(known.data());
+      std::erase_if(known, [chip](int architecture) { return architecture > chip; });
+      if (!known.empty()) return {nvrtc, std::ranges::max(known)};
+      failure = fmt::format("NVRTC {} does not compile for a chip as old as sm_{}", release, chip);
+    } catch (const Error& error) {
+      if (failure.empty()) failure = error.what();
+    }
+  }
+  fail(ErrorKind::unsupported, "{}", failure);
 }
 
 // Makes a context current, and then leaves the thread's own as it was. If that fails, so will the
@@ -144,9 +177,9 @@ class Chain final : public Graph {
 };
 
 // It is ordered with the default stream, which is where DLPack's producers and consumers meet.
-class Stream final : public CommandStream, public Libraries {
+class CudaStream final : public CommandStream, public Libraries {
  public:
-  explicit Stream(Handle context) : context_(context) {
+  explicit CudaStream(Handle context) : context_(context) {
     const Current current(context);
     Handle made = nullptr;
     check(api().cuStreamCreate(&made, follows_default), "cuStreamCreate");
@@ -192,35 +225,44 @@ class Stream final : public CommandStream, public Libraries {
   }
 
  private:
-  std::optional<Routine> ask(std::shared_ptr<std::byte>& owned, std::unique_ptr<Library> (*make)(),
+  // Empty until it is first needed, and then null if the library cannot be used.
+  using LibrarySlot = std::optional<std::shared_ptr<std::byte>>;
+
+  std::optional<Routine> ask(LibrarySlot& slot, std::unique_ptr<Library> (*make)(),
                              DimsView problem) {
     const Current current(context_);
     const auto as_library = [](void* pointer) { return static_cast<Library*>(pointer); };
-    if (!owned) {
-      std::unique_ptr<Library> made = make();
-      if (!made) return {};
-      owned = own(made.release(), context_, [=](void* pointer) { delete as_library(pointer); });
+    if (!slot) {
+      try {
+        slot = own(make().release(), context_, [=](void* pointer) { delete as_library(pointer); });
+      } catch (const Error&) {
+        slot = nullptr;  // It is installed, but not for this chip or this driver.
+      }
     }
-    const Library* library = as_library(owned.get());
-    const std::optional<int64_t> bytes = library->workspace_for(problem);
+    const Library* library = as_library(slot->get());
+    const auto bytes = library != nullptr ? library->workspace_for(problem) : std::nullopt;
     return bytes ? std::optional(Routine{library, *bytes}) : std::nullopt;
   }
 
   Handle context_;
-  std::shared_ptr<std::byte> stream_, cublas_, cudnn_;
+  std::shared_ptr<std::byte> stream_;
+  LibrarySlot cublas_, cudnn_;
   std::vector<void*> parameters_;
 };
 
+int attribute(int device, int what) {
+  int value = 0;
+  check(api().cuDeviceGetAttribute(&value, what, device), "cuDeviceGetAttribute");
+  return value;
+}
+
 class CudaDevice final : public Device {
  public:
-  explicit CudaDevice(int number) {
-    int device = 0;
-    check(api().cuDeviceGet(&device, number), "cuDeviceGet");
-    const auto attribute = [device](int what) {
-      int value = 0;
-      check(api().cuDeviceGetAttribute(&value, what, device), "cuDeviceGetAttribute");
-      return value;
-    };
+  explicit CudaDevice(int device)
+      : chip_(10 * attribute(device, capability_major) + attribute(device, capability_minor)),
+        toolchain_(find_toolchain(chip_)),
+        architecture_(fmt::format("--gpu-architecture={}_{}", gives_ptx() ? "compute" : "sm",
+                                  toolchain_.architecture)) {
     std::array<char, 256> text{};
     check(api().cuDeviceGetName(text.data(), text.size() - 1, device), "cuDeviceGetName");
     name = text.data();
@@ -228,12 +270,10 @@ class CudaDevice final : public Device {
     check(api().cuDeviceTotalMem_v2(&bytes, device), "cuDeviceTotalMem");
     memory_bytes = static_cast<int64_t>(bytes);
     hardware = {.dialect = Dialect::cuda,
-                .has_tensor_cores = attribute(capability_major) >= 8,
-                .compute_units = attribute(multiprocessor_count)};
+                .has_tensor_cores = toolchain_.architecture >= 80,
+                .compute_units = attribute(device, multiprocessor_count)};
     has_graphs = !is_switched_off("graphs");
 
-    architecture_ = fmt::format("--gpu-architecture=sm_{}{}", attribute(capability_major),
-                                attribute(capability_minor));
     int major = 0;
     int minor = 0;
     nvrtc().nvrtcVersion(&major, &minor);
@@ -257,8 +297,8 @@ class CudaDevice final : public Device {
     };
     require(
         nvrtc().nvrtcCreateProgram(&made, source.text.c_str(), "kernel.cu", 0, nullptr, nullptr));
-    const OwnedHandle program(made,
-                              [](Handle owned) { return nvrtc().nvrtcDestroyProgram(&owned); });
+    const std::shared_ptr<void> program(
+        made, [this](Handle owned) { nvrtc().nvrtcDestroyProgram(&owned); });
     const auto read = [&](auto get_size, auto get_bytes) {
       size_t size = 0;
       require(get_size(program.get(), &size));
@@ -269,6 +309,7 @@ class CudaDevice final : public Device {
     const auto list = options();
     const Status status = nvrtc().nvrtcCompileProgram(program.get(), list.size(), list.data());
     require(status, read(nvrtc().nvrtcGetProgramLogSize, nvrtc().nvrtcGetProgramLog));
+    if (gives_ptx()) return read(nvrtc().nvrtcGetPTXSize, nvrtc().nvrtcGetPTX);
     return read(nvrtc().nvrtcGetCUBINSize, nvrtc().nvrtcGetCUBIN);
   }
 
@@ -300,18 +341,29 @@ class CudaDevice final : public Device {
   }
 
   std::unique_ptr<CommandStream> make_stream() override {
-    return std::make_unique<Stream>(context_);
+    return std::make_unique<CudaStream>(context_);
   }
 
  private:
+  const CompilerApi& nvrtc() const { return toolchain_.nvrtc; }
+  bool gives_ptx() const { return toolchain_.architecture != chip_; }
+
   // Exact division and square roots, and subnormals, are NVRTC's defaults.
   std::array<const char*, 3> options() const {
     return {architecture_.c_str(), "--std=c++17", "--fmad=false"};
   }
 
-  Handle context_ = nullptr;
+  int chip_;
+  Toolchain toolchain_;
   std::string architecture_;
+  Handle context_ = nullptr;
 };
+
+std::unique_ptr<Device> open_cuda_device(int ordinal) {
+  int device = 0;
+  check(api().cuDeviceGet(&device, ordinal), "cuDeviceGet");
+  return std::make_unique<CudaDevice>(device);
+}
 
 int count_cuda_devices() {
   int count = 0;
@@ -323,9 +375,8 @@ int count_cuda_devices() {
 }  // namespace
 
 std::vector<std::string> places_of(std::string_view file, std::string_view wheel) {
-  // $ORIGIN is a folder of the Python package, so NVIDIA's wheels are two levels above it.
   std::vector<std::string> places{std::string(file),
-                                  fmt::format("$ORIGIN/../../nvidia/{}/lib/{}", wheel, file)};
+                                  in_site_packages(fmt::format("nvidia/{}/lib/{}", wheel, file))};
   for (const char* root : {std::getenv("CUDA_HOME"), std::getenv("CUDA_PATH")}) {
     if (root != nullptr) places.push_back(fmt::format("{}/lib64/{}", root, file));
   }
@@ -333,15 +384,16 @@ std::vector<std::string> places_of(std::string_view file, std::string_view wheel
   return places;
 }
 
+std::vector<std::string> toolkit_files(std::string_view stem, std::string_view wheel, int release) {
+  // From CUDA 13, the toolkit's wheels share one folder.
+  const std::string folder = release == 12 ? std::string(wheel) : fmt::format("cu{}", release);
+  return places_of(fmt::format("{}.so.{}", stem, release), folder);
+}
+
 std::vector<std::string> toolkit_files(std::string_view stem, std::string_view wheel) {
-  int version = 0;
-  check(api().cuDriverGetVersion(&version), "cuDriverGetVersion");
   std::vector<std::string> files;
-  for (int release = std::max(version / 1000, oldest_release); release >= oldest_release;
-       --release) {
-    // From CUDA 13, the toolkit's wheels share one folder.
-    const std::string folder = release == 12 ? std::string(wheel) : fmt::format("cu{}", release);
-    const auto places = places_of(fmt::format("{}.so.{}", stem, release), folder);
+  for (const int release : usable_releases()) {
+    const auto places = toolkit_files(stem, wheel, release);
     files.insert(files.end(), places.begin(), places.end());
   }
   return files;
@@ -349,10 +401,6 @@ std::vector<std::string> toolkit_files(std::string_view stem, std::string_view w
 
 }  // namespace cuda
 
-Driver cuda_driver() {
-  return {cuda::count_cuda_devices, [](int ordinal) -> std::unique_ptr<Device> {
-            return std::make_unique<cuda::CudaDevice>(ordinal);
-          }};
-}
+Driver cuda_driver() { return {cuda::count_cuda_devices, cuda::open_cuda_device}; }
 
 }  // namespace ringlet::gpu

@@ -90,14 +90,19 @@ struct Api {
 // Where to look for one of NVIDIA's libraries: the system's path, its Python wheel, and the
 // toolkit.
 std::vector<std::string> places_of(std::string_view file, std::string_view wheel);
-// Those of each release of a library of the toolkit, the newest that the driver can run first.
+// Those of one release of a library of the toolkit.
+std::vector<std::string> toolkit_files(std::string_view stem, std::string_view wheel, int release);
+// Those of each release, the newest that the driver can run first.
 std::vector<std::string> toolkit_files(std::string_view stem, std::string_view wheel);
 
 struct CompilerApi {
+  int release;
   SharedLibrary library{"NVRTC, the CUDA toolkit's compiler,",
-                        toolkit_files("libnvrtc", "cuda_nvrtc")};
+                        toolkit_files("libnvrtc", "cuda_nvrtc", release)};
 
   Status (*nvrtcVersion)(int* major, int* minor) = library["nvrtcVersion"];
+  Status (*nvrtcGetNumSupportedArchs)(int* count) = library["nvrtcGetNumSupportedArchs"];
+  Status (*nvrtcGetSupportedArchs)(int* architectures) = library["nvrtcGetSupportedArchs"];
   const char* (*nvrtcGetErrorString)(Status status) = library["nvrtcGetErrorString"];
   Status (*nvrtcCreateProgram)(Handle* program, const char* text, const char* name,
                                int header_count, const char* const* headers,
@@ -109,6 +114,8 @@ struct CompilerApi {
   Status (*nvrtcGetProgramLog)(Handle program, char* log) = library["nvrtcGetProgramLog"];
   Status (*nvrtcGetCUBINSize)(Handle program, size_t* size) = library["nvrtcGetCUBINSize"];
   Status (*nvrtcGetCUBIN)(Handle program, char* binary) = library["nvrtcGetCUBIN"];
+  Status (*nvrtcGetPTXSize)(Handle program, size_t* size) = library["nvrtcGetPTXSize"];
+  Status (*nvrtcGetPTX)(Handle program, char* text) = library["nvrtcGetPTX"];
   Status (*nvrtcDestroyProgram)(Handle* program) = library["nvrtcDestroyProgram"];
 };
 

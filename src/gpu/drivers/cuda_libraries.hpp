@@ -37,11 +37,11 @@ class PlanCache {
  public:
   template <class MakePlan>
   const std::optional<Plan>& find(DimsView words, const MakePlan& make_plan) {
-    constexpr size_t most_plans = 1024;
+    constexpr size_t max_plans = 1024;
     WordsOf<Problem> key{};
     std::ranges::copy(words, key.begin());
     if (const auto found = plans_.find(key); found != plans_.end()) return found->second;
-    if (plans_.size() == most_plans) plans_.clear();
+    if (plans_.size() == max_plans) plans_.clear();
     return plans_.emplace(key, make_plan(std::bit_cast<Problem>(key))).first->second;
   }
 

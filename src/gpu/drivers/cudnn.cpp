@@ -9,7 +9,7 @@ namespace {
 
 using cuda::OwnedHandle;
 
-constexpr size_t most_workspace_bytes = 256 << 20;  // Each concurrent run has its own.
+constexpr size_t max_workspace_bytes = 256 << 20;  // Each concurrent run has its own.
 
 const Api* find_api() { return is_switched_off("cudnn") ? nullptr : cuda::load_if_present<Api>(); }
 const Api& api() { return *cuda::load_if_present<Api>(); }
@@ -71,12 +71,12 @@ class Convolver final : public cuda::Library {
   Convolver() { name = "cudnnConvolutionForward"; }
 
   std::optional<int64_t> workspace_for(DimsView problem) const override {
-    const std::optional<Plan>& plan = plan_for(problem);
+    const std::optional<ConvPlan>& plan = plan_for(problem);
     return plan ? std::optional<int64_t>(plan->workspace_bytes) : std::nullopt;
   }
 
   void enqueue(const Command& command, Handle stream) const override {
-    const Plan& plan = plan_for(command.words.subspan(command.pointer_count)).value();
+    const ConvPlan& plan = plan_for(command.words.subspan(command.pointer_count)).value();
     const float one = 1;
     const float zero = 0;
     check(api().cudnnSetStream(handle_.get(), stream), "cudnnSetStream");
@@ -88,20 +88,21 @@ class Convolver final : public cuda::Library {
   }
 
  private:
-  struct Plan {
+  struct ConvPlan {
     OwnedHandle x, filter, window, y;
     int algorithm = 0;
     size_t workspace_bytes = 0;
   };
 
-  const std::optional<Plan>& plan_for(DimsView problem) const {
+  const std::optional<ConvPlan>& plan_for(DimsView problem) const {
     return plans_.find(problem, [this](const ConvolutionProblem& each) { return make_plan(each); });
   }
 
-  // Takes the first algorithm, in cuDNN's order, that works with this arithmetic and fits.
-  std::optional<Plan> make_plan(const ConvolutionProblem& problem) const {
-    Plan plan{image_of(problem, problem.input_channels, problem.input), filter_of(problem),
-              window_of(problem), image_of(problem, problem.output_channels, problem.output)};
+  // Takes the first algorithm, in cuDNN's order, that works with this arithmetic and fits. Those
+  // by Fourier's or Winograd's transform would let a pixel harm results that do not see it.
+  std::optional<ConvPlan> make_plan(const ConvolutionProblem& problem) const {
+    ConvPlan plan{image_of(problem, problem.input_channels, problem.input), filter_of(problem),
+                  window_of(problem), image_of(problem, problem.output_channels, problem.output)};
     std::array<Candidate, 2 * algorithm_count> candidates{};  // With and without tensor cores.
     int count = 0;
     const Status status = api().cudnnGetConvolutionForwardAlgorithm_v7(
@@ -110,11 +111,11 @@ class Convolver final : public cuda::Library {
     if (status != 0) return {};  // It calls some problems bad parameters, and others unsupported.
     for (const Candidate& candidate : std::span(candidates).first(count)) {
       plan.algorithm = candidate.algo;
-      if (candidate.status == 0 &&
+      if (candidate.status == 0 && candidate.algo < first_transform &&
           api().cudnnGetConvolutionForwardWorkspaceSize(
               handle_.get(), plan.x.get(), plan.filter.get(), plan.window.get(), plan.y.get(),
               plan.algorithm, &plan.workspace_bytes) == 0 &&
-          plan.workspace_bytes <= most_workspace_bytes) {
+          plan.workspace_bytes <= max_workspace_bytes) {
         return plan;
       }
     }
@@ -122,7 +123,7 @@ class Convolver final : public cuda::Library {
   }
 
   OwnedHandle handle_ = create(api().cudnnCreate, api().cudnnDestroy);
-  mutable cuda::PlanCache<ConvolutionProblem, Plan> plans_;
+  mutable cuda::PlanCache<ConvolutionProblem, ConvPlan> plans_;
 };
 
 }  // namespace

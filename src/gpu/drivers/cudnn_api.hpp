@@ -18,6 +18,7 @@ constexpr int channels_last = 1;      // CUDNN_TENSOR_NHWC
 constexpr int cross_correlation = 1;  // CUDNN_CROSS_CORRELATION
 constexpr int tensor_cores = 1;       // CUDNN_TENSOR_OP_MATH
 constexpr int no_tensor_cores = 3;    // CUDNN_FMA_MATH
+constexpr int first_transform = 4;    // CUDNN_CONVOLUTION_FWD_ALGO_FFT
 constexpr int algorithm_count = 8;    // CUDNN_CONVOLUTION_FWD_ALGO_COUNT
 
 struct Candidate {  // cudnnConvolutionFwdAlgoPerf_t

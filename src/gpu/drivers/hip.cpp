@@ -1,4 +1,6 @@
 // The HIP driver, for AMD's GPUs.
+#include <cstdlib>
+
 #include "gpu/devices.hpp"
 #include "gpu/drivers/hip_api.hpp"
 #include "support/error.hpp"
@@ -7,8 +9,9 @@ namespace ringlet::gpu {
 namespace hip {
 namespace {
 
-// With no architecture named, hiprtc compiles for the current device.
-constexpr std::array compile_options{"-std=c++17", "-O3", "-ffp-contract=off"};
+constexpr std::array runtime_names{"libamdhip64.so.8", "libamdhip64.so.7", "libamdhip64.so.6",
+                                   "libamdhip64.so"};
+constexpr int versions_in_release = 10'000'000;
 
 const Api& api() {
   static const Api& loaded = *new Api;
@@ -20,23 +23,36 @@ const CompilerApi& hiprtc() {
   return loaded;
 }
 
+// Every status passes through this. HIP keeps a thread's last error until it is asked for, and
+// PyTorch, which asks after each of its launches, would take ours for its own.
+Status claim(Status status) {
+  if (status != 0) api().hipGetLastError();
+  return status;
+}
+
 void check(Status status, std::string_view call) {
-  if (status == 0) return;
+  if (claim(status) == 0) return;
   fail(ErrorKind::run_error, "{} failed with HIP error {}: {}", call, status,
        api().hipGetErrorString(status));
+}
+
+int runtime_version() {
+  int version = 0;
+  check(api().hipRuntimeGetVersion(&version), "hipRuntimeGetVersion");
+  return version;
 }
 
 // Makes a device current, and then leaves the thread's own as it was.
 class Current {
  public:
   explicit Current(int ordinal) : ordinal_(ordinal), previous_(ordinal) {
-    api().hipGetDevice(&previous_);
-    if (previous_ != ordinal_) api().hipSetDevice(ordinal_);
+    check(api().hipGetDevice(&previous_), "hipGetDevice");
+    if (previous_ != ordinal_) check(api().hipSetDevice(ordinal_), "hipSetDevice");
   }
   Current(const Current&) = delete;
   Current& operator=(const Current&) = delete;
   ~Current() {
-    if (previous_ != ordinal_) api().hipSetDevice(previous_);
+    if (previous_ != ordinal_) claim(api().hipSetDevice(previous_));
   }
 
  private:
@@ -45,7 +61,7 @@ class Current {
 
 std::shared_ptr<std::byte> own(void* resource, Status (*release)(void*)) {
   return {static_cast<std::byte*>(resource), [release](std::byte* owned) {
-            if (!is_forked_child()) release(owned);
+            if (!is_forked_child()) claim(release(owned));
           }};
 }
 
@@ -55,9 +71,9 @@ struct Kernel : Function {
 };
 
 // It is ordered with the default stream, which is where DLPack's producers and consumers meet.
-class Stream final : public CommandStream {
+class HipStream final : public CommandStream {
  public:
-  explicit Stream(int ordinal) : ordinal_(ordinal) {
+  explicit HipStream(int ordinal) : ordinal_(ordinal) {
     const Current current(ordinal);
     Handle made = nullptr;
     check(api().hipStreamCreate(&made), "hipStreamCreate");
@@ -109,27 +125,23 @@ class HipDevice final : public Device {
     check(api().hipDeviceGetAttribute(&hardware.compute_units, multiprocessor_count, number),
           "hipDeviceGetAttribute");
 
+    Properties properties{};
+    check(api().hipGetDevicePropertiesR0600(&properties, number), "hipGetDeviceProperties");
+    architecture_ = fmt::format("--offload-arch={}", properties.gcnArchName.data());
     hiprtc();
-    int version = 0;
-    int major = 0;
-    int minor = 0;
-    check(api().hipRuntimeGetVersion(&version), "hipRuntimeGetVersion");
-    check(api().hipDeviceComputeCapability(&major, &minor, number), "hipDeviceComputeCapability");
-    // Chips that all this does not tell apart refuse each other's binaries, which are then remade.
-    compiler = fmt::format("HIP {}; generation {}.{};", version, major, minor);
-    for (const char* option : compile_options) compiler += fmt::format(" {}", option);
+    compiler = fmt::format("HIP {};", runtime_version());
+    for (const char* option : options()) compiler += fmt::format(" {}", option);
   }
 
   std::string compile(const Source& source) override {
-    const Current current(ordinal);
     const auto require = [&](Status status, std::string_view log = "") {
       if (status != 0) fail_to_compile(*this, source, hiprtc().hiprtcGetErrorString(status), log);
     };
     Handle made = nullptr;
     require(hiprtc().hiprtcCreateProgram(&made, source.text.c_str(), "kernel.cpp", 0, nullptr,
                                          nullptr));
-    const auto program =
-        own(made, [](Handle owned) { return hiprtc().hiprtcDestroyProgram(&owned); });
+    const std::unique_ptr<void, Status (*)(Handle)> program(
+        made, [](Handle owned) { return hiprtc().hiprtcDestroyProgram(&owned); });
     const auto read = [&](auto get_size, auto get_bytes) {
       size_t size = 0;
       require(get_size(program.get(), &size));
@@ -137,9 +149,8 @@ class HipDevice final : public Device {
       if (size > 0) require(get_bytes(program.get(), bytes.data()));
       return bytes;
     };
-    auto options = compile_options;
-    const Status status =
-        hiprtc().hiprtcCompileProgram(program.get(), options.size(), options.data());
+    auto list = options();
+    const Status status = hiprtc().hiprtcCompileProgram(program.get(), list.size(), list.data());
     if (status != 0)
       require(status, read(hiprtc().hiprtcGetProgramLogSize, hiprtc().hiprtcGetProgramLog));
     return read(hiprtc().hiprtcGetCodeSize, hiprtc().hiprtcGetCode);
@@ -160,7 +171,7 @@ class HipDevice final : public Device {
     const Current current(ordinal);
     void* pointer = nullptr;
     const Status status = api().hipMalloc(&pointer, bytes);
-    if (status == out_of_memory) return nullptr;
+    if (claim(status) == out_of_memory) return nullptr;
     check(status, "hipMalloc");
     return own(pointer, api().hipFree);
   }
@@ -173,8 +184,17 @@ class HipDevice final : public Device {
   }
 
   std::unique_ptr<CommandStream> make_stream() override {
-    return std::make_unique<Stream>(ordinal);
+    return std::make_unique<HipStream>(ordinal);
   }
+
+ private:
+  // With no architecture named, hiprtc would ask "libamdhip64.so", a link that only an install for
+  // development has.
+  std::array<const char*, 4> options() const {
+    return {architecture_.c_str(), "-std=c++17", "-O3", "-ffp-contract=off"};
+  }
+
+  std::string architecture_;
 };
 
 int count_hip_devices() {
@@ -184,6 +204,29 @@ int count_hip_devices() {
 }
 
 }  // namespace
+
+// The wheels come first, since PyTorch will load theirs if it is imported later. AMD's have only
+// the numbered names, and PyTorch's own only the plain one.
+std::vector<std::string> runtime_files() {
+  std::vector<std::string> folders{in_site_packages("_rocm_sdk_core/lib/"),
+                                   in_site_packages("torch/lib/")};
+  if (const char* root = std::getenv("ROCM_PATH"); root != nullptr && *root != 0) {
+    folders.insert(folders.end(), {fmt::format("{}/lib/", root), fmt::format("{}/lib64/", root)});
+  }
+  folders.insert(folders.end(), {"", "/opt/rocm/lib/"});
+  std::vector<std::string> files;
+  for (const std::string& folder : folders) {
+    for (const char* name : runtime_names) files.push_back(folder + name);
+  }
+  return files;
+}
+
+// That of another release may write code objects that this runtime cannot load.
+std::vector<std::string> compiler_files() {
+  const std::string name = fmt::format("libhiprtc.so.{}", runtime_version() / versions_in_release);
+  return {api().library.neighbour(name), api().library.neighbour("libhiprtc.so"), name};
+}
+
 }  // namespace hip
 
 Driver hip_driver() {

@@ -1,8 +1,10 @@
-// The parts of HIP (5.0 and later) and of hiprtc that Ringlet calls. A comment gives the name of
+// The parts of HIP (6.0 and later) and of hiprtc that Ringlet calls. A comment gives the name of
 // each thing in <hip/hip_runtime_api.h>, and a test holds the two together.
 #pragma once
 
+#include <array>
 #include <cstddef>
+#include <cstdint>
 
 #include "gpu/drivers/shared_library.hpp"
 
@@ -14,12 +16,21 @@ using Handle = void*;
 constexpr Status out_of_memory = 2;       // hipErrorOutOfMemory
 constexpr int multiprocessor_count = 63;  // hipDeviceAttributeMultiprocessorCount
 
+struct Properties {  // hipDeviceProp_tR0600
+  std::array<char, 1160> unread_before;
+  std::array<char, 256> gcnArchName;
+  std::array<uint64_t, 7> unread_after;
+};
+
+// Where to look for each, in order.
+std::vector<std::string> runtime_files();
+std::vector<std::string> compiler_files();
+
 struct Api {
-  SharedLibrary library{
-      "ROCm's HIP runtime",
-      {"libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5", "/opt/rocm/lib/libamdhip64.so"}};
+  SharedLibrary library{"ROCm's HIP runtime", runtime_files()};
 
   const char* (*hipGetErrorString)(Status status) = library["hipGetErrorString"];
+  Status (*hipGetLastError)() = library["hipGetLastError"];
   Status (*hipRuntimeGetVersion)(int* version) = library["hipRuntimeGetVersion"];
   Status (*hipGetDeviceCount)(int* count) = library["hipGetDeviceCount"];
   Status (*hipGetDevice)(int* ordinal) = library["hipGetDevice"];
@@ -27,8 +38,8 @@ struct Api {
   Status (*hipDeviceGetName)(char* name, int room, int device) = library["hipDeviceGetName"];
   Status (*hipDeviceGetAttribute)(int* value, int what,
                                   int device) = library["hipDeviceGetAttribute"];
-  Status (*hipDeviceComputeCapability)(int* major, int* minor,
-                                       int device) = library["hipDeviceComputeCapability"];
+  Status (*hipGetDevicePropertiesR0600)(Properties* properties,
+                                        int device) = library["hipGetDevicePropertiesR0600"];
   Status (*hipDeviceTotalMem)(size_t* bytes, int device) = library["hipDeviceTotalMem"];
 
   Status (*hipModuleLoadData)(Handle* module, const void* image) = library["hipModuleLoadData"];
@@ -55,10 +66,7 @@ struct Api {
 };
 
 struct CompilerApi {
-  // Early releases of ROCm 5 have it in the runtime.
-  SharedLibrary library{"hiprtc, ROCm's compiler,",
-                        {"libhiprtc.so.7", "libhiprtc.so.6", "libhiprtc.so.5",
-                         "/opt/rocm/lib/libhiprtc.so", "libamdhip64.so.5"}};
+  SharedLibrary library{"hiprtc, ROCm's compiler,", compiler_files()};
 
   const char* (*hiprtcGetErrorString)(Status status) = library["hiprtcGetErrorString"];
   Status (*hiprtcCreateProgram)(Handle* program, const char* text, const char* name,

@@ -1,14 +1,48 @@
 // The OpenCL driver.
+#define CL_TARGET_OPENCL_VERSION 120
+#include <CL/cl.h>
+#include <CL/cl_ext.h>
+
 #include <algorithm>
 #include <mutex>
 
 #include "gpu/devices.hpp"
-#include "gpu/drivers/opencl_api.hpp"
+#include "gpu/drivers/shared_library.hpp"
 #include "support/error.hpp"
 
 namespace ringlet::gpu {
 namespace opencl {
 namespace {
+
+// The functions are looked up when run, so that Ringlet starts on a machine that has no OpenCL.
+struct Api {
+  SharedLibrary library{"OpenCL", {"libOpenCL.so.1"}};
+
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the name is declared.
+#define RINGLET_IMPORT(name) decltype(&::name) name = library[#name]
+  RINGLET_IMPORT(clGetPlatformIDs);
+  RINGLET_IMPORT(clGetDeviceIDs);
+  RINGLET_IMPORT(clGetDeviceInfo);
+  RINGLET_IMPORT(clCreateContext);
+  RINGLET_IMPORT(clCreateProgramWithSource);
+  RINGLET_IMPORT(clCreateProgramWithBinary);
+  RINGLET_IMPORT(clBuildProgram);
+  RINGLET_IMPORT(clGetProgramBuildInfo);
+  RINGLET_IMPORT(clGetProgramInfo);
+  RINGLET_IMPORT(clReleaseProgram);
+  RINGLET_IMPORT(clCreateKernel);
+  RINGLET_IMPORT(clSetKernelArg);
+  RINGLET_IMPORT(clCreateBuffer);
+  RINGLET_IMPORT(clReleaseMemObject);
+  RINGLET_IMPORT(clCreateCommandQueue);
+  RINGLET_IMPORT(clReleaseCommandQueue);
+  RINGLET_IMPORT(clEnqueueNDRangeKernel);
+  RINGLET_IMPORT(clEnqueueWriteBuffer);
+  RINGLET_IMPORT(clEnqueueReadBuffer);
+  RINGLET_IMPORT(clFlush);
+  RINGLET_IMPORT(clFinish);
+#undef RINGLET_IMPORT
+};
 
 const Api& api() {
   static const Api& loaded = *new Api;
@@ -16,28 +50,28 @@ const Api& api() {
 }
 
 // Some implementations allocate a buffer only when it is first used, so any call may say this.
-bool is_full(Status status) {
-  return status == allocation_failure || status == out_of_host_memory ||
-         status == invalid_buffer_size;
+bool is_full(cl_int status) {
+  return status == CL_MEM_OBJECT_ALLOCATION_FAILURE || status == CL_OUT_OF_HOST_MEMORY ||
+         status == CL_INVALID_BUFFER_SIZE;
 }
 
-void check(Status status, std::string_view call) {
-  if (status == 0) return;
-  const char* cause = is_full(status)              ? ": the device is out of memory"
-                      : status == out_of_resources ? ": the device is out of resources"
-                                                   : "";
+void check(cl_int status, std::string_view call) {
+  if (status == CL_SUCCESS) return;
+  const char* cause = is_full(status)                 ? ": the device is out of memory"
+                      : status == CL_OUT_OF_RESOURCES ? ": the device is out of resources"
+                                                      : "";
   fail(ErrorKind::run_error, "{} failed with OpenCL error {}{}", call, status, cause);
 }
 
 template <class T>
-T ask(Handle device, uint32_t what) {
+T ask(cl_device_id device, cl_device_info what) {
   T value{};
   check(api().clGetDeviceInfo(device, what, sizeof(T), static_cast<void*>(&value), nullptr),
         "clGetDeviceInfo");
   return value;
 }
 
-// `query` takes the room, the place and where to put the size, as all OpenCL's queries do.
+// `query` takes a capacity, a destination and where to put the size, as all OpenCL's queries do.
 template <class Query>
 std::string text_from(const Query& query) {
   size_t size = 0;
@@ -47,31 +81,34 @@ std::string text_from(const Query& query) {
   return text.substr(0, text.find('\0'));
 }
 
-std::string ask_text(Handle device, uint32_t what) {
+std::string ask_text(cl_device_id device, cl_device_info what) {
   return text_from([&](auto... rest) { return api().clGetDeviceInfo(device, what, rest...); });
 }
 
-bool is_cpu(Handle device) { return (ask<uint64_t>(device, device_type) & cpu_type) != 0; }
+bool is_cpu(cl_device_id device) {
+  return (ask<uint64_t>(device, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU) != 0;
+}
 
 // Of every platform, with CPUs last.
-std::vector<Handle> list_devices() {
+std::vector<cl_device_id> list_devices() {
   uint32_t count = 0;
-  const Status status = api().clGetPlatformIDs(0, nullptr, &count);
-  if (status == no_platform || (status == 0 && count == 0)) return {};
+  const cl_int status = api().clGetPlatformIDs(0, nullptr, &count);
+  if (status == CL_PLATFORM_NOT_FOUND_KHR || (status == CL_SUCCESS && count == 0)) return {};
   check(status, "clGetPlatformIDs");
-  std::vector<Handle> platforms(count);
+  std::vector<cl_platform_id> platforms(count);
   check(api().clGetPlatformIDs(count, platforms.data(), nullptr), "clGetPlatformIDs");
 
-  std::vector<Handle> devices;
-  for (Handle platform : platforms) {
-    const Status found = api().clGetDeviceIDs(platform, any_type, 0, nullptr, &count);
-    if (found == device_not_found || (found == 0 && count == 0)) continue;
+  std::vector<cl_device_id> devices;
+  for (cl_platform_id platform : platforms) {
+    const cl_int found = api().clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 0, nullptr, &count);
+    if (found == CL_DEVICE_NOT_FOUND || (found == CL_SUCCESS && count == 0)) continue;
     check(found, "clGetDeviceIDs");
     devices.resize(devices.size() + count);
-    check(api().clGetDeviceIDs(platform, any_type, count, &*(devices.end() - count), nullptr),
+    check(api().clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, count, &*(devices.end() - count),
+                               nullptr),
           "clGetDeviceIDs");
   }
-  std::ranges::stable_partition(devices, [](Handle device) { return !is_cpu(device); });
+  std::ranges::stable_partition(devices, [](cl_device_id device) { return !is_cpu(device); });
   return devices;
 }
 
@@ -81,13 +118,13 @@ class AddressSpace {
  public:
   static constexpr int offset_bits = 41;
   static constexpr int64_t origin = int64_t{1} << (offset_bits - 1);
-  static constexpr size_t most_slots = size_t{1} << (63 - offset_bits);
+  static constexpr size_t max_slots = size_t{1} << (63 - offset_bits);
 
   // Null if there is no slot left.
-  std::byte* add(Handle buffer) {
+  std::byte* add(cl_mem buffer) {
     const std::scoped_lock lock(mutex_);
     if (free_.empty()) {
-      if (buffers_.size() == most_slots) return nullptr;
+      if (buffers_.size() == max_slots) return nullptr;
       free_.push_back(buffers_.size());
       buffers_.emplace_back();
     }
@@ -126,25 +163,26 @@ class AddressSpace {
   }
 
   mutable std::mutex mutex_;
-  std::vector<Handle> buffers_{nullptr};  // Slot 0 is for null pointers.
+  std::vector<cl_mem> buffers_{nullptr};  // Slot 0 is for null pointers.
   std::vector<size_t> free_;
 };
 
 struct Kernel : Function {
-  Handle handle = nullptr;
+  cl_kernel handle = nullptr;
   mutable std::mutex mutex;  // A kernel keeps its arguments between setting and enqueueing.
 };
 
-class Stream final : public CommandStream {
+class OpenClStream final : public CommandStream {
  public:
-  Stream(Handle context, Handle device, const AddressSpace& addresses) : addresses_(addresses) {
-    Status status = 0;
+  OpenClStream(cl_context context, cl_device_id device, const AddressSpace& addresses)
+      : addresses_(addresses) {
+    cl_int status = CL_SUCCESS;
     queue_ = api().clCreateCommandQueue(context, device, 0, &status);
     check(status, "clCreateCommandQueue");
   }
-  Stream(const Stream&) = delete;
-  Stream& operator=(const Stream&) = delete;
-  ~Stream() override {
+  OpenClStream(const OpenClStream&) = delete;
+  OpenClStream& operator=(const OpenClStream&) = delete;
+  ~OpenClStream() override {
     if (!is_forked_child()) api().clReleaseCommandQueue(queue_);
   }
 
@@ -177,13 +215,15 @@ class Stream final : public CommandStream {
 
   void upload(std::byte* to, const std::byte* from, int64_t bytes) override {
     const auto [buffer, offset] = addresses_.split(to);
-    check(api().clEnqueueWriteBuffer(queue_, buffer, 0, offset, bytes, from, 0, nullptr, nullptr),
+    check(api().clEnqueueWriteBuffer(queue_, static_cast<cl_mem>(buffer), CL_FALSE, offset, bytes,
+                                     from, 0, nullptr, nullptr),
           "clEnqueueWriteBuffer");
   }
 
   void download(std::byte* to, const std::byte* from, int64_t bytes) override {
     const auto [buffer, offset] = addresses_.split(from);
-    check(api().clEnqueueReadBuffer(queue_, buffer, 0, offset, bytes, to, 0, nullptr, nullptr),
+    check(api().clEnqueueReadBuffer(queue_, static_cast<cl_mem>(buffer), CL_FALSE, offset, bytes,
+                                    to, 0, nullptr, nullptr),
           "clEnqueueReadBuffer");
   }
 
@@ -191,55 +231,58 @@ class Stream final : public CommandStream {
 
  private:
   const AddressSpace& addresses_;
-  Handle queue_;
+  cl_command_queue queue_;
   uint64_t launches_ = 0;
 };
 
 class OpenclDevice final : public Device {
  public:
-  explicit OpenclDevice(Handle device) : device_(device) {
-    name = ask_text(device, device_name);
-    memory_bytes = ask<int64_t>(device, global_memory_size);
-    if (ask<int64_t>(device, largest_group) < hardware.most_threads ||
-        ask<int64_t>(device, local_memory_size) < hardware.shared_bytes ||
-        ask<uint32_t>(device, address_bits) != 64) {
+  explicit OpenclDevice(cl_device_id device) : device_(device) {
+    name = ask_text(device, CL_DEVICE_NAME);
+    memory_bytes = ask<int64_t>(device, CL_DEVICE_GLOBAL_MEM_SIZE);
+    if (ask<int64_t>(device, CL_DEVICE_MAX_WORK_GROUP_SIZE) < hardware.max_threads ||
+        ask<int64_t>(device, CL_DEVICE_LOCAL_MEM_SIZE) < hardware.shared_bytes ||
+        ask<uint32_t>(device, CL_DEVICE_ADDRESS_BITS) != 64) {
       fail(ErrorKind::unsupported,
            "{} lacks groups of {} threads, {} bytes of local memory or 64-bit addresses",
-           quote(name), hardware.most_threads, hardware.shared_bytes);
+           quote(name), hardware.max_threads, hardware.shared_bytes);
     }
     hardware.dialect = Dialect::opencl;
-    hardware.parameter_bytes = ask<int64_t>(device, parameter_size);
-    hardware.has_f64 = ask_text(device, extensions).find("cl_khr_fp64") != std::string::npos;
-    hardware.compute_units = ask<int32_t>(device, compute_units);
+    hardware.parameter_bytes = ask<int64_t>(device, CL_DEVICE_MAX_PARAMETER_SIZE);
+    hardware.has_f64 =
+        ask_text(device, CL_DEVICE_EXTENSIONS).find("cl_khr_fp64") != std::string::npos;
+    hardware.compute_units = ask<int32_t>(device, CL_DEVICE_MAX_COMPUTE_UNITS);
     hardware.is_cpu = is_cpu(device);
-    if ((ask<uint64_t>(device, single_config) & exact_division) != 0) {
+    if ((ask<uint64_t>(device, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) !=
+        0) {
       options_ += " -cl-fp32-correctly-rounded-divide-sqrt";
     }
-    compiler = fmt::format("{}; driver {}; {}", ask_text(device, device_version),
-                           ask_text(device, driver_version), options_);
+    compiler = fmt::format("{}; driver {}; {}", ask_text(device, CL_DEVICE_VERSION),
+                           ask_text(device, CL_DRIVER_VERSION), options_);
 
-    const std::array<intptr_t, 3> properties{context_platform,
-                                             ask<intptr_t>(device, device_platform), 0};
-    Status status = 0;
+    const std::array<cl_context_properties, 3> properties{
+        CL_CONTEXT_PLATFORM, ask<cl_context_properties>(device, CL_DEVICE_PLATFORM), 0};
+    cl_int status = CL_SUCCESS;
     context_ = api().clCreateContext(properties.data(), 1, &device_, nullptr, nullptr, &status);
     check(status, "clCreateContext");
   }
 
   std::string compile(const Source& source) override {
     const char* text = source.text.c_str();
-    Status status = 0;
+    cl_int status = CL_SUCCESS;
     const Program program(api().clCreateProgramWithSource(context_, 1, &text, nullptr, &status),
                           api().clReleaseProgram);
     check(status, "clCreateProgramWithSource");
     build(program, source);
 
     size_t size = 0;
-    check(api().clGetProgramInfo(program.get(), binary_sizes, sizeof(size), &size, nullptr),
+    check(api().clGetProgramInfo(program.get(), CL_PROGRAM_BINARY_SIZES, sizeof(size), &size,
+                                 nullptr),
           "clGetProgramInfo");
     std::string binary(size, '\0');
     char* start = binary.data();
-    check(api().clGetProgramInfo(program.get(), binaries, sizeof(char*), static_cast<void*>(&start),
-                                 nullptr),
+    check(api().clGetProgramInfo(program.get(), CL_PROGRAM_BINARIES, sizeof(char*),
+                                 static_cast<void*>(&start), nullptr),
           "clGetProgramInfo");
     return binary;
   }
@@ -247,7 +290,7 @@ class OpenclDevice final : public Device {
   std::shared_ptr<const Function> load(const Source& source, std::string_view binary) override {
     const size_t size = binary.size();
     const auto* start = reinterpret_cast<const unsigned char*>(binary.data());
-    Status status = 0;
+    cl_int status = CL_SUCCESS;
     const Program program(
         api().clCreateProgramWithBinary(context_, 1, &device_, &size, &start, nullptr, &status),
         api().clReleaseProgram);
@@ -264,9 +307,9 @@ class OpenclDevice final : public Device {
 
   std::shared_ptr<std::byte> allocate(int64_t bytes) override {
     if (bytes >= AddressSpace::origin) return nullptr;
-    Status status = 0;
-    Handle buffer = api().clCreateBuffer(context_, read_write, bytes, nullptr, &status);
-    if (is_full(status) || status == out_of_resources) return nullptr;
+    cl_int status = CL_SUCCESS;
+    cl_mem buffer = api().clCreateBuffer(context_, CL_MEM_READ_WRITE, bytes, nullptr, &status);
+    if (is_full(status) || status == CL_OUT_OF_RESOURCES) return nullptr;
     check(status, "clCreateBuffer");
     std::byte* address = addresses_.add(buffer);
     if (address == nullptr) {
@@ -285,7 +328,7 @@ class OpenclDevice final : public Device {
   }
 
   std::unique_ptr<CommandStream> make_stream() override {
-    return std::make_unique<Stream>(context_, device_, addresses_);
+    return std::make_unique<OpenClStream>(context_, device_, addresses_);
   }
 
   NativeAddress to_native(std::byte* address) override { return addresses_.split(address); }
@@ -297,20 +340,20 @@ class OpenclDevice final : public Device {
   }
 
  private:
-  using Program = std::unique_ptr<void, Status (*)(Handle)>;
+  using Program = std::unique_ptr<_cl_program, decltype(&clReleaseProgram)>;
 
   void build(const Program& program, const Source& source) const {
-    const Status status =
+    const cl_int status =
         api().clBuildProgram(program.get(), 1, &device_, options_.c_str(), nullptr, nullptr);
-    if (status == 0) return;
+    if (status == CL_SUCCESS) return;
     fail_to_compile(
         *this, source, fmt::format("OpenCL error {}", status), text_from([&](auto... rest) {
-          return api().clGetProgramBuildInfo(program.get(), device_, build_log, rest...);
+          return api().clGetProgramBuildInfo(program.get(), device_, CL_PROGRAM_BUILD_LOG, rest...);
         }));
   }
 
-  Handle device_;
-  Handle context_ = nullptr;
+  cl_device_id device_;
+  cl_context context_ = nullptr;
   std::string options_ = "-cl-std=CL1.2 -w";
   AddressSpace addresses_;
 };
@@ -319,7 +362,7 @@ class OpenclDevice final : public Device {
 }  // namespace opencl
 
 Driver opencl_driver() {
-  static const std::vector<opencl::Handle>& devices = *new auto(opencl::list_devices());
+  static const std::vector<cl_device_id>& devices = *new auto(opencl::list_devices());
   return {[] { return static_cast<int>(devices.size()); },
           [](int ordinal) -> std::unique_ptr<Device> {
             return std::make_unique<opencl::OpenclDevice>(devices[ordinal]);

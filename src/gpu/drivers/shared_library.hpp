@@ -9,7 +9,8 @@ namespace ringlet::gpu {
 // It is never unloaded.
 class SharedLibrary {
  public:
-  // Takes the first file that loads. Otherwise the error names `what` is missing.
+  // Takes a file that the process has already, as memory cannot pass between two copies of a
+  // runtime, or else the first that loads. Otherwise the error names `what` is missing.
   SharedLibrary(std::string_view what, const std::vector<std::string>& files);
 
   // Converts to any pointer to a function.
@@ -21,12 +22,17 @@ class SharedLibrary {
     }
   };
   Symbol operator[](const char* name) const;  // Throws if the library lacks it.
-  // Loads another library too, if this one was found by its path and that one is beside it.
+  // The path of another file in the folder that this one was loaded from.
+  std::string neighbour(std::string_view file) const;
+  // For a library that this one will ask for by its bare name. It need not be there.
   void load_neighbour(std::string_view file) const;
 
  private:
   void* handle_ = nullptr;
-  std::string file_;
+  std::string path_;
 };
+
+// A path among the Python packages that Ringlet's own is installed beside, for the loader alone.
+std::string in_site_packages(std::string_view path);
 
 }  // namespace ringlet::gpu

@@ -1,9 +1,9 @@
-// The factors of a transposed convolution, as a product in which each result gathers its own sum.
+// A transposed convolution as an implicit GEMM, in which each result gathers its own sum.
 //
 // With a stride of s and no dilation, outputs that are s apart take the same taps, one in every s.
 // So each such phase is a product of its own, and none multiplies the zeros between the inputs.
 #include "gpu/kernels/families.hpp"
-#include "gpu/kernels/products.hpp"
+#include "gpu/kernels/gemm.hpp"
 #include "gpu/kernels/weights.hpp"
 #include "gpu/kernels/windows.hpp"
 
@@ -117,30 +117,30 @@ struct Phases {
 
 }  // namespace
 
-Kernel kernel_of(const ir::ConvTranspose& op, const ir::Node& node, Codebook& codes) {
+Kernel kernel_of(const ir::ConvTranspose& op, const ir::Node& node, KernelRegistry& registry) {
   const Epilogue epilogue(node, op.epilogue);
   Printer printer = epilogue.printer();
   Sliding::print(printer, op.window, node.operand(0)->dtype());
   printer.input("w", Weights(node).dtype()).add(transposed_factors_text);
   const std::span<const ir::Extent> shape = node.result()->shape();
   const std::span<const ir::Extent> filters = node.operand(1)->shape();
-  const int64_t pixels = most_elements(shape.first(shape.size() - 1));
-  const ProductSizes least{op.groups, 0, least_elements(filters.last(1))};
-  const ProductSizes most{most_elements(shape), pixels, most_elements(filters.last(1)),
-                          most_elements(filters.first(filters.size() - 1))};
-  const Product product(codes, epilogue, printer, 1, least, most);
+  const int64_t pixels = max_elements(shape.first(shape.size() - 1));
+  const GemmSizes min_sizes{op.groups, 0, min_elements(filters.last(1))};
+  const GemmSizes max_sizes{max_elements(shape), pixels, max_elements(filters.last(1)),
+                            max_elements(filters.first(filters.size() - 1))};
+  const Gemm gemm(registry, epilogue, printer, 1, min_sizes, max_sizes);
 
   Kernel kernel = planned("conv_transpose", [=, groups = op.groups, strides = op.window.strides,
-                                             dilations = op.window.dilations](Plan& plan,
+                                             dilations = op.window.dilations](LaunchPlan& plan,
                                                                               const Call& call) {
     const DimsView weights = call.operands[1].shape;
     const Sliding sliding(call, strides, dilations, weights.subspan(1, weights.size() - 2));
     const Phases phases(sliding);
     const int64_t channels = weights[0] / groups;
-    const ProductSizes sizes{groups * element_count(phases.counts),
-                             call.results[0].shape[0] * element_count(phases.outputs),
-                             weights.back(), element_count(phases.taps) * channels};
-    product.plan(plan, call, sizes, {.right_along_depth = false}, [&](Launch& launch) {
+    const GemmSizes sizes{groups * element_count(phases.counts),
+                          call.results[0].shape[0] * element_count(phases.outputs), weights.back(),
+                          element_count(phases.taps) * channels};
+    gemm.plan(plan, call, sizes, {.right_along_depth = false}, [&](Launch& launch) {
       sliding.bind(plan, launch, call);
       launch.point("w", Place::operand(1)).set("filter_size", element_count(weights.subspan(1)));
       launch.set("phases", phases.counts).set("skews", phases.skews);

@@ -5,16 +5,16 @@
 // large ones. The inverse is the conjugate of the forward transform of the conjugate.
 #include <bit>
 
+#include "gpu/kernels/codegen/plan.hpp"
+#include "gpu/kernels/codegen/types.hpp"
 #include "gpu/kernels/families.hpp"
-#include "gpu/kernels/plan.hpp"
-#include "gpu/kernels/types.hpp"
 
 namespace ringlet::gpu::kernels {
 namespace {
 
 // A pass costs its radix in multiply-adds for each element, and one trip through memory.
-constexpr int64_t most_merged_radix = 16;
-constexpr int64_t most_prime_radix = 127;
+constexpr int64_t max_merged_radix = 16;
+constexpr int64_t max_prime_radix = 127;
 
 constexpr std::string_view complex_text = R"(
 PARAMETER Index count;
@@ -128,9 +128,9 @@ KERNEL {
 std::optional<Dims> radices_of(int64_t length) {
   Dims radices;
   for (int64_t factor = 2; length > 1; ++factor) {
-    if (factor > most_prime_radix) return {};
+    if (factor > max_prime_radix) return {};
     for (; length % factor == 0; length /= factor) {
-      if (radices.empty() || radices.back() * factor > most_merged_radix) radices.push_back(1);
+      if (radices.empty() || radices.back() * factor > max_merged_radix) radices.push_back(1);
       radices.back() *= factor;
     }
   }
@@ -139,23 +139,25 @@ std::optional<Dims> radices_of(int64_t length) {
 
 class FourierPlanner {
  public:
-  FourierPlanner(const ir::Fourier& op, const ir::Node& node, Codebook& codes)
-      : real_(codes.hardware().has_f64 ? DType::f64 : DType::f32), direction_(op.inverse ? -1 : 1) {
+  FourierPlanner(const ir::Fourier& op, const ir::Node& node, KernelRegistry& registry)
+      : real_(registry.hardware().has_f64 ? DType::f64 : DType::f32),
+        direction_(op.inverse ? -1 : 1) {
     const DType dtype = node.result()->dtype();
     const std::span<const ir::Extent> shape = node.result()->shape();
     const ir::Extent& length = shape[shape.size() - 2];
     Printer printer;
     printer.define("Real", real_).define("Number", value_type(dtype)).add(complex_text);
-    pass_ = printer.print(codes, "fourier_pass", fourier_pass_text);
+    pass_ = printer.print(registry, "fourier_pass", fourier_pass_text);
     if (!length.is_constant() || !radices_of(length.offset())) {
-      filter_ = printer.print(codes, "fourier_filter", filter_signals_text);
+      filter_ = printer.print(registry, "fourier_filter", filter_signals_text);
     }
-    store_ = Printer(printer).output("y", dtype).print(codes, "fourier_store", store_signals_text);
-    printer.input("x", dtype).walk("Rows", most_axes(shape.first(shape.size() - 2)), {"x"});
-    load_ = printer.print(codes, "fourier_load", load_signals_text);
+    store_ =
+        Printer(printer).output("y", dtype).print(registry, "fourier_store", store_signals_text);
+    printer.input("x", dtype).walk("Rows", max_axes(shape.first(shape.size() - 2)), {"x"});
+    load_ = printer.print(registry, "fourier_load", load_signals_text);
   }
 
-  void operator()(Plan& plan, const Call& call) const {
+  void operator()(LaunchPlan& plan, const Call& call) const {
     const View& x = call.operands[0];
     const int64_t last = x.rank() - 1;
     const Space space{{x.shape.begin(), x.shape.end()}, {broadcast_strides(x, x.rank())}};
@@ -196,11 +198,11 @@ class FourierPlanner {
     Place spare;
   };
 
-  static Launch& add(Plan& plan, const Routine& routine, int64_t count, int64_t padded) {
+  static Launch& add(LaunchPlan& plan, const Routine& routine, int64_t count, int64_t padded) {
     return plan.add(routine, groups_for(count)).set("count", count).set("padded", padded);
   }
 
-  void plan_passes(Plan& plan, Buffers& buffers, int64_t count, int64_t padded) const {
+  void plan_passes(LaunchPlan& plan, Buffers& buffers, int64_t count, int64_t padded) const {
     const Dims radices = *radices_of(padded);
     int64_t done = 1;
     for (const int64_t radix : radices) {
@@ -226,8 +228,8 @@ class FourierPlanner {
 
 }  // namespace
 
-Kernel kernel_of(const ir::Fourier& op, const ir::Node& node, Codebook& codes) {
-  return planned("fourier", FourierPlanner(op, node, codes));
+Kernel kernel_of(const ir::Fourier& op, const ir::Node& node, KernelRegistry& registry) {
+  return planned("fourier", FourierPlanner(op, node, registry));
 }
 
 }  // namespace ringlet::gpu::kernels

@@ -1,11 +1,11 @@
 // Kernels that read or write where other tensors say.
 #include <numeric>
 
+#include "gpu/kernels/codegen/formulas.hpp"
+#include "gpu/kernels/codegen/types.hpp"
 #include "gpu/kernels/families.hpp"
-#include "gpu/kernels/formulas.hpp"
 #include "gpu/kernels/movement.hpp"
 #include "gpu/kernels/sorting.hpp"
-#include "gpu/kernels/types.hpp"
 #include "gpu/kernels/weights.hpp"
 #include "support/error.hpp"
 
@@ -13,9 +13,8 @@ namespace ringlet::gpu::kernels {
 namespace {
 
 // Up to this many picks, looking at them all costs each thread less than launching a sort.
-constexpr int64_t most_unsorted_picks = 16;
+constexpr int64_t max_unsorted_picks = 16;
 
-// The fault is a gpu::Fault.
 constexpr std::string_view checked_index_text = R"(
 PARAMETER i64* fault;
 PARAMETER int site;
@@ -23,15 +22,9 @@ PARAMETER Index extents[INDICES], steps[INDICES];
 
 // Adds to the offset, or reports an index that is out of range and gives false.
 DEVICE bool add_index(const Arguments p, i64 index, Index extent, Index step, Index* offset) {
-  if (index < -(i64)extent || index >= (i64)extent) {
-    if (compare_and_swap((GLOBAL int*)p.fault, 0, p.site) == 0) {
-      p.fault[1] = index;
-      p.fault[2] = extent;
-    }
-    return false;
-  }
-  *offset += (Index)(index < 0 ? index + extent : index) * step;
-  return true;
+  bool in_range = true;
+  *offset += checked_index(p.fault, p.site, 0, index, extent, &in_range) * step;
+  return in_range;
 }
 )";
 
@@ -166,7 +159,7 @@ class Indices {
 
 }  // namespace
 
-Kernel kernel_of(const ir::Gather& op, const ir::Node& node, Codebook& codes) {
+Kernel kernel_of(const ir::Gather& op, const ir::Node& node, KernelRegistry& registry) {
   const Indices indices(node, op.axis, 1);
   const std::optional<Codes> packed = Codes::of(node.operand(0));
   const DType element = packed ? DType::f32 : bits_type(node.result()->dtype());
@@ -177,10 +170,10 @@ Kernel kernel_of(const ir::Gather& op, const ir::Node& node, Codebook& codes) {
   } else {
     printer.input("x", element).define("fetch(at)", "p.x[at]");
   }
-  indices.print(printer, node, std::max<int64_t>(most_axes(node.result()->shape()), 2), "x");
-  const Routine routine = printer.print(codes, "gather", gather_text);
+  indices.print(printer, node, std::max<int64_t>(max_axes(node.result()->shape()), 2), "x");
+  const Routine routine = printer.print(registry, "gather", gather_text);
 
-  return planned("gather", [=](Plan& plan, const Call& call) {
+  return planned("gather", [=](LaunchPlan& plan, const Call& call) {
     const View& x = call.operands[0];
     const View& y = call.results[0];
     const Dims strides = packed ? packed->strides() : broadcast_strides(x, x.rank());
@@ -196,17 +189,17 @@ Kernel kernel_of(const ir::Gather& op, const ir::Node& node, Codebook& codes) {
   });
 }
 
-Kernel kernel_of(const ir::Scatter& op, const ir::Node& node, Codebook& codes) {
+Kernel kernel_of(const ir::Scatter& op, const ir::Node& node, KernelRegistry& registry) {
   const Indices indices(node, op.axis, 2);
   const ir::Shape& index_shape = node.operand(2)->shape();
   const bool replaces = op.combine == ir::Combine::replace;
   const DType dtype = replaces ? bits_type(node.result()->dtype()) : node.result()->dtype();
   Printer printer;
-  indices.print(printer, node, most_axes(index_shape), "updates");
+  indices.print(printer, node, max_axes(index_shape), "updates");
   printer.add(destination_text);
   Sorter sorter;
-  if (most_elements(index_shape) > most_unsorted_picks) {
-    sorter = {codes, printer, DType::u64, most_elements(index_shape)};
+  if (max_elements(index_shape) > max_unsorted_picks) {
+    sorter = {registry, printer, DType::u64, max_elements(index_shape)};
   }
   printer.define("Key", DType::u64).define("Element", dtype);
   printer.define("updated(a, b)",
@@ -214,11 +207,11 @@ Kernel kernel_of(const ir::Scatter& op, const ir::Node& node, Codebook& codes) {
                           : encoded(dtype, combined(op.combine, dtype, decoded(dtype, "a"),
                                                     decoded(dtype, "b"))));
   printer.input("updates", dtype).output("y", dtype);
-  printer.walk("Blocks", most_axes(node.operand(1)->shape()), {"y", "updates", "slot"});
-  const Routine routine = printer.print(codes, "scatter", scatter_text);
-  const Copier copier(codes, dtype);
+  printer.walk("Blocks", max_axes(node.operand(1)->shape()), {"y", "updates", "slot"});
+  const Routine routine = printer.print(registry, "scatter", scatter_text);
+  const Copier copier(registry, dtype);
 
-  Kernel kernel = planned("scatter", [=](Plan& plan, const Call& call) {
+  Kernel kernel = planned("scatter", [=](LaunchPlan& plan, const Call& call) {
     copier.plan(plan, call);
     const View& updates = call.operands[1];
     if (updates.size() == 0) return;
@@ -234,7 +227,7 @@ Kernel kernel_of(const ir::Scatter& op, const ir::Node& node, Codebook& codes) {
       blocks.strides[2][axes[i]] = slots[i];
     }
     const auto bind_picks = [&](Launch& launch) { indices.bind(launch, call, strides, picks); };
-    const bool is_sorted = picks.size() > most_unsorted_picks;
+    const bool is_sorted = picks.size() > max_unsorted_picks;
     const Sorted sorted =
         is_sorted ? sorter.plan(plan, 1, picks.size(), picks.size(), bind_picks) : Sorted{};
     bind_picks(plan.add(routine, groups_for(updates.size()))
@@ -250,15 +243,15 @@ Kernel kernel_of(const ir::Scatter& op, const ir::Node& node, Codebook& codes) {
   return kernel;
 }
 
-Kernel kernel_of(const ir::Resample& op, const ir::Node& node, Codebook& codes) {
+Kernel kernel_of(const ir::Resample& op, const ir::Node& node, KernelRegistry& registry) {
   const DType dtype = node.result()->dtype();
   Printer printer;
   printer.define("Number", value_type(dtype)).output("y", dtype);
   printer.input("x", dtype).input("positions", DType::i64).input("weights", dtype);
-  printer.walk("Elements", most_axes(node.result()->shape()), {"x", "positions", "weights"});
-  const Routine routine = printer.print(codes, "resample", resample_text);
+  printer.walk("Elements", max_axes(node.result()->shape()), {"x", "positions", "weights"});
+  const Routine routine = printer.print(registry, "resample", resample_text);
 
-  return planned("resample", [=](Plan& plan, const Call& call) {
+  return planned("resample", [=](LaunchPlan& plan, const Call& call) {
     const View& y = call.results[0];
     const Dims positions = broadcast_strides(call.operands[1], 2);
     const Dims weights = broadcast_strides(call.operands[2], 2);

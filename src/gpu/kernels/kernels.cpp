@@ -2,18 +2,17 @@
 
 #include <algorithm>
 
+#include "gpu/kernels/codegen/formulas.hpp"
 #include "gpu/kernels/families.hpp"
-#include "gpu/kernels/formulas.hpp"
 #include "gpu/kernels/movement.hpp"
-#include "gpu/kernels/weights.hpp"
 #include "support/error.hpp"
 
 namespace ringlet::gpu {
 namespace {
 
 template <class Primitive>
-concept Printable = requires(const Primitive& op, const ir::Node& node, Codebook& codes) {
-  kernels::kernel_of(op, node, codes);
+concept Printable = requires(const Primitive& op, const ir::Node& node, KernelRegistry& registry) {
+  kernels::kernel_of(op, node, registry);
 };
 
 bool has_element_type(const ir::Node& node, DType dtype) {
@@ -29,7 +28,7 @@ bool can_print(const ir::Formula& formula, const Hardware& hardware) {
 
 bool only_moves_bits(const ir::Node& node) {
   const auto* scatter = node.as<ir::Scatter>();
-  return node.is<ir::Concat>() || node.is<ir::Pad>() || node.is<ir::Gather>() ||
+  return node.traits().has(ir::Traits::copies) ||
          (scatter != nullptr && scatter->combine == ir::Combine::replace);
 }
 
@@ -54,28 +53,19 @@ bool has_kernel(const ir::Node& node, const Hardware& hardware) {
   });
 }
 
-runtime::Kernel printed_kernel(const ir::Node& node, Codebook& codes) {
+runtime::Kernel printed_kernel(const ir::Node& node, KernelRegistry& registry) {
   const auto print = [&]<class Op>(const Op& op) -> runtime::Kernel {
-    if constexpr (Printable<Op>) return kernels::kernel_of(op, node, codes);
+    if constexpr (Printable<Op>) return kernels::kernel_of(op, node, registry);
     fail(ErrorKind::internal, "{} has no kernel", Op::traits.name);
   };
   return std::visit(print, node.op);
 }
 
-runtime::Kernel printed_copy(DType dtype, Codebook& codes) {
-  const kernels::Copier copier(codes, dtype);
-  return kernels::planned(
-      "copy", [=](kernels::Plan& plan, const runtime::Call& call) { copier.plan(plan, call); });
-}
-
-std::vector<passes::Pass> early_passes(const Hardware& /*hardware*/, ThreadPool& threads) {
-  return {{"pack_quantised_weights",
-           [&](ir::Function& function) { kernels::pack_quantised_weights(function, threads); }}};
-}
-
-std::vector<passes::Pass> late_passes(const Hardware& /*hardware*/, ThreadPool& threads) {
-  return {
-      {"pack_weights", [&](ir::Function& function) { kernels::pack_weights(function, threads); }}};
+runtime::Kernel printed_copy(DType dtype, KernelRegistry& registry) {
+  const kernels::Copier copier(registry, dtype);
+  return kernels::planned("copy", [=](kernels::LaunchPlan& plan, const runtime::Call& call) {
+    copier.plan(plan, call);
+  });
 }
 
 }  // namespace ringlet::gpu

@@ -1,16 +1,17 @@
 // Kernels that make each element on its own.
-#include <atomic>
 #include <numeric>
 
+#include "gpu/kernels/codegen/formulas.hpp"
+#include "gpu/kernels/codegen/types.hpp"
 #include "gpu/kernels/families.hpp"
-#include "gpu/kernels/formulas.hpp"
-#include "gpu/kernels/types.hpp"
+#include "runtime/frame.hpp"
+#include "support/noise.hpp"
 
 namespace ringlet::gpu::kernels {
 namespace {
 
 // A map that fills a device waits on memory, so each thread keeps several loads in flight.
-constexpr int64_t least_busy_elements = 1 << 16;
+constexpr int64_t min_busy_elements = 1 << 16;
 constexpr int64_t busy_items = 4;
 
 constexpr std::string_view map_text = R"(
@@ -45,7 +46,7 @@ KERNEL {
 constexpr std::string_view random_text = R"(
 PARAMETER f32* y;
 PARAMETER Index count;
-PARAMETER i64 seed, draw;
+PARAMETER i64 start;
 PARAMETER int is_normal;
 
 DEVICE u64 scramble(u64 count) {
@@ -59,7 +60,7 @@ DEVICE f32 fraction_of(u64 bits) { return (f32)(u32)(bits & 0xffffff) / 16777216
 
 KERNEL {
   if (ITEM >= p.count) return;
-  const u64 bits = scramble(scramble(scramble((u64)p.seed) + (u64)p.draw) + (u64)ITEM);
+  const u64 bits = scramble((u64)p.start + (u64)ITEM);
   f32 value = fraction_of(bits);
   if (p.is_normal) value = sqrt(-2 * log(1 - value)) * cos(6.2831855f * fraction_of(bits >> 32));
   p.y[ITEM] = value;
@@ -68,7 +69,7 @@ KERNEL {
 
 // Only for a matrix that no product or gather reads in place: see weights.hpp.
 constexpr std::string_view dequantise_text = R"(
-PARAMETER Index count, code_step, scale_step, zero_step, level_step;
+PARAMETER Index count, quantised_step, scale_step, zero_point_step, codebook_step;
 PARAMETER Divisor columns, block;
 PARAMETER int high_first;
 
@@ -79,26 +80,26 @@ KERNEL {
   const Index block = quotient(column, p.block);
   const Rows at = locate_Rows(p, row);
   const int place = (int)(column % (8 / BITS)) * BITS;
-  const int packed = p.codes[at.codes + column / (8 / BITS) * p.code_step];
-  const int code = packed >> (p.high_first ? 8 - BITS - place : place) & ((1 << BITS) - 1);
-  const Number centred = read_levels(code * p.level_step) - read_zeros(at.zeros + block * p.zero_step);
+  const int packed = p.quantised[at.quantised + column / (8 / BITS) * p.quantised_step];
+  const int index = packed >> (p.high_first ? 8 - BITS - place : place) & ((1 << BITS) - 1);
+  const Number centred = read_codebook(index * p.codebook_step) - read_zero_points(at.zero_points + block * p.zero_point_step);
   write_y(ITEM, centred * read_scales(at.scales + block * p.scale_step));
 }
 )";
 
 }  // namespace
 
-Kernel kernel_of(const ir::Map& op, const ir::Node& node, Codebook& codes) {
+Kernel kernel_of(const ir::Map& op, const ir::Node& node, KernelRegistry& registry) {
   const Terms terms(op.formula, node);
-  const int64_t items = most_elements(op.shape) < least_busy_elements ? 1 : busy_items;
+  const int64_t items = max_elements(op.shape) < min_busy_elements ? 1 : busy_items;
   Printer printer;
   printer.define("ITEMS", items).define("Element", terms.dtype()).output("y", terms.dtype());
-  printer.walk("Elements", terms.has_tensors() ? most_axes(op.shape) : 1,
+  printer.walk("Elements", terms.has_tensors() ? max_axes(op.shape) : 1,
                terms.has_tensors() ? terms.tensors({}) : terms.tensors({"y"}));
   terms.print(printer, {"Elements"});
-  const Routine routine = printer.print(codes, "map", map_text);
+  const Routine routine = printer.print(registry, "map", map_text);
 
-  Kernel kernel = planned("map", [=](Plan& plan, const Call& call) {
+  Kernel kernel = planned("map", [=](LaunchPlan& plan, const Call& call) {
     const View& y = call.results[0];
     Space space = terms.space(call, y.shape, {});
     if (space.strides.empty()) space.strides = {dense_strides(y.shape)};
@@ -110,37 +111,38 @@ Kernel kernel_of(const ir::Map& op, const ir::Node& node, Codebook& codes) {
   return kernel;
 }
 
-Kernel kernel_of(const ir::Iota& /*op*/, const ir::Node& /*node*/, Codebook& codes) {
-  const Routine routine = Printer().print(codes, "iota", iota_text);
-  return planned("iota", [=](Plan& plan, const Call& call) {
+Kernel kernel_of(const ir::Iota& /*op*/, const ir::Node& /*node*/, KernelRegistry& registry) {
+  const Routine routine = Printer().print(registry, "iota", iota_text);
+  return planned("iota", [=](LaunchPlan& plan, const Call& call) {
     const int64_t count = call.results[0].size();
     plan.add(routine, groups_for(count)).point("y", Place::result()).set("count", count);
   });
 }
 
-Kernel kernel_of(const ir::Random& op, const ir::Node& /*node*/, Codebook& codes) {
-  const Routine routine = Printer().print(codes, "random", random_text);
-  return planned("random", [=, seed = op.seed, normal = op.normal](Plan& plan, const Call& call) {
-    static std::atomic<int64_t> draws = 0;
-    const int64_t count = call.results[0].size();
-    plan.add(routine, groups_for(count))
-        .point("y", Place::result())
-        .set("count", count)
-        .set("seed", seed)
-        .set("is_normal", normal)
-        .set_each_run("draw", [](const Call&) { return draws++; });
-  });
+Kernel kernel_of(const ir::Random& op, const ir::Node& /*node*/, KernelRegistry& registry) {
+  const Routine routine = Printer().print(registry, "random", random_text);
+  return planned("random",
+                 [=, seed = op.seed, normal = op.normal](LaunchPlan& plan, const Call& call) {
+                   const int64_t count = call.results[0].size();
+                   plan.add(routine, groups_for(count))
+                       .point("y", Place::result())
+                       .set("count", count)
+                       .set("is_normal", normal)
+                       .set_each_run("start", [seed](const Call& now) {
+                         return now.frame->control().noise->next_start(seed);
+                       });
+                 });
 }
 
-Kernel kernel_of(const ir::Dequantise& op, const ir::Node& node, Codebook& codes) {
+Kernel kernel_of(const ir::Dequantise& op, const ir::Node& node, KernelRegistry& registry) {
   const DType dtype = node.result()->dtype();
   Printer printer;
   printer.define("BITS", op.bits).define("Number", value_type(dtype)).output("y", dtype);
-  printer.input("codes", DType::u8).input("scales", dtype).input("zeros", dtype);
-  printer.input("levels", dtype).walk("Rows", 1, {"codes", "scales", "zeros"});
-  const Routine routine = printer.print(codes, "dequantise", dequantise_text);
+  printer.input("quantised", DType::u8).input("scales", dtype).input("zero_points", dtype);
+  printer.input("codebook", dtype).walk("Rows", 1, {"quantised", "scales", "zero_points"});
+  const Routine routine = printer.print(registry, "dequantise", dequantise_text);
 
-  return planned("dequantise", [=](Plan& plan, const Call& call) {
+  return planned("dequantise", [=](LaunchPlan& plan, const Call& call) {
     const View& y = call.results[0];
     const auto strides = [&](size_t operand) {
       return broadcast_strides(call.operands[operand], 2);
@@ -148,16 +150,16 @@ Kernel kernel_of(const ir::Dequantise& op, const ir::Node& node, Codebook& codes
     const Space space{{y.shape[0], 1}, {strides(0), strides(1), strides(2)}};
     plan.add(routine, groups_for(y.size()))
         .point("y", Place::result())
-        .point("codes", Place::operand(0))
+        .point("quantised", Place::operand(0))
         .point("scales", Place::operand(1))
-        .point("zeros", Place::operand(2))
-        .point("levels", Place::operand(3))
+        .point("zero_points", Place::operand(2))
+        .point("codebook", Place::operand(3))
         .walk("Rows", space)
         .set("count", y.size())
-        .set("code_step", strides(0)[1])
+        .set("quantised_step", strides(0)[1])
         .set("scale_step", strides(1)[1])
-        .set("zero_step", strides(2)[1])
-        .set("level_step", strides(3)[1])
+        .set("zero_point_step", strides(2)[1])
+        .set("codebook_step", strides(3)[1])
         .set("columns", op.columns)
         .set("block", op.block)
         .set("high_first", op.high_first);

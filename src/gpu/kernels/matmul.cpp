@@ -1,9 +1,9 @@
-// The factors of a matrix product.
+// Tells the GEMM kernels how to read a matmul's factors.
 #include <algorithm>
 #include <utility>
 
 #include "gpu/kernels/families.hpp"
-#include "gpu/kernels/products.hpp"
+#include "gpu/kernels/gemm.hpp"
 #include "gpu/kernels/weights.hpp"
 
 namespace ringlet::gpu::kernels {
@@ -56,28 +56,28 @@ DEVICE void right_run(const Arguments p, Column column, Index k, Number* run) {
 )";
 
 // When one right matrix serves all the left ones, they are the rows of one product.
-std::pair<ProductSizes, ProductSizes> matmul_bounds(const ir::Node& node) {
+std::pair<GemmSizes, GemmSizes> matmul_bounds(const ir::Node& node) {
   const std::span<const ir::Extent> shape = node.result()->shape();
   const std::span<const ir::Extent> right = node.operand(1)->shape();
   const auto batch = shape.first(shape.size() - 2);
   const auto all_rows = shape.first(shape.size() - 1);
-  const bool is_shared = most_axes(right.first(right.size() - 2)) == 0;
-  const ProductSizes least{1, least_elements(is_shared ? all_rows : all_rows.last(1)),
-                           least_elements(shape.last(1))};
-  const ProductSizes most{is_shared ? 1 : most_elements(batch), most_elements(all_rows),
-                          most_elements(shape.last(1)), most_elements(right.last(2).first(1))};
-  return {least, most};
+  const bool is_shared = max_axes(right.first(right.size() - 2)) == 0;
+  const GemmSizes min_sizes{1, min_elements(is_shared ? all_rows : all_rows.last(1)),
+                            min_elements(shape.last(1))};
+  const GemmSizes max_sizes{is_shared ? 1 : max_elements(batch), max_elements(all_rows),
+                            max_elements(shape.last(1)), max_elements(right.last(2).first(1))};
+  return {min_sizes, max_sizes};
 }
 
 }  // namespace
 
-Kernel kernel_of(const ir::MatMul& op, const ir::Node& node, Codebook& codes) {
+Kernel kernel_of(const ir::MatMul& op, const ir::Node& node, KernelRegistry& registry) {
   const Epilogue epilogue(node, op.epilogue);
   const std::optional<Codes> packed = Codes::of(node.operand(1));
   const Weights weights(node);
   const ir::Shape& shape = node.result()->shape();
   Printer printer = epilogue.printer();
-  printer.walk("Factors", most_axes(std::span(shape).first(shape.size() - 1)), {"a", "b"});
+  printer.walk("Factors", max_axes(std::span(shape).first(shape.size() - 1)), {"a", "b"});
   printer.input("a", node.operand(0)->dtype()).add(left_matrix_text);
   if (packed) {
     packed->print(printer);
@@ -85,10 +85,10 @@ Kernel kernel_of(const ir::MatMul& op, const ir::Node& node, Codebook& codes) {
   } else {
     printer.input("b", weights.dtype()).add(right_matrix_text);
   }
-  const auto [least, most] = matmul_bounds(node);
-  const Product product(codes, epilogue, printer, packed ? packed->run() : 1, least, most);
+  const auto [min_sizes, max_sizes] = matmul_bounds(node);
+  const Gemm gemm(registry, epilogue, printer, packed ? packed->run() : 1, min_sizes, max_sizes);
 
-  return planned("matmul", [=](Plan& plan, const Call& call) {
+  return planned("matmul", [=](LaunchPlan& plan, const Call& call) {
     const View& y = call.results[0];
     const int64_t last = y.rank() - 1;
     Space space{{y.shape.begin(), y.shape.end()},
@@ -99,12 +99,12 @@ Kernel kernel_of(const ir::MatMul& op, const ir::Node& node, Codebook& codes) {
     const Space factors = space.without(Dims{last});
     const bool is_shared = std::ranges::count(factors.strides[1], 0) == last;
     const int64_t rows = is_shared ? factors.size() : y.shape[last - 1];
-    const ProductSizes sizes{factors.size() / rows, rows, y.shape[last],
-                             call.operands[0].shape.back()};
+    const GemmSizes sizes{factors.size() / rows, rows, y.shape[last],
+                          call.operands[0].shape.back()};
     const Orientation orientation{
         std::abs(a_step) == 1 || std::abs(space.strides[0][last - 1]) != 1,
         !packed && std::abs(b_step) == 1};
-    product.plan(plan, call, sizes, orientation, [&](Launch& launch) {
+    gemm.plan(plan, call, sizes, orientation, [&](Launch& launch) {
       launch.point("a", Place::operand(0)).walk("Factors", factors);
       launch.set("batch_rows", rows).set("a_step", a_step);
       if (packed) return packed->bind(launch, Place::operand(1));

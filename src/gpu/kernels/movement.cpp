@@ -3,8 +3,8 @@
 
 #include <algorithm>
 
+#include "gpu/kernels/codegen/types.hpp"
 #include "gpu/kernels/families.hpp"
-#include "gpu/kernels/types.hpp"
 #include "support/error.hpp"
 
 namespace ringlet::gpu::kernels {
@@ -84,19 +84,6 @@ constexpr std::string_view pad_text = R"(
 PARAMETER Index count, extents[RANK], before[RANK], steps[RANK];
 PARAMETER Divisor padded[RANK];
 
-// The coordinate that is repeated at one outside the axis.
-DEVICE Index repeated(Index at, Index extent) {
-#if WRAPS
-  return (at % extent + extent) % extent;
-#elif REFLECTS
-  if (extent == 1) return 0;
-  const Index phase = (at < 0 ? -at : at) % (2 * (extent - 1));
-  return phase < extent ? phase : 2 * (extent - 1) - phase;
-#else
-  return at < 0 ? 0 : extent - 1;
-#endif
-}
-
 KERNEL {
   if (ITEM >= p.count) return;
   Index position = ITEM, offset = 0;
@@ -126,7 +113,7 @@ Dims with_leading(Dims values, int64_t rank, int64_t filler) {
   return values;
 }
 
-void plan_parts(Plan& plan, const Call& call, const Routine& routine, int64_t axis,
+void plan_parts(LaunchPlan& plan, const Call& call, const Routine& routine, int64_t axis,
                 std::span<const size_t> parts, int64_t start) {
   const View& y = call.results[0];
   Space space{{y.shape.begin(), y.shape.end()}, {dense_strides(y.shape), Dims(y.shape.size())}};
@@ -152,23 +139,23 @@ void plan_parts(Plan& plan, const Call& call, const Routine& routine, int64_t ax
 
 }  // namespace
 
-Copier::Copier(Codebook& codes, DType dtype) : element_bytes_(size_of(dtype)) {
+Copier::Copier(KernelRegistry& registry, DType dtype) : element_bytes_(size_of(dtype)) {
   const DType bits = bits_type(dtype);
   Printer printer;
   printer.define("Element", bits).define("ITEMS", copy_items).define("SIDE", transposed_side);
   printer.input("x", bits).output("y", bits).walk("Elements", copy_rank, {"x", "y"});
-  copy_ = printer.print(codes, "copy", copy_text);
-  transpose_ = printer.print(codes, "transpose", transpose_text);
+  copy_ = printer.print(registry, "copy", copy_text);
+  transpose_ = printer.print(registry, "transpose", transpose_text);
 }
 
-void Copier::plan(Plan& plan, const Call& call) const {
+void Copier::plan(LaunchPlan& plan, const Call& call) const {
   const View& x = call.operands[0];
   const Space space{{x.shape.begin(), x.shape.end()},
                     {broadcast_strides(x, x.shape.size()), dense_strides(x.shape)}};
   plan_part(plan, space.collapsed(), Place::operand(0), Place::result());
 }
 
-void Copier::plan_part(Plan& plan, const Space& space, Place from, Place to) const {
+void Copier::plan_part(LaunchPlan& plan, const Space& space, Place from, Place to) const {
   if (std::ssize(space.shape) > copy_rank) {
     const int64_t axis = std::ranges::min_element(space.shape) - space.shape.begin();
     for (int64_t i = 0; i < space.shape[axis]; ++i) {
@@ -201,16 +188,16 @@ void Copier::plan_part(Plan& plan, const Space& space, Place from, Place to) con
       .set("column_tiles", column_tiles);
 }
 
-Kernel kernel_of(const ir::Concat& op, const ir::Node& node, Codebook& codes) {
+Kernel kernel_of(const ir::Concat& op, const ir::Node& node, KernelRegistry& registry) {
   const DType bits = bits_type(node.result()->dtype());
   Printer printer;
   printer.define("PARTS", parts_at_once).output("y", bits);
   for (int64_t i = 0; i < parts_at_once; ++i) printer.input(fmt::format("x{}", i), bits);
-  printer.walk("Elements", std::max<int64_t>(most_axes(node.result()->shape()), 2),
+  printer.walk("Elements", std::max<int64_t>(max_axes(node.result()->shape()), 2),
                {"y", "along", "x0", "x1", "x2", "x3"});
-  const Routine routine = printer.print(codes, "concat", concat_text);
+  const Routine routine = printer.print(registry, "concat", concat_text);
 
-  return planned("concat", [=](Plan& plan, const Call& call) {
+  return planned("concat", [=](LaunchPlan& plan, const Call& call) {
     std::vector<size_t> parts;
     int64_t start = 0;
     int64_t end = 0;
@@ -225,17 +212,21 @@ Kernel kernel_of(const ir::Concat& op, const ir::Node& node, Codebook& codes) {
   });
 }
 
-Kernel kernel_of(const ir::Pad& op, const ir::Node& node, Codebook& codes) {
+std::string_view padding_function(ir::PadMode mode) {
+  if (mode == ir::PadMode::wrap) return "pad_by_wrap";
+  return mode == ir::PadMode::reflect ? "pad_by_reflect" : "pad_by_edge";
+}
+
+Kernel kernel_of(const ir::Pad& op, const ir::Node& node, KernelRegistry& registry) {
   const DType bits = bits_type(node.result()->dtype());
   const int64_t rank = std::max(node.result()->rank(), 4);  // Lower ranks share one source.
   Printer printer;
   printer.define("RANK", rank).define("FILLS", op.mode == ir::PadMode::constant);
-  printer.define("WRAPS", op.mode == ir::PadMode::wrap);
-  printer.define("REFLECTS", op.mode == ir::PadMode::reflect);
+  printer.define("repeated", padding_function(op.mode));
   printer.input("x", bits).input("fill", bits).output("y", bits);
-  const Routine routine = printer.print(codes, "pad", pad_text);
+  const Routine routine = printer.print(registry, "pad", pad_text);
 
-  Kernel kernel = planned("pad", [=](Plan& plan, const Call& call) {
+  Kernel kernel = planned("pad", [=](LaunchPlan& plan, const Call& call) {
     const View& x = call.operands[0];
     const View& y = call.results[0];
     plan.add(routine, groups_for(y.size()))

@@ -9,7 +9,7 @@ namespace ringlet::gpu::kernels {
 namespace {
 
 constexpr int64_t sorted_slots = 1024;  // Entries of up to 16 bytes, in half the shared memory.
-constexpr int64_t most_entry_bytes = 16;
+constexpr int64_t max_entry_bytes = 16;
 
 // A run has `span` slots, which is a power of two, and a group sorts as many runs as fit. Slots
 // past the end of a row hold fillers, which are equal and sort last.
@@ -94,14 +94,16 @@ KERNEL {
 
 }  // namespace
 
-Sorter::Sorter(Codebook& codes, Printer keys, DType key, int64_t most_length)
-    : sort_(keys.define("Key", key).define("SLOTS", sorted_slots).print(codes, "sort", sort_text)) {
-  if (most_length > sorted_slots) {
-    merge_ = Printer().define("Key", key).print(codes, "merge", merge_text);
+Sorter::Sorter(KernelRegistry& registry, Printer keys, DType key, int64_t max_length)
+    : sort_(keys.define("Key", key)
+                .define("SLOTS", sorted_slots)
+                .print(registry, "sort", sort_text)) {
+  if (max_length > sorted_slots) {
+    merge_ = Printer().define("Key", key).print(registry, "merge", merge_text);
   }
 }
 
-Sorted Sorter::plan(Plan& plan, int64_t rows, int64_t length, int64_t kept,
+Sorted Sorter::plan(LaunchPlan& plan, int64_t rows, int64_t length, int64_t kept,
                     const std::function<void(Launch&)>& bind_keys) const {
   const auto span = static_cast<int64_t>(
       std::bit_ceil(static_cast<uint64_t>(std::clamp<int64_t>(length, 2, sorted_slots))));
@@ -113,8 +115,8 @@ Sorted Sorter::plan(Plan& plan, int64_t rows, int64_t length, int64_t kept,
     each = std::min(kept, 2 * each);
     if (count == 1) break;
   }
-  Place current = plan.scratch(capacity, most_entry_bytes);
-  Place spare = runs > 1 ? plan.scratch(capacity, most_entry_bytes) : Place{};
+  Place current = plan.scratch(capacity, max_entry_bytes);
+  Place spare = runs > 1 ? plan.scratch(capacity, max_entry_bytes) : Place{};
 
   plan.reach(static_cast<double>(rows * runs * span));
   bind_keys(plan.add(sort_, divide_up(rows * runs * span, sorted_slots))

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "gpu/kernels/types.hpp"
+#include "gpu/kernels/codegen/types.hpp"
 
 namespace ringlet::gpu::kernels {
 namespace {
@@ -31,8 +31,8 @@ DEVICE void multiply_fragments(f32* sums, const u32* left, const u32* right) {
 #define FOR(i, count) UNROLL for (int i = 0; i < (count); ++i)
 #define PAIR(low, high) ((u32)(low) | (u32)(high) << 16)
 // Zero stands for whatever is past the `count` elements that are left.
-#define READ_PAIR(x, at, step, count) \
-  PAIR((count) > 0 ? as_factor(p.x[at]) : 0, (count) > 1 ? as_factor(p.x[(at) + (step)]) : 0)
+#define READ_PAIR(factor, at, step, count) \
+  PAIR((count) > 0 ? factor(at) : 0, (count) > 1 ? factor((at) + (step)) : 0)
 #define NEIGHBOUR(value, distance) __shfl_xor_sync(0xffffffffu, value, distance)
 )";
 
@@ -46,35 +46,38 @@ KERNEL {
   SHARED u32 keys[64][DEPTH / 2 + 4], values[32][WIDTH + 8];
   Index head = GROUP;
   const int line = THREAD % 32 / 4, pair = THREAD % 4;
-  const Index query = peel(&head, p.query_tiles) * QUERIES + THREAD / 32 * 16 + line;
+  const Index first_query = peel(&head, p.query_tiles) * QUERIES;
+  const Index query = first_query + THREAD / 32 * 16 + line;
+  const KeyRange seen =
+      seen_by_any(p, head * p.queries + first_query, lesser(p.queries - first_query, QUERIES));
 
   Rows rows[2];
   u32 queries[DEPTH / 16][4];
   f32 tops[2], totals[2], sums[WIDTH / 8][4] = {{0}};
   FOR(i, 2) {
     rows[i] = locate_Rows(p, head * p.queries + lesser(query + 8 * i, p.queries - 1));
-    tops[i] = LOWEST;
-    totals[i] = 0;
+    tops[i] = sink_of(rows[i]);
+    totals[i] = pair == 0 ? exp(tops[i] - shift_for(tops[i])) : 0;
     FOR(j, DEPTH / 8) {
       const int d = 8 * j + 2 * pair;
-      queries[j / 2][j % 2 * 2 + i] = READ_PAIR(q, rows[i].q + d * p.q_step, p.q_step, p.depth - d);
+      queries[j / 2][j % 2 * 2 + i] = READ_PAIR(q_factor, rows[i].q + d * p.q_step, p.q_step, p.depth - d);
     }
   }
 
-  for (Index first = 0; first < p.keys; first += 64) {
+  for (Index first = seen.begin; first < seen.end; first += 64) {
     FOR(pass, DEPTH / 8) {
       const int slot = pass * THREADS + THREAD;
       const int key = p.k_along_depth ? slot / (DEPTH / 2) : slot % 64;
       const int d = 2 * (p.k_along_depth ? slot % (DEPTH / 2) : slot / 64);
       const Index at = rows[0].k + (first + key) * p.k_key_step + d * p.k_step;
-      keys[key][d / 2] = READ_PAIR(k, at, p.k_step, first + key < p.keys ? p.depth - d : 0);
+      keys[key][d / 2] = READ_PAIR(k_factor, at, p.k_step, first + key < seen.end ? p.depth - d : 0);
     }
     FOR(pass, WIDTH / 8) {
       const int slot = pass * THREADS + THREAD;
       const int key = slot / WIDTH * 2, column = slot % WIDTH;
       const Index at = rows[0].v + (first + key) * p.v_key_step + column * p.v_step;
       values[key / 2][column] =
-          READ_PAIR(v, at, p.v_key_step, column < p.width ? p.keys - first - key : 0);
+          READ_PAIR(v_factor, at, p.v_key_step, column < p.width ? seen.end - first - key : 0);
     }
     sync_shared();
 
@@ -132,20 +135,26 @@ int64_t in_fragments(int64_t extent) {
 
 }  // namespace
 
-Routine print_core_attention(Codebook& codes, Printer printer, const ir::Node& attention) {
+Routine print_core_attention(KernelRegistry& registry, Printer printer, const ir::Node& attention) {
   const DType dtype = attention.result()->dtype();
-  const DType factor = dtype == DType::f32 ? codes.hardware().narrow : dtype;
+  const DType factor = dtype == DType::f32 ? registry.hardware().narrow : dtype;
   const int64_t depth = attention.operand(0)->shape().back().range().high;
   const int64_t width = attention.result()->shape().back().range().high;
-  if (!codes.hardware().has_tensor_cores || (factor != DType::f16 && factor != DType::bf16) ||
+  if (!registry.hardware().has_tensor_cores || (factor != DType::f16 && factor != DType::bf16) ||
       depth > largest_head || width > largest_head) {
     return nullptr;
   }
   printer.define("DEPTH", in_fragments(depth)).define("WIDTH", in_fragments(width));
   printer.define("FACTOR", factor == DType::f16 ? R"("f16")" : R"("bf16")");
   printer.define("rounded(x)", encoded(factor, "x")).define("QUERIES", core_queries);
-  printer.define("as_factor(x)", factor == dtype ? "x" : "rounded(x)");
-  return printer.add(fragments_text).print(codes, "attention_cores", core_attention_text);
+  for (size_t operand = 0; operand < 3; ++operand) {
+    const char name = std::string_view("qkv")[operand];
+    printer.define(fmt::format("{}_factor(at)", name),
+                   attention.operand(operand)->dtype() == factor
+                       ? fmt::format("p.{}[at]", name)
+                       : fmt::format("rounded(read_{}(at))", name));
+  }
+  return printer.add(fragments_text).print(registry, "attention_cores", core_attention_text);
 }
 
 }  // namespace ringlet::gpu::kernels

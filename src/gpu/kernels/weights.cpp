@@ -1,10 +1,12 @@
 #include "gpu/kernels/weights.hpp"
 
+#include "passes/weights.hpp"
+
 namespace ringlet::gpu::kernels {
 namespace {
 
 // A tile has 64 columns, and with fewer than this it would mostly multiply padding.
-constexpr int64_t most_narrow_features = 8;
+constexpr int64_t max_narrow_features = 8;
 
 constexpr std::string_view codes_text = R"(
 PARAMETER const u32* codes;
@@ -55,14 +57,7 @@ const ir::Packed* packed_as(const ir::Value* value, std::string_view format) {
 std::optional<Codes> Codes::of(const ir::Value* value) {
   const ir::Packed* packed = packed_as(value, format);
   if (packed == nullptr) return {};
-  const auto at = [&](size_t index) { return packed->parameters.at(index); };
-  return Codes{at(0),      at(1), at(2),      at(3), at(4), at(5) != 0,
-               at(6) != 0, at(7), at(8) != 0, at(9), at(10)};
-}
-
-Dims Codes::parameters() const {
-  return {depth_axis, depth, columns,   bits, block, has_scales,
-          has_zeros,  zero,  is_linear, flip, lowest};
+  return passes::layout_from<Codes>(packed->parameters);
 }
 
 void Codes::print(Printer& printer) const {
@@ -90,7 +85,7 @@ Dims Weights::strides(const Call& call, size_t rank) const {
 }
 
 bool has_narrow_groups(const ir::Conv& conv, const ir::Shape& weights) {
-  return conv.groups > 1 && weights[0].range().high / conv.groups <= most_narrow_features;
+  return conv.groups > 1 && weights[0].range().high / conv.groups <= max_narrow_features;
 }
 
 }  // namespace ringlet::gpu::kernels

@@ -2,8 +2,9 @@
 #pragma once
 
 #include <optional>
+#include <tuple>
 
-#include "gpu/kernels/plan.hpp"
+#include "gpu/kernels/codegen/plan.hpp"
 #include "ir/graph.hpp"
 
 namespace ringlet::gpu::kernels {
@@ -30,7 +31,10 @@ struct Codes {
   int64_t lowest = 0;
 
   static std::optional<Codes> of(const ir::Value* value);
-  Dims parameters() const;
+  auto fields() {
+    return std::tie(depth_axis, depth, columns, bits, block, has_scales, has_zeros, zero, is_linear,
+                    flip, lowest);
+  }
 
   int64_t codes_in_word() const { return 32 / bits; }
   // How many weights a thread can take from a word with one scale.

@@ -1,12 +1,12 @@
-// Pools and convolutions. A convolution is a product whose left factor is read through the window,
-// with no im2col buffer, unless its groups are so narrow that it slides like a pool.
+// Pools and convolutions. A convolution is an implicit GEMM whose left factor is read through the
+// window, with no im2col buffer, unless its groups are so narrow that it slides like a pool.
 #include "gpu/kernels/windows.hpp"
 
 #include <algorithm>
 
+#include "gpu/kernels/codegen/types.hpp"
 #include "gpu/kernels/families.hpp"
-#include "gpu/kernels/products.hpp"
-#include "gpu/kernels/types.hpp"
+#include "gpu/kernels/gemm.hpp"
 #include "gpu/kernels/weights.hpp"
 
 namespace ringlet::gpu::kernels {
@@ -80,7 +80,7 @@ PARAMETER Divisor group_channels, group_features;
 constexpr std::string_view narrow_group_text = R"(
 #define IDENTITY 0
 #define first_channel(feature) (quotient(feature, p.group_features) * p.group_channels.value)
-#define conclude(pixel, feature, total) finish(p, pixel, feature, total)
+#define conclude(pixel, feature, total) apply_epilogue(p, pixel, feature, total)
 
 DEVICE Number take(const Arguments p, Number total, Index offset, Index feature, Index tap) {
   const Index channels = IS_DEPTHWISE ? 1 : p.group_channels.value;
@@ -128,14 +128,14 @@ Dims on_two_axes(DimsView values, int64_t filler) {
 
 DimsView inner_axes(DimsView values) { return values.subspan(1, values.size() - 2); }
 
-void bind_window(Plan& plan, Launch& launch, const Call& call, const Sliding& sliding) {
+void bind_window(LaunchPlan& plan, Launch& launch, const Call& call, const Sliding& sliding) {
   sliding.bind(plan, launch, call);
   launch.set("outputs", sliding.outputs).set("taps", sliding.taps).set("strides", sliding.strides);
 }
 
 // With `is_idle` a thread takes no tap at all.
-Launch& plan_slide(Plan& plan, const Call& call, const Routine& routine, const Sliding& sliding,
-                   bool is_idle = false) {
+Launch& plan_slide(LaunchPlan& plan, const Call& call, const Routine& routine,
+                   const Sliding& sliding, bool is_idle = false) {
   const View& y = call.results[0];
   const int64_t taps = is_idle ? 0 : element_count(sliding.taps);
   Launch& launch = plan.add(routine, groups_for(y.size()));
@@ -176,7 +176,7 @@ void Sliding::print(Printer& printer, const ir::Window& window, DType dtype) {
   printer.define("AXES", axes_of(window)).input("x", dtype).add(sliding_text);
 }
 
-void Sliding::bind(Plan& plan, Launch& launch, const Call& call) const {
+void Sliding::bind(LaunchPlan& plan, Launch& launch, const Call& call) const {
   for (size_t axis = 0; axis < inputs.size(); ++axis) {
     const auto real = [&](const Dims& values) { return static_cast<double>(values[axis]); };
     plan.reach(real(outputs) * real(strides) + real(taps) * real(dilations) +
@@ -188,7 +188,7 @@ void Sliding::bind(Plan& plan, Launch& launch, const Call& call) const {
   launch.set("image_step", all_steps.front()).set("channel_step", all_steps.back());
 }
 
-Kernel kernel_of(const ir::Pool& op, const ir::Node& node, Codebook& codes) {
+Kernel kernel_of(const ir::Pool& op, const ir::Node& node, KernelRegistry& registry) {
   const DType dtype = node.result()->dtype();
   Printer printer;
   printer.define("Number", value_type(dtype)).define("IDENTITY", identity_of(op.combine, dtype));
@@ -197,17 +197,17 @@ Kernel kernel_of(const ir::Pool& op, const ir::Node& node, Codebook& codes) {
                  combined(op.combine, dtype, "total", "read_x(offset)"));
   printer.define("conclude(pixel, feature, total)", "write_y(ITEM, total)").output("y", dtype);
   Sliding::print(printer, op.window, dtype);
-  const Routine routine = printer.add(window_text).print(codes, "pool", slide_text);
+  const Routine routine = printer.add(window_text).print(registry, "pool", slide_text);
 
   Kernel kernel = planned("pool", [=, strides = op.window.strides, dilations = op.window.dilations,
-                                   taps = op.kernel](Plan& plan, const Call& call) {
+                                   taps = op.kernel](LaunchPlan& plan, const Call& call) {
     plan_slide(plan, call, routine, {call, strides, dilations, taps}).point("y", Place::result());
   });
   kernel.scalars = op.window.before;
   return kernel;
 }
 
-Kernel kernel_of(const ir::Conv& op, const ir::Node& node, Codebook& codes) {
+Kernel kernel_of(const ir::Conv& op, const ir::Node& node, KernelRegistry& registry) {
   const Epilogue epilogue(node, op.epilogue);
   const Weights weights(node);
   const std::span<const ir::Extent> filters = node.operand(1)->shape();
@@ -224,8 +224,8 @@ Kernel kernel_of(const ir::Conv& op, const ir::Node& node, Codebook& codes) {
   Kernel kernel;
   if (has_narrow_groups(op, node.operand(1)->shape())) {
     printer.define("IS_DEPTHWISE", filters.back() == 1).add(narrow_group_text);
-    const Routine routine = printer.print(codes, "narrow_conv", slide_text);
-    kernel = planned("narrow_conv", [=](Plan& plan, const Call& call) {
+    const Routine routine = printer.print(registry, "narrow_conv", slide_text);
+    kernel = planned("narrow_conv", [=](LaunchPlan& plan, const Call& call) {
       Launch& launch =
           plan_slide(plan, call, routine, sliding_of(call), call.operands[1].size() == 0);
       epilogue.bind(launch, call);
@@ -233,19 +233,19 @@ Kernel kernel_of(const ir::Conv& op, const ir::Node& node, Codebook& codes) {
     });
   } else {
     const auto bound = [&](int64_t (*count)(std::span<const ir::Extent>)) {
-      return ProductSizes{groups, count(shape.first(shape.size() - 1)),
-                          count(shape.last(1)) / groups, count(filters.subspan(1))};
+      return GemmSizes{groups, count(shape.first(shape.size() - 1)), count(shape.last(1)) / groups,
+                       count(filters.subspan(1))};
     };
-    const Product product(codes, epilogue, printer.add(conv_factors_text), 1, bound(least_elements),
-                          bound(most_elements));
-    kernel = planned("conv", [=](Plan& plan, const Call& call) {
+    const Gemm gemm(registry, epilogue, printer.add(conv_factors_text), 1, bound(min_elements),
+                    bound(max_elements));
+    kernel = planned("conv", [=](LaunchPlan& plan, const Call& call) {
       const View& y = call.results[0];
       const Sliding sliding = sliding_of(call);
-      const ProductSizes sizes{groups, y.size() / y.shape.back(), y.shape.back() / groups,
-                               element_count(call.operands[1].shape.subspan(1))};
+      const GemmSizes sizes{groups, y.size() / y.shape.back(), y.shape.back() / groups,
+                            element_count(call.operands[1].shape.subspan(1))};
       // An image that came channels-first is contiguous from pixel to pixel.
       const Orientation orientation{.left_along_depth = std::abs(sliding.steps.back()) != 1};
-      product.plan(plan, call, sizes, orientation, [&](Launch& launch) {
+      gemm.plan(plan, call, sizes, orientation, [&](Launch& launch) {
         bind_window(plan, launch, call, sliding);
         bind_filters(launch, call, weights, groups);
       });

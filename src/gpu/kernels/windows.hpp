@@ -1,7 +1,7 @@
 // What pools, convolutions and transposed convolutions share: the parameters of a sliding window.
 #pragma once
 
-#include "gpu/kernels/plan.hpp"
+#include "gpu/kernels/codegen/plan.hpp"
 #include "ir/primitives.hpp"
 
 namespace ringlet::gpu::kernels {
@@ -17,7 +17,7 @@ struct Sliding {
 
   // Prints x, AXES, and the parameters above but for `outputs`, `taps` and `strides`.
   static void print(Printer& printer, const ir::Window& window, DType dtype);
-  void bind(Plan& plan, Launch& launch, const Call& call) const;
+  void bind(LaunchPlan& plan, Launch& launch, const Call& call) const;
 };
 
 }  // namespace ringlet::gpu::kernels

@@ -1,9 +1,9 @@
 // If, Loop and Scan.
 #include <algorithm>
 
-#include "ir/containers.hpp"
-#include "onnx/control_flow.hpp"
-#include "onnx/editing.hpp"
+#include "ir/builder/containers.hpp"
+#include "onnx/edit/editing.hpp"
+#include "onnx/import/importer.hpp"
 #include "onnx/ops/families.hpp"
 
 namespace ringlet::onnx {
@@ -27,7 +27,7 @@ Extent read_control(const Expr& value, DType dtype) {
 }
 
 Exprs if_then_else(Op& op) {
-  const auto arm = [&](std::string_view branch) -> Arm {
+  const auto arm = [&](std::string_view branch) -> ir::Arm {
     expect_count(op, fmt::format("outputs from its {}", branch), op.graph(branch).outputs.size(),
                  op.output_count());
     return [&op, branch] {
@@ -56,9 +56,13 @@ Exprs wanted_rows(const Op& op, const Exprs& outputs, size_t first, size_t first
   return rows;
 }
 
-std::vector<DeclaredType> declared_rows(const Graph& body, size_t first) {
-  std::vector<DeclaredType> types;
-  for (size_t i = first; i < body.outputs.size(); ++i) types.push_back(body.outputs[i].type);
+std::vector<ir::Type> declared_rows(const Graph& body, size_t first) {
+  std::vector<ir::Type> types;
+  for (size_t i = first; i < body.outputs.size(); ++i) {
+    const DeclaredType& declared = body.outputs[i].type;
+    types.push_back(declared.kind == DeclaredType::Kind::other ? ir::Type::any()
+                                                               : type_of(declared));
+  }
   return types;
 }
 
@@ -84,7 +88,7 @@ Exprs loop(Op& op) {
   }
 
   // A state that never changes is a capture, and one that nothing reads is left out.
-  LoopPlan plan{.count = trip_limit(op), .rows = declared_rows(body, 1 + states)};
+  ir::LoopPlan plan{.count = trip_limit(op), .scan_outputs = declared_rows(body, 1 + states)};
   Exprs results;
   std::vector<size_t> changing;
   for (size_t state = 0; state < states; ++state) {
@@ -103,17 +107,17 @@ Exprs loop(Op& op) {
     for (size_t i = 0; i < changing.size(); ++i) arguments[2 + changing[i]] = carried[i];
     const Exprs outputs = op.importer().import_body(op, "body", arguments);
 
-    Iteration next{.rows = wanted_rows(op, outputs, 1 + states, states)};
+    ir::Iteration next{.scan_outputs = wanted_rows(op, outputs, 1 + states, states)};
     for (const size_t state : changing) next.carried.push_back(outputs[1 + state]);
-    if (!passes_through(body, 1, 0)) next.again = read_control(outputs[0], DType::boolean);
-    if (!op.has_input(1) && next.again != 1 && outputs[0].type().is_plain()) {
+    if (!passes_through(body, 1, 0)) next.continues = read_control(outputs[0], DType::boolean);
+    if (!op.has_input(1) && next.continues != 1 && outputs[0].type().is_plain()) {
       op.note_repair(Repair::break_without_condition,
                      "a Loop has no condition input, yet its body can end it early");
     }
     return next;
   };
 
-  const Exprs last = build_loop(op, std::move(plan));
+  const Exprs last = op.importer().build_loop(op.node(), std::move(plan));
   for (size_t i = 0; i < changing.size(); ++i) results[changing[i]] = last[i];
   results.insert(results.end(), last.begin() + std::ssize(changing), last.end());
   return results;
@@ -128,9 +132,9 @@ Dims scan_attribute(const Op& op, std::string_view name, size_t count) {
 
 // Runs the body over axis 0 of each sequence. Gives the states, and the rows stacked on axis 0.
 Exprs scan_rows(const Op& op, const Exprs& states, const Exprs& sequences) {
-  LoopPlan plan{.count = sequences[0].extent(0),
-                .initial = states,
-                .rows = declared_rows(op.graph("body"), states.size())};
+  ir::LoopPlan plan{.count = sequences[0].extent(0),
+                    .initial = states,
+                    .scan_outputs = declared_rows(op.graph("body"), states.size())};
   for (const Expr& sequence : sequences) {
     op.builder().require(equal(sequence.extent(0), plan.count), "the scanned inputs have lengths ",
                          plan.count, " and ", sequence.extent(0));
@@ -138,10 +142,10 @@ Exprs scan_rows(const Op& op, const Exprs& states, const Exprs& sequences) {
   plan.body = [&](const Extent& iteration, Exprs arguments) {
     for (const Expr& sequence : sequences) arguments.push_back(index(sequence, 0, iteration));
     const Exprs outputs = op.importer().import_body(op, "body", arguments);
-    return Iteration{{outputs.begin(), outputs.begin() + std::ssize(states)},
-                     wanted_rows(op, outputs, states.size(), states.size())};
+    return ir::Iteration{{outputs.begin(), outputs.begin() + std::ssize(states)},
+                         wanted_rows(op, outputs, states.size(), states.size())};
   };
-  return build_loop(op, std::move(plan));
+  return op.importer().build_loop(op.node(), std::move(plan));
 }
 
 Expr ranked(const Expr& rows) {
@@ -155,7 +159,8 @@ Expr ranked(const Expr& rows) {
 Exprs scan_batches(const Op& op, const Exprs& inputs, size_t states) {
   const Dims directions = scan_attribute(op, "directions", inputs.size() - states);
   const Extent longest = inputs[states].extent(1);
-  LoopPlan plan{.count = inputs[0].extent(0), .rows = declared_rows(op.graph("body"), 0)};
+  ir::LoopPlan plan{.count = inputs[0].extent(0),
+                    .scan_outputs = declared_rows(op.graph("body"), 0)};
   const auto item_of = [&](const Expr& x, const Extent& item) {
     op.builder().require(less(item, x.extent(0)), "the inputs have different batch sizes");
     return index(x, 0, item);
@@ -179,9 +184,9 @@ Exprs scan_batches(const Op& op, const Exprs& inputs, size_t states) {
       after[0] = longest - results[i].extent(0);
       results[i] = pad(results[i], Extents(after.size(), 0), after);
     }
-    return Iteration{.rows = results};
+    return ir::Iteration{.scan_outputs = results};
   };
-  return build_loop(op, std::move(plan));
+  return op.importer().build_loop(op.node(), std::move(plan));
 }
 
 Exprs scan(Op& op) {

@@ -50,6 +50,12 @@ std::optional<double> constant_number(const Expr& x) {
   return value->reals().front();
 }
 
+Expr narrow_iota(ir::Builder& builder, const Extent& count, int64_t axis, int64_t rank) {
+  builder.require(less_equal(count, ir::longest_axis), "an axis of ", count, " is too long");
+  const bool is_short = is_known(builder, less_equal(count, INT16_MAX));
+  return cast(iota(builder, count, axis, rank), is_short ? DType::i16 : DType::i32);
+}
+
 Dims all_axes(int64_t rank) {
   Dims axes(rank);
   std::iota(axes.begin(), axes.end(), 0);
@@ -67,6 +73,9 @@ Dims distinct_axes(Dims axes, int64_t rank) {
 }
 
 std::optional<Dims> axes_operand(const Op& op, size_t index, int64_t since) {
+  if (op.opset() < since && op.has_input(index)) {
+    fail(ErrorKind::invalid_model, "the axes are not an input until opset {}", since);
+  }
   if (op.opset() < since) return op.has("axes") ? op.integers("axes") : std::optional<Dims>();
   if (!op.has_input(index)) return {};
   return op.input(index).size() == 0 ? Dims() : op.constant_integers(index);
@@ -86,7 +95,7 @@ void require_rank(const Expr& x, int64_t rank, std::string_view what) {
   if (x.rank() != rank) ir::fail_shape("{} must have rank {}, not {}", what, rank, x.rank());
 }
 
-void require_least_rank(const Expr& x, int64_t rank, std::string_view what) {
+void require_min_rank(const Expr& x, int64_t rank, std::string_view what) {
   if (x.rank() < rank) ir::fail_shape("{} must have rank {} or more, not {}", what, rank, x.rank());
 }
 

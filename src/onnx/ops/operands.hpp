@@ -5,7 +5,7 @@
 #include <optional>
 #include <string_view>
 
-#include "onnx/op.hpp"
+#include "onnx/import/op.hpp"
 
 namespace ringlet::onnx {
 
@@ -28,6 +28,8 @@ Expr as_scalar(const Expr& x);    // It has one element, at any rank.
 Extent as_extent(const Expr& x);  // The same, truncated to an integer.
 // The value of a numeric constant that has one element.
 std::optional<double> constant_number(const Expr& x);
+// An iota to compare with, in a type that is known to hold `count` and is narrow, and so fast.
+Expr narrow_iota(ir::Builder& builder, const Extent& count, int64_t axis, int64_t rank);
 
 // Axes and shapes -------------------------------------------------------------------------------
 
@@ -44,7 +46,7 @@ int64_t static_extent(const Op& op, size_t index, int64_t axis);
 // Checks. `what` names the operand in the message. ----------------------------------------------
 
 void require_rank(const Expr& x, int64_t rank, std::string_view what);
-void require_least_rank(const Expr& x, int64_t rank, std::string_view what);
+void require_min_rank(const Expr& x, int64_t rank, std::string_view what);
 // Returns `x` with exactly these extents.
 Expr require_shape(const Expr& x, const Shape& shape, std::string_view what);
 // The extent can measure an axis: it is not negative, nor so large that sums of such would wrap.

@@ -1,9 +1,9 @@
 // Sequences and optionals.
 #include <algorithm>
 
-#include "ir/containers.hpp"
-#include "onnx/control_flow.hpp"
-#include "onnx/import.hpp"
+#include "ir/builder/containers.hpp"
+#include "onnx/import/import.hpp"
+#include "onnx/import/importer.hpp"
 #include "onnx/ops/families.hpp"
 
 namespace ringlet::onnx {
@@ -12,12 +12,12 @@ namespace {
 using ir::Type;
 
 // A split into more pieces than this is a loop, however well their number is known.
-constexpr int64_t most_unrolled_pieces = 256;
+constexpr int64_t max_unrolled_pieces = 256;
 
 // An input of which at least the kind is known.
 Expr typed_input(const Op& op, size_t index) {
   const Expr x = op.any_input(index);
-  if (x.type().kind == Type::Kind::any) throw NeedsPin{index, ir::Pin::rank};
+  if (x.type().kind == Type::Kind::any) throw MustDefer{index, ir::DeferredOn::rank};
   return x;
 }
 
@@ -93,16 +93,16 @@ Expr concat_from_sequence(Op& op) {
 // The sequence of piece(0), piece(1) and so on.
 Expr collect(const Op& op, DType dtype, const Extent& count,
              const std::function<Expr(const Extent&)>& piece) {
-  if (count.is_constant() && count.offset() <= most_unrolled_pieces) {
+  if (count.is_constant() && count.offset() <= max_unrolled_pieces) {
     Exprs pieces;
     while (std::ssize(pieces) < count.offset()) pieces.push_back(piece(std::ssize(pieces)));
     return sequence_of(op.builder(), dtype, pieces);
   }
-  LoopPlan plan{.count = count, .initial = {empty_sequence(op.builder(), dtype)}};
+  ir::LoopPlan plan{.count = count, .initial = {empty_sequence(op.builder(), dtype)}};
   plan.body = [&](const Extent& number, const Exprs& carried) {
-    return Iteration{{append(carried[0], piece(number))}};
+    return ir::Iteration{{append(carried[0], piece(number))}};
   };
-  return build_loop(op, std::move(plan))[0];
+  return op.importer().build_loop(op.node(), std::move(plan))[0];
 }
 
 Expr split_by_lengths(const Op& op, const Expr& x, int64_t axis, const Expr& lengths) {
@@ -147,7 +147,7 @@ Expr split_to_sequence(Op& op) {
 }
 
 Exprs sequence_map(Op& op) {
-  LoopPlan plan{.count = length_of(sequence_input(op, 0))};
+  ir::LoopPlan plan{.count = length_of(sequence_input(op, 0))};
   Exprs inputs;
   for (size_t i = 0; i < op.input_count(); ++i) {
     if (inputs.emplace_back(typed_input(op, i)).type().kind != Type::Kind::sequence) continue;
@@ -164,9 +164,9 @@ Exprs sequence_map(Op& op) {
     for (Expr& x : arguments) x = x.type().kind == Type::Kind::sequence ? element_of(x, i) : x;
     const Exprs results = op.importer().import_body(op, "body", arguments);
     for (size_t k = 0; k < results.size(); ++k) carried[k] = append(carried[k], results[k]);
-    return Iteration{std::move(carried)};
+    return ir::Iteration{std::move(carried)};
   };
-  return build_loop(op, std::move(plan));
+  return op.importer().build_loop(op.node(), std::move(plan));
 }
 
 Expr optional(Op& op) {

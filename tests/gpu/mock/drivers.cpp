@@ -1,4 +1,5 @@
 // The CUDA driver, NVRTC, HIP and hiprtc, as their manuals describe them, on the pretend GPU.
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -6,21 +7,63 @@
 #include <utility>
 
 #include "gpu/drivers/cuda_api.hpp"
+#include "gpu/drivers/hip_api.hpp"
 #include "machine.hpp"
 
 using mock::Graph;
 using mock::Program;
 using mock::Stream;
 using ringlet::gpu::cuda::KernelNode;
+using ringlet::gpu::hip::Properties;
 
 namespace {
 
 constexpr int invalid_context = 201;
 constexpr int compilation_failure = 6;
+constexpr std::array known_architectures{70, 80, 90};
+constexpr const char* amd_chip = "gfx90a:sramecc+:xnack-";
 
 bool is_initialised = false;
 int primary_context = 0;
 thread_local int context_depth = 0;
+thread_local int last_hip_error = 0;
+
+int setting(const char* name, int otherwise) {
+  const char* text = std::getenv(name);
+  return text != nullptr ? std::stoi(text) : otherwise;
+}
+
+int chip() { return setting("MOCK_GPU_CHIP", 80); }
+
+// As from ROCm 7, where a later success does not clear it.
+int keep_hip_error(int status) {
+  if (status != 0 && std::exchange(last_hip_error, status) == 0)
+    static_cast<void>(mock::Call("hip_error_kept"));
+  return status;
+}
+
+int take_hip_error() {
+  if (last_hip_error != 0) static_cast<void>(mock::Call("hip_error_taken"));
+  return std::exchange(last_hip_error, 0);
+}
+
+// Machine code must be for this very chip, and PTX for no later one.
+bool nvrtc_accepts(Program& program, const std::string& option) {
+  return std::ranges::any_of(known_architectures, [&](int known) {
+    program.is_virtual = option == "--gpu-architecture=compute_" + std::to_string(known);
+    if (program.is_virtual) return known <= chip();
+    return known == chip() && option == "--gpu-architecture=sm_" + std::to_string(known);
+  });
+}
+
+// As where only the runtime is installed, so that hiprtc cannot ask for the chip.
+bool hiprtc_accepts(Program& /*program*/, const std::string& option) {
+  return option == std::string("--offload-arch=") + amd_chip;
+}
+
+std::string machine_code(const Program* program) {
+  return program->is_virtual ? "" : program->binary;
+}
 
 std::set<void*>& pinned() {
   static auto& blocks = *new std::set<void*>;
@@ -116,6 +159,7 @@ int find_function(void** function, void* module, const char* name) {
   }
 #define IN_CONTEXT(name, parameters, ...) \
   PLAIN(name, parameters, context_depth == 0 ? invalid_context : (__VA_ARGS__))
+#define HIP(name, parameters, ...) PLAIN(name, parameters, keep_hip_error((__VA_ARGS__)))
 
 // clang-format off
 PLAIN(cuInit, (unsigned flags), give(&is_initialised, flags == 0))
@@ -125,7 +169,7 @@ PLAIN(cuGetErrorString, (int, const char** text), give(text, "an error of the mo
 PLAIN(cuDeviceGetCount, (int* count), is_initialised ? give(count, 1) : mock::invalid_value)
 PLAIN(cuDeviceGet, (int* device, int ordinal), ordinal == 0 ? give(device, 0) : mock::invalid_value)
 PLAIN(cuDeviceGetName, (char* name, int, int), give_text(name, "Mock GPU"))
-PLAIN(cuDeviceGetAttribute, (int* value, int what, int), give(value, what == 75 ? 8 : what == 76 ? 0 : 4))
+PLAIN(cuDeviceGetAttribute, (int* value, int what, int), give(value, what == 75 ? chip() / 10 : what == 76 ? chip() % 10 : 4))
 PLAIN(cuDeviceTotalMem_v2, (size_t* bytes, int), give(bytes, 1ULL << 32))
 PLAIN(cuDevicePrimaryCtxRetain, (void** context, int), give(context, &primary_context))
 PLAIN(cuCtxPushCurrent_v2, (void* context),
@@ -172,41 +216,48 @@ IN_CONTEXT(cuGraphExecDestroy, (Graph* executable), destroy(executable))
         give(program, new Program{text}))                                                                  \
   PLAIN(prefix##GetProgramLogSize, (Program* program, size_t* size), give(size, program->log.size() + 1))  \
   PLAIN(prefix##GetProgramLog, (Program* program, char* log), give_text(log, program->log))                \
-  PLAIN(prefix##Get##binary_name##Size, (Program* program, size_t* size), give(size, program->binary.size() + 1)) \
-  PLAIN(prefix##Get##binary_name, (Program* program, char* binary), give_text(binary, program->binary))    \
+  PLAIN(prefix##Get##binary_name##Size, (Program* program, size_t* size), give(size, machine_code(program).size() + 1)) \
+  PLAIN(prefix##Get##binary_name, (Program* program, char* binary), give_text(binary, machine_code(program))) \
   PLAIN(prefix##DestroyProgram, (Program** program), destroy(std::exchange(*program, nullptr)))            \
-  extern "C" int prefix##CompileProgram(Program* program, int, const char**) {                             \
+  extern "C" int prefix##CompileProgram(Program* program, int count, const char** options) {               \
     static_cast<void>(mock::Call(#prefix "CompileProgram"));                                               \
+    const auto is_good = [&](const char* option) { return prefix##_accepts(*program, option); };           \
+    if (std::none_of(options, options + count, is_good)) return compilation_failure;                       \
     return mock::compile(*program) ? 0 : compilation_failure;                                              \
   }
 COMPILER(nvrtc, CUBIN)
 COMPILER(hiprtc, Code)
 PLAIN(nvrtcVersion, (int* major, int* minor), give(major, 0), give(minor, 1))
+PLAIN(nvrtcGetNumSupportedArchs, (int* count), give(count, known_architectures.size()))
+PLAIN(nvrtcGetSupportedArchs, (int* architectures), std::ranges::copy(known_architectures, architectures), 0)
+PLAIN(nvrtcGetPTXSize, (Program* program, size_t* size), give(size, program->binary.size() + 1))
+PLAIN(nvrtcGetPTX, (Program* program, char* text), give_text(text, program->binary))
 
 extern "C" const char* hipGetErrorString(int) { return "an error of the mock"; }
-PLAIN(hipRuntimeGetVersion, (int* version), give(version, 1))
-PLAIN(hipGetDeviceCount, (int* count), give(count, 1))
-PLAIN(hipGetDevice, (int* ordinal), give(ordinal, 0))
-PLAIN(hipSetDevice, (int ordinal), ordinal == 0 ? 0 : mock::invalid_value)
-PLAIN(hipDeviceGetName, (char* name, int, int), give_text(name, "Mock GPU"))
-PLAIN(hipDeviceGetAttribute, (int* value, int, int), give(value, 4))
-PLAIN(hipDeviceComputeCapability, (int* major, int* minor, int), give(major, 9), give(minor, 0))
-PLAIN(hipDeviceTotalMem, (size_t* bytes, int), give(bytes, 1ULL << 32))
-PLAIN(hipModuleLoadData, (void** module, const void* image),
-      (*module = mock::load_module(image)) == nullptr ? mock::invalid_value : 0)
-PLAIN(hipModuleGetFunction, (void** function, void* module, const char* name), find_function(function, module, name))
-PLAIN(hipMalloc, (uint64_t* address, size_t bytes), allocate(address, bytes))
-PLAIN(hipFree, (uint64_t address), mock::release(address))
-PLAIN(hipHostMalloc, (void** pointer, size_t bytes, unsigned), allocate_pinned(pointer, bytes))
-PLAIN(hipHostFree, (void* pointer), free_pinned(pointer))
-PLAIN(hipStreamCreate, (Stream** stream), give(stream, new Stream))
-PLAIN(hipStreamDestroy, (Stream* stream), destroy_stream(stream))
-PLAIN(hipStreamSynchronize, (Stream* stream), synchronise(stream))
-PLAIN(hipMemcpyHtoDAsync, (uint64_t to, void* from, size_t bytes, void* stream),
-      mock::enqueue_copy(stream, to, from, bytes, true))
-PLAIN(hipMemcpyDtoHAsync, (void* to, uint64_t from, size_t bytes, void* stream),
-      mock::enqueue_copy(stream, from, to, bytes, false))
-PLAIN(hipModuleLaunchKernel, (void* kernel, unsigned x, unsigned y, unsigned z, unsigned block_x, unsigned block_y,
-                              unsigned block_z, unsigned shared, void* stream, void** arguments, void** extra),
-      launch({kernel, x, y, z, block_x, block_y, block_z, shared, arguments, extra}, stream))
+PLAIN(hipGetLastError, (), take_hip_error())
+HIP(hipRuntimeGetVersion, (int* version), give(version, setting("MOCK_GPU_ROCM", 7) * 10000000 + 100001))
+HIP(hipGetDeviceCount, (int* count), give(count, 1))
+HIP(hipGetDevice, (int* ordinal), give(ordinal, 0))
+HIP(hipSetDevice, (int ordinal), ordinal == 0 ? 0 : mock::invalid_value)
+HIP(hipDeviceGetName, (char* name, int, int), give_text(name, "Mock GPU"))
+HIP(hipDeviceGetAttribute, (int* value, int, int), give(value, 4))
+HIP(hipGetDevicePropertiesR0600, (Properties* properties, int), give_text(properties->gcnArchName.data(), amd_chip))
+HIP(hipDeviceTotalMem, (size_t* bytes, int), give(bytes, 1ULL << 32))
+HIP(hipModuleLoadData, (void** module, const void* image),
+    (*module = mock::load_module(image)) == nullptr ? mock::invalid_value : 0)
+HIP(hipModuleGetFunction, (void** function, void* module, const char* name), find_function(function, module, name))
+HIP(hipMalloc, (uint64_t* address, size_t bytes), allocate(address, bytes))
+HIP(hipFree, (uint64_t address), mock::release(address))
+HIP(hipHostMalloc, (void** pointer, size_t bytes, unsigned), allocate_pinned(pointer, bytes))
+HIP(hipHostFree, (void* pointer), free_pinned(pointer))
+HIP(hipStreamCreate, (Stream** stream), give(stream, new Stream))
+HIP(hipStreamDestroy, (Stream* stream), destroy_stream(stream))
+HIP(hipStreamSynchronize, (Stream* stream), synchronise(stream))
+HIP(hipMemcpyHtoDAsync, (uint64_t to, void* from, size_t bytes, void* stream),
+    mock::enqueue_copy(stream, to, from, bytes, true))
+HIP(hipMemcpyDtoHAsync, (void* to, uint64_t from, size_t bytes, void* stream),
+    mock::enqueue_copy(stream, from, to, bytes, false))
+HIP(hipModuleLaunchKernel, (void* kernel, unsigned x, unsigned y, unsigned z, unsigned block_x, unsigned block_y,
+                            unsigned block_z, unsigned shared, void* stream, void** arguments, void** extra),
+    launch({kernel, x, y, z, block_x, block_y, block_z, shared, arguments, extra}, stream))
 // clang-format on

@@ -150,6 +150,11 @@ int make(Descriptor** made, Descriptor value = {}) {
   return 0;
 }
 
+int make_handle(Descriptor** made) {
+  const mock::Call call("library_handle");
+  return std::getenv("MOCK_GPU_NO_HANDLES") != nullptr ? not_supported : make(made);
+}
+
 int assign(Descriptor* descriptor, bool is_valid, int type, std::array<int64_t, 6> numbers) {
   descriptor->type = type;
   descriptor->numbers = numbers;
@@ -168,15 +173,17 @@ int set_attribute(Descriptor* descriptor, int what, const void* value, size_t si
 #define DESCRIPTOR(create, destroy)                               \
   extern "C" int create(Descriptor** made) { return make(made); } \
   extern "C" int destroy(Descriptor* descriptor) { return delete descriptor, 0; }
-DESCRIPTOR(cublasLtCreate, cublasLtDestroy)
 DESCRIPTOR(cublasLtMatmulPreferenceCreate, cublasLtMatmulPreferenceDestroy)
-DESCRIPTOR(cudnnCreate, cudnnDestroy)
 DESCRIPTOR(cudnnCreateTensorDescriptor, cudnnDestroyTensorDescriptor)
 DESCRIPTOR(cudnnCreateFilterDescriptor, cudnnDestroyFilterDescriptor)
 DESCRIPTOR(cudnnCreateConvolutionDescriptor, cudnnDestroyConvolutionDescriptor)
 
 extern "C" {
 
+int cublasLtCreate(Descriptor** made) { return make_handle(made); }
+int cudnnCreate(Descriptor** made) { return make_handle(made); }
+int cublasLtDestroy(Descriptor* handle) { return delete handle, 0; }
+int cudnnDestroy(Descriptor* handle) { return delete handle, 0; }
 int cublasLtMatmulDescDestroy(Descriptor* product) { return delete product, 0; }
 int cublasLtMatrixLayoutDestroy(Descriptor* layout) { return delete layout, 0; }
 size_t cublasLtGetVersion() { return 100; }
@@ -220,9 +227,13 @@ int cublasLtMatmul(void* /*handle*/, Descriptor* product, const float* alpha, ui
   const Matrices first(*a_layout, a, product->get(cublas::first_operation, 0) != 0);
   const Matrices second(*b_layout, b, product->get(cublas::second_operation, 0) != 0);
   const Matrices result(*d_layout, d, false);
-  if (*alpha != 1 || *beta != 0 || first.columns != second.rows || first.rows != result.rows ||
-      second.columns != result.columns || first.count != result.count ||
-      second.count != result.count || !first.elements || !second.elements || !result.elements) {
+  const bool has_good_types =
+      b_layout->type == a_layout->type &&
+      (d_layout->type == a_layout->type || d_layout->type == cublas::real_f32);
+  if (!has_good_types || *alpha != 1 || *beta != 0 || first.columns != second.rows ||
+      first.rows != result.rows || second.columns != result.columns ||
+      first.count != result.count || second.count != result.count || !first.elements ||
+      !second.elements || !result.elements) {
     return bad_argument;
   }
   return enqueue(stream, workspace, bytes, [=] { multiply(first, second, result); });
@@ -249,12 +260,14 @@ int cudnnSetConvolutionMathType(Descriptor* window, int math) {
   return set_attribute(window, 1, &math, 4, 4);
 }
 
-// The first is not supported, and the second needs too much memory.
+// The first is Winograd's, the next is not supported, and the third needs too much memory.
 int cudnnGetConvolutionForwardAlgorithm_v7(void* /*handle*/, void* /*x*/, void* /*w*/,
                                            void* /*window*/, void* /*y*/, int /*room*/, int* count,
                                            cudnn::Candidate* candidates) {
-  for (*count = 0; *count < 3; ++*count)
-    candidates[*count] = {*count, *count == 0 ? not_supported : 0};
+  *count = 0;
+  for (const int algorithm : {7, 0, 1, 2}) {
+    candidates[(*count)++] = {algorithm, algorithm == 0 ? not_supported : 0};
+  }
   return 0;
 }
 int cudnnGetConvolutionForwardWorkspaceSize(void* /*handle*/, void* /*x*/, void* /*w*/,
@@ -279,8 +292,9 @@ int cudnnConvolutionForward(Descriptor* handle, const float* alpha, Descriptor* 
     return 1 +
            (extent + 2 * numbers[axis] - (taps - 1) * numbers[4 + axis] - 1) / numbers[2 + axis];
   };
-  if (*alpha != 1 || *beta != 0 || algorithm != 2 ||
-      input.channels != weights.channels * window->get(0, 1) || output.channels != weights.count ||
+  if (*alpha != 1 || *beta != 0 || algorithm != 2 || x_tensor->type != filter->type ||
+      y_tensor->type != filter->type || input.channels != weights.channels * window->get(0, 1) ||
+      output.channels != weights.count ||
       output.height != length(0, input.height, weights.height) ||
       output.width != length(1, input.width, weights.width) || !input.elements ||
       !weights.elements || !output.elements) {

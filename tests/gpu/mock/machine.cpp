@@ -157,17 +157,17 @@ bool compile(Program& program) {
       at != std::string::npos) {
     text.replace(at, std::strlen("asm volatile"), "MULTIPLY_IN_WARP");
   }
-  const size_t name =
-      text.find_first_of(" \n", std::min(text.rfind("\nENTRY"), text.rfind("\nKERNEL(")) + 1) + 1;
-  const std::string stem = MOCK_GPU_FOLDER "/" + std::to_string(std::hash<std::string>()(text));
+  const size_t start = text.find("ringlet_");
+  const std::string name = text.substr(start, text.find('(', start) - start);
+  const std::string stem =
+      MOCK_GPU_FOLDER "/" + name + "-" + std::to_string(std::hash<std::string>()(text));
   const bool has_barriers =
       std::min(text.find("sync_shared();"), text.find("sync_global();")) != std::string::npos;
   program.binary = (has_barriers ? "B" : "-") + stem + ".so";
   if (access((stem + ".so").c_str(), F_OK) == 0) return true;
 
   std::FILE* file = std::fopen((stem + ".cpp").c_str(), "w");
-  std::fprintf(file, "%s\nEXPORT(%s)\n", text.c_str(),
-               text.substr(name, text.find('(', name) - name).c_str());
+  std::fprintf(file, "%s\nEXPORT(%s)\n", text.c_str(), name.c_str());
   std::fclose(file);
   const std::string command =
       MOCK_GPU_COMPILE " '" + stem + ".cpp' -o '" + stem + ".so' 2>'" + stem + ".log'";

@@ -3,8 +3,9 @@
 // a device address, as a kernel does if it uses freed memory.
 //
 // MOCK_GPU_LOG names a file for the count of each call, MOCK_GPU_BYTES limits the memory,
-// MOCK_GPU_REFUSES makes every compilation fail, and MOCK_GPU_CANNOT_CAPTURE keeps the libraries
-// out of graphs.
+// MOCK_GPU_REFUSES makes every compilation fail, MOCK_GPU_CANNOT_CAPTURE keeps the libraries out of
+// graphs, and MOCK_GPU_NO_HANDLES keeps them from starting. MOCK_GPU_CHIP is NVIDIA's architecture,
+// and MOCK_GPU_ROCM is ROCm's release.
 #pragma once
 
 #include <array>
@@ -52,6 +53,7 @@ int enqueue_copy(void* stream, uint64_t device, void* host, size_t bytes, bool t
 
 struct Program {
   std::string text, log, binary;
+  bool is_virtual = false;  // It has PTX alone.
 };
 bool compile(Program& program);
 
