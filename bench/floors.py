@@ -28,15 +28,15 @@ class Work:
     """What one run asks for."""
 
     multiply_adds: int
-    weight_bytes: int  # Counting none twice.
+    read_bytes: int  # Of weights, inputs and KV caches, counting none twice.
     looped_bytes: int  # What the products that run more than once read and write, in all.
 
     def floors(self, limits: Limits) -> dict[str, float]:
         """Return the seconds that each limit needs on its own."""
-        traffic = max(self.weight_bytes, self.looped_bytes)
+        traffic = max(self.read_bytes, self.looped_bytes)
         return {
             "arithmetic": self.multiply_adds / limits.multiply_adds,
-            "bandwidth": traffic / limits.bandwidth(self.weight_bytes),
+            "bandwidth": traffic / limits.bandwidth(self.read_bytes),
         }
 
 
@@ -54,4 +54,6 @@ def count_work(folder: Path, threads: int) -> Work:
     profile = json.loads(run_command("profile", folder / "model.onnx", *inputs, *flags))
     looped = [step for step in profile["steps"] if step["multiply_adds"] and step["calls"] > 1]
     looped_bytes = sum(step["bytes"] for step in looped)
-    return Work(profile["multiply_adds"], profile["weight_bytes"], looped_bytes)
+    return Work(
+        profile["multiply_adds"], profile["weight_bytes"] + profile["input_bytes"], looped_bytes
+    )

@@ -1,202 +1,217 @@
-"""Checks the cases and some seeded models on a GPU, and times the models beside other engines.
+"""Checks every kind of kernel and the cases on a GPU, and then times some models there.
 
-Each time is the median of whole runs, from an input in host memory to an output in host memory.
-Every engine is checked against PyTorch in float32 on the processor. scripts/check-gpu runs this.
+Each model has a process and a time limit, so one that crashes or hangs costs only its own result.
+scripts/check-gpu runs this.
 """
 
 import argparse
-import copy
-import io
-import statistics
+import importlib.util
+import os
+import re
+import shutil
+import signal
 import subprocess
 import sys
 import tempfile
 import time
-import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-import numpy as np
-import torch
-from numpy.typing import NDArray
 
 import ringlet
-from gpu_models import Workload, workloads
-
-Array = NDArray[Any]
-Runner = Callable[[Array], Array]
 
 ROOT = Path(__file__).parents[1]
 PROGRAM = Path(ringlet.__file__).parent / "bin" / "ringlet"
-# Of an output's error norm over its own norm.
-TOLERANCE = {"f32": 1e-4, "f16": 2e-2}
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+SANITIZER_TOOLS = ("memcheck", "racecheck", "synccheck")
+TIMED = ("recurrence", "fixed-point", "mamba", "resnet50", "bert")
+TIMED_ON_CPU = ("recurrence", "fixed-point", "mamba", "resnet50")
+CUDA_ONLY = {"attention_cores"}
+KERNEL_SWITCHES = "lazy,units=4,no_host_floats"
+
+Words = Sequence[str | Path]
 
 
-class Absent(Exception):
-    """An engine is not installed, or cannot run this kind of model."""
+def kernel_kinds() -> set[str]:
+    """The name of each kernel that Ringlet can print."""
+    text = "".join(path.read_text() for path in (ROOT / "src" / "gpu").rglob("*.cpp"))
+    return set(re.findall(r'(?:(?:print\(\s*registry,|reduction\()\s*"|\{"ringlet_)(\w+)"', text))
 
 
-def check_cases(target: str) -> bool:
-    with tempfile.TemporaryDirectory() as folder:
-        maker = ROOT / "tests" / "cases" / "make_cases.py"
-        subprocess.run([sys.executable, maker, folder], check=True, capture_output=True)
-        words: list[str | Path] = [PROGRAM, "verify", folder, "--target", target]
-        done = subprocess.run(words, capture_output=True, text=True)
-    print(done.stdout.splitlines()[-1] if done.returncode == 0 else done.stdout + done.stderr)
-    return done.returncode == 0
+def kernel_switches(folder: Path) -> str:
+    """A kernel model is so small that it would be fused, which only some are meant to be."""
+    return KERNEL_SWITCHES + ("" if folder.name.startswith("fused") else ",skip=fuse_steps")
 
 
-def on_device(work: Workload) -> tuple[Any, Any]:
-    """The module and its input as a user of PyTorch would run them at this precision."""
-    module, example = copy.deepcopy(work.module).to(DEVICE), work.example.to(DEVICE)
-    if work.precision == "f16":
-        module = module.half()
-        example = example.half() if example.is_floating_point() else example
-    if example.ndim == 4:
-        module = module.to(memory_format=torch.channels_last)
-        example = example.contiguous(memory_format=torch.channels_last)
-    return module, example.clone()
+def kinds_in(code: bytes) -> set[str]:
+    """The kernels that some sources or binaries define."""
+    return {name.decode() for name in re.findall(rb"ringlet_(\w+)", code)} & kernel_kinds()
 
 
-def export(work: Workload) -> bytes:
-    """At the workload's precision, with float32 at its edges."""
-
-    class Narrowed(torch.nn.Module):  # type: ignore[misc]
-        def __init__(self) -> None:
-            super().__init__()
-            self.inner = copy.deepcopy(work.module).half()
-
-        def forward(self, x: Any) -> Any:
-            return self.inner(x.half() if x.is_floating_point() else x).float()
-
-    module, example = work.module, work.example
-    if work.precision == "f16":
-        module, example = Narrowed().to(DEVICE), example.to(DEVICE)
-    file = io.BytesIO()
-    names = {"input_names": ["x"], "output_names": ["y"]}
-    torch.onnx.export(module.eval(), (example,), file, opset_version=17, dynamo=False, **names)
-    return file.getvalue()
+@dataclass(frozen=True)
+class Outcome:
+    failure: str
+    """Empty if there was none."""
+    printed: str = ""
 
 
-def eager(work: Workload) -> Runner:
-    module, example = on_device(work)
-    return lambda x: module(example.copy_(torch.from_numpy(x))).float().cpu().numpy()
-
-
-def captured(work: Workload) -> Runner:
-    if DEVICE != "cuda" or not work.can_capture:
-        raise Absent
-    module, example = on_device(work)
-    side = torch.cuda.Stream()
-    side.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(side):
-        for _ in range(4):  # TorchScript and cuDNN each tune themselves in their first runs.
-            module(example)
-    torch.cuda.current_stream().wait_stream(side)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        output = module(example).float()
-
-    def run(x: Array, _weights: Any = module) -> Array:
-        example.copy_(torch.from_numpy(x))
-        graph.replay()
-        result: Array = output.cpu().numpy()
-        return result
-
-    return run
-
-
-def onnx_runtime(model: bytes) -> Runner:
-    try:
-        import onnxruntime
-    except ImportError:
-        raise Absent from None
-    if "CUDAExecutionProvider" not in onnxruntime.get_available_providers():
-        raise Absent
-    session = onnxruntime.InferenceSession(
-        model, providers=[("CUDAExecutionProvider", {"use_tf32": 0})]
-    )
-    if session.get_providers()[0] != "CUDAExecutionProvider":
-        raise Absent
-    return lambda x: session.run(None, {"x": x})[0]
-
-
-def ours(model: bytes, work: Workload, target: str) -> Runner:
-    compiled = ringlet.load(model, target, precision=work.precision)
-    if DEVICE == "cuda" and not target.startswith("opencl"):
-        shared = compiled.run({"x": work.example.to(DEVICE)}, on_device=True)["y"]
-        copied = compiled.run({"x": work.example.numpy()})["y"]
-        np.testing.assert_allclose(torch.from_dlpack(shared).cpu().numpy(), copied, 1e-3, 1e-3)
-    return lambda x: compiled.run({"x": x})["y"]
-
-
-def median_milliseconds(run: Runner, work: Workload, wanted: Array, seconds: float) -> float:
-    x = work.example.numpy()
-    for _ in range(6):  # Ringlet records a graph in its third run, so later ones check replay.
-        error = np.linalg.norm(run(x) - wanted) / np.linalg.norm(wanted)
-        if not error <= TOLERANCE[work.precision]:
-            raise AssertionError(f"the relative error is {error:.2g}")
-    times: list[float] = []
-    while len(times) < 3 or sum(times) < seconds:
-        start = time.perf_counter()
-        run(x)
-        times.append(time.perf_counter() - start)
-    return statistics.median(times) * 1e3
-
-
-def compare(name: str, work: Workload, target: str, seconds: float) -> bool:
-    """Prints a row of the table, and says whether Ringlet was right."""
-    wanted = work.module.eval()(work.example).numpy()
-    model = export(work)
-    engines: dict[str, Callable[[], Runner]] = {
-        "Ringlet": lambda: ours(model, work, target),
-        "PyTorch": lambda: eager(work),
-        "PyTorch graph": lambda: captured(work),
-        "ONNX Runtime": lambda: onnx_runtime(model),
-    }
-    times, cells = {}, []
-    for engine, make in engines.items():
+def run(words: Words, seconds: float, deadline: float, **settings: str) -> Outcome:
+    seconds = min(seconds, deadline - time.monotonic())
+    if seconds <= 0:
+        return Outcome("was not run, as the time is up")
+    with subprocess.Popen(
+        words,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+        env=os.environ | settings,
+        process_group=0,
+    ) as process:
         try:
-            times[engine] = median_milliseconds(make(), work, wanted, seconds)
-            cells.append(f"{times[engine]:.3f}")
-        except Absent:
-            cells.append("-")
-        except Exception as error:  # One engine's failure is a result, and the others still run.
-            print(f"{name} on {engine}: {error}", file=sys.stderr)
-            cells.append("fails")
-    own = times.pop("Ringlet", None)
-    ratio = f"{min(times.values()) / own:.2f}" if own and times else "-"
-    print("|", " | ".join([name, work.precision, *cells, ratio]), "|", flush=True)
-    return own is not None
+            printed = process.communicate(timeout=seconds)[0]
+        except subprocess.TimeoutExpired:
+            os.killpg(process.pid, signal.SIGKILL)
+            return Outcome(f"was stopped after {seconds:.0f} s", process.communicate()[0])
+    status = process.returncode
+    if status < 0:
+        return Outcome(f"died of {signal.Signals(-status).name}", printed)
+    return Outcome(f"ended with status {status}" if status else "", printed)
+
+
+def report(title: str, outcomes: dict[str, Outcome]) -> bool:
+    """Only the first few failures are told in full, as one fault may fail every model."""
+    failed = {name: outcome for name, outcome in outcomes.items() if outcome.failure}
+    print(f"{title}: {len(outcomes) - len(failed)} of {len(outcomes)} passed")
+    for number, (name, outcome) in enumerate(failed.items()):
+        print(f"  {name} {outcome.failure}")
+        for line in outcome.printed.splitlines()[: 12 if number < 4 else 0]:
+            print(f"    {line[:200]}")
+    return not failed
+
+
+@dataclass(frozen=True)
+class Checker:
+    target: str
+    scratch: Path
+    seconds_each: float
+    deadline: float
+
+    def make(self, maker: str) -> list[Path]:
+        """Writes the models of a script, and gives those that suit the target."""
+        out = self.scratch / maker
+        words: Words = [sys.executable, ROOT / "tests" / "cases" / f"{maker}.py", out]
+        subprocess.run(words, check=True, stdout=subprocess.DEVNULL)
+        folders = sorted(path.parent for path in out.glob("*/model.onnx"))
+        return [each for each in folders if self.is_cuda or "tf32" not in flags_of(each)]
+
+    @property
+    def is_cuda(self) -> bool:
+        return self.target.startswith("cuda")
+
+    def verify(
+        self,
+        folders: list[Path],
+        debug: Callable[[Path], str],
+        under: Words = (),
+        deadline: float | None = None,
+    ) -> dict[str, Outcome]:
+        def one(folder: Path) -> Outcome:
+            words: Words = [PROGRAM, "verify", folder, "--target", self.target, *flags_of(folder)]
+            settings = {
+                "RINGLET_DEBUG": debug(folder),
+                "RINGLET_CACHE_DIR": str(self.scratch / "cache"),
+            }
+            return run([*under, *words], self.seconds_each, deadline or self.deadline, **settings)
+
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+            return dict(zip([each.name for each in folders], pool.map(one, folders), strict=True))
+
+    def check_kernels(self, folders: list[Path]) -> bool:
+        """It comes first: the cache then has only these kernels, and only those that launched."""
+        is_right = report("Kernel models", self.verify(folders, kernel_switches))
+        files = (path for path in (self.scratch / "cache").rglob("*") if path.is_file())
+        launched = kinds_in(b"\0".join(path.read_bytes() for path in files))
+        wanted = kernel_kinds() - (set() if self.is_cuda else CUDA_ONLY)
+        missing = sorted(wanted - launched)
+        print(f"Kinds of kernel launched: {len(wanted) - len(missing)} of {len(wanted)}")
+        if missing:
+            print("  not", ", ".join(missing))
+        return is_right and not missing
+
+    def sanitize(self, folders: list[Path]) -> bool:
+        """It has a third of the time that is left."""
+        toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "bin")
+        program = shutil.which("compute-sanitizer") or shutil.which(toolkit / "compute-sanitizer")
+        if not self.is_cuda or program is None:
+            print("Not sanitized: that needs CUDA and compute-sanitizer")
+            return True
+        deadline = (2 * time.monotonic() + self.deadline) / 3
+
+        def debug(folder: Path) -> str:
+            """The libraries' kernels are not ours to check. Ours take their place."""
+            return f"{kernel_switches(folder)},skip=cublas,skip=cudnn"
+
+        is_right = True
+        for tool in SANITIZER_TOOLS:
+            under = [program, "--tool", tool, "--error-exitcode", "1", "--print-limit", "3"]
+            outcomes = self.verify(folders, debug, under, deadline)
+            if all("Device not supported" in each.printed for each in outcomes.values()):
+                print("Not sanitized: compute-sanitizer does not support this device")
+                return True
+            is_right &= report(f"Under {tool}", outcomes)
+        return is_right
+
+    def time_models(self, small: bool) -> bool:
+        if importlib.util.find_spec("torch") is None:
+            print("Not timed: that needs PyTorch")
+            return True
+        print("\nMilliseconds a run\n")
+        print("| Model | Precision | Ringlet | PyTorch | PyTorch graph | ONNX Runtime | Speed-up |")
+        print("| --- " * 7 + "|")
+        is_right = self.print_rows("gpu_timing.py", TIMED, [self.target, *["--small"] * small])
+        print("\nMilliseconds a run on the CPU\n")
+        print("| Model | Threads | Ringlet | Gain | Estimated gain | ONNX Runtime | Speed-up |")
+        print("| --- " * 7 + "|")
+        return self.print_rows("thread_timing.py", TIMED_ON_CPU, ["--small"] * small) and is_right
+
+    def print_rows(self, script: str, models: Sequence[str], flags: Words) -> bool:
+        is_right = True
+        for name in models:
+            words: Words = [sys.executable, Path(__file__).with_name(script), name, *flags]
+            outcome = run(words, 2 * self.seconds_each, self.deadline)
+            print(outcome.printed[-2000:], end="")
+            if outcome.failure:
+                print(name, outcome.failure)
+                is_right = False
+        return is_right
+
+
+def flags_of(folder: Path) -> list[str]:
+    path = folder / "flags.txt"
+    return path.read_text().split() if path.exists() else []
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--target", default="cuda")
-    parser.add_argument("--seconds", type=float, default=480, help="start no model after this")
-    parser.add_argument("--small", action="store_true", help="shrink the models, for PoCL")
+    parser.add_argument("--seconds", type=float, default=480, help="the limit for all the work")
+    parser.add_argument("--seconds-each", type=float, default=45, help="twice that if timed")
+    parser.add_argument("--small", action="store_true", help="shrink the timed models, for PoCL")
     arguments = parser.parse_args()
     deadline = time.monotonic() + arguments.seconds
-    warnings.simplefilter("ignore")
-    torch.set_grad_enabled(False)
-    torch.backends.cudnn.allow_tf32 = False
-    torch.backends.cudnn.benchmark = True
+    print(run([PROGRAM, "devices"], arguments.seconds_each, deadline).printed)
 
-    subprocess.run([PROGRAM, "devices"], check=True)
-    is_right = check_cases(arguments.target)
-    print(f"\nMilliseconds a run, with PyTorch {torch.__version__} on {DEVICE}\n")
-    print("| Model | Precision | Ringlet | PyTorch | PyTorch graph | ONNX Runtime | Speed-up |")
-    print("| --- " * 7 + "|")
-    for name, make in workloads(arguments.small).items():
-        if time.monotonic() > deadline:
-            print(f"{name} was not run: the time is up", file=sys.stderr)
-            is_right = False
-            continue
-        torch.manual_seed(0)
-        is_right &= compare(name, make(), arguments.target, 0.1 if arguments.small else 1)
-    return int(not is_right)
+    with tempfile.TemporaryDirectory() as scratch:
+        checker = Checker(arguments.target, Path(scratch), arguments.seconds_each, deadline)
+        kernel_models = checker.make("make_kernel_models")
+        verdicts = [
+            checker.check_kernels(kernel_models),
+            report("Cases", checker.verify(checker.make("make_cases"), lambda _: "no_host_floats")),
+            checker.sanitize(kernel_models),
+            checker.time_models(arguments.small),
+        ]
+    return int(not all(verdicts))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Seeded PyTorch models for gpu_check.py: three that are bound by a loop, and two that are not."""
+"""Seeded PyTorch models for gpu_timing.py: three that are bound by a loop, and two that are not."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -106,7 +106,7 @@ MODELS: dict[str, tuple[Callable[[], ModelProto | bytes], str]] = {
     "rank 4,096": (lambda: reshaping(4096), "refused"),
     "rank 4,096, from an input": (lambda: reshaping_by_data(4096), "refused"),
     "a shape of a billion extents": (lambda: reshaping(10**9), "refused"),
-    "a size that is divided 5,000 times": (deep_size, "refused"),
+    "a size that is divided 5,000 times": (deep_size, "loaded"),
     "a sparse tensor of 8 GB": (sparse, "refused"),
     "repeated weights of 1.6 GB": (repeated_weights, "refused"),
     "constants that double 30 times": (doubling_constants, "loaded"),

@@ -100,12 +100,12 @@ def floor_table(results: Results, limits: Limits) -> str:
     """Each model's floor, and that as a share of each engine's run time."""
     engines = list(next(iter(results.models.values())))
     titles = [TITLES[engine] for engine in engines]
-    rows = [["Share of the floor", "GFLOP", "Weights, MB", "Bound by", "Floor, ms", *titles]]
+    rows = [["Share of the floor", "GFLOP", "Read, MB", "Bound by", "Floor, ms", *titles]]
     for name, work in results.work.items():
         bound, seconds = max(work.floors(limits).items(), key=lambda floor: floor[1])
         floor = Result(run_ms=1e3 * seconds)
         shares = [ratio(floor, results.models[name][engine], "run_ms") for engine in engines]
-        sizes = number(2 * work.multiply_adds / 1e9), number(work.weight_bytes / 1e6)
+        sizes = number(2 * work.multiply_adds / 1e9), number(work.read_bytes / 1e6)
         cells = ["" if share is None else f"{share:.0%}" for share in shares]
         rows.append([plain(name), *sizes, bound, number(1e3 * seconds), *cells])
     return markdown_table(rows)

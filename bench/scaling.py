@@ -16,6 +16,7 @@ import onnx
 import onnx.parser
 
 import ringlet
+from growing_graphs import GRAPHS
 from report import markdown_table, number
 from worker import memory
 
@@ -25,6 +26,7 @@ MEMORY_GRAIN = 2 << 20  # Memory comes in huge pages, so the smaller peak is tak
 ROWS, WIDTH = 4, 64
 HEADS, USUAL_LENGTH = 12, 512  # Of BERT.
 REPEATS = 5
+NODES_IN_A_BLOCK = 20  # At most, in the graphs whose extents grow.
 
 HEADER = '<ir_version: 8, opset_import: ["" : 17]>'
 STEP = "go_on = Identity(going)\n next = Add(state, row)"
@@ -179,7 +181,7 @@ def costs_row(name: str, small: Costs, large: Costs) -> list[str]:
 def main(arguments: list[str]) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=int, default=10_000, help="the smaller one; default: 10000")
-    parser.add_argument("--only", choices=["loops", "load", "stream", "attention"])
+    parser.add_argument("--only", choices=["loops", "load", "extents", "stream", "attention"])
     options = parser.parse_args(arguments)
     if options.size < 1:
         parser.error("--size must be at least 1")
@@ -193,6 +195,12 @@ def main(arguments: list[str]) -> int:
     if options.only in (None, "load"):
         few, many = (least_costs(load_model, chain(size)) for size in sizes)
         rows.append(costs_row("loading a chain of nodes", few, many))
+    if options.only in (None, "extents"):
+        counts = [max(size // NODES_IN_A_BLOCK, 1) for size in sizes]
+        for name, make in GRAPHS.items():
+            models = (make(count)[0].SerializeToString() for count in counts)
+            few, many = (least_costs(load_model, model) for model in models)
+            rows.append(costs_row(f"loading {name}, at {counts[0]} and {counts[1]}", few, many))
     if options.only in (None, "stream"):
         small, large = (1e3 * step_seconds(size) for size in sizes)
         rows.append(["a stream's step", *growth_cells(small, large, MOST_STEP_GROWTH), "", "", ""])

@@ -10,16 +10,17 @@
 #include <limits>
 #include <random>
 
-#include "cpu/products/products.hpp"
+#include "cpu/gemm/pack_weights.hpp"
 #include "cpu/target.hpp"
-#include "ir/expr.hpp"
+#include "ir/builder/expr.hpp"
+#include "lower/compile.hpp"
 #include "runtime/program.hpp"
 
 namespace ringlet {
 namespace {
 
 constexpr int64_t bytes_beyond_cache = 96 << 20;
-constexpr int64_t most_copies = 16;
+constexpr int64_t max_copies = 16;
 constexpr int runs = 3;
 
 struct Case {
@@ -109,7 +110,7 @@ Tensor duplicate(Tensor tensor) {
 }
 
 void measure(const Case& each, const std::shared_ptr<ThreadPool>& threads) {
-  const int64_t copies = std::min(bytes_beyond_cache / each.weights.bytes(), most_copies);
+  const int64_t copies = std::min(bytes_beyond_cache / each.weights.bytes(), max_copies);
   ir::Function function;
   ir::Builder builder(function);
   const ir::Expr x(builder,
@@ -120,9 +121,8 @@ void measure(const Case& each, const std::shared_ptr<ThreadPool>& threads) {
     results = y.size().offset();
   }
   builder.insert(ir::Yield{});
-  cpu::TiedTables tables;
-  if (each.is_constant) cpu::pack_weights(function, *threads, tables);
-  const runtime::Program program(function, cpu::target(), threads);
+  if (each.is_constant) cpu::WeightPacker({*threads}).pack_rest(function);
+  const runtime::Program program(lower::compile(function, cpu::target()), threads);
 
   const std::vector inputs{Datum::of(each.x)};
   double seconds = std::numeric_limits<double>::infinity();

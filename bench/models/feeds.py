@@ -1,5 +1,6 @@
 """What each model is fed. A feeder takes the model's folder, and yields one feed a data set."""
 
+import json
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 import skimage.data
+from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 from transformers import AutoTokenizer, WhisperFeatureExtractor
@@ -18,6 +20,7 @@ from speech import speech
 Array = NDArray[Any]
 Feed = dict[str, Array]
 Feeds = Iterator[Feed]
+KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX"
 PROSE = (
     "The lighthouse keeper counted the ships that passed each night, and wrote their names in a"
     " ledger that nobody else had ever read. One winter morning he found a page in another hand."
@@ -235,3 +238,27 @@ def impressions(_: Path) -> Feeds:
     for batch, bag in (128, 4), (1, 1), (5, 9):
         categories = np.random.default_rng(batch).integers(0, 10000, (batch, 26, bag))
         yield {"numbers": noise(batch, 13), "categories": categories}
+
+
+def scenes(_: Path) -> Feeds:
+    for photograph in photographs():
+        yield {"images": planes(ImageOps.fit(photograph, (320, 320)))}
+
+
+def grey_scenes(_: Path) -> Feeds:
+    for photograph, size in zip(photographs(), ((320, 240), (128, 96)), strict=False):
+        yield {"images": planes(ImageOps.fit(photograph, size)).mean(1, keepdims=True)}
+
+
+def phrases(_: Path) -> Feeds:
+    tokenizer = json.loads(Path(hf_hub_download(KOKORO, "tokenizer.json")).read_bytes())
+    for phrase in "həlˈoʊ wˈɜːld, ðɪs ɪz ɐ tˈɛst.", "jˈɛs.":  # noqa: RUF001
+        ids = np.array([[0, *(tokenizer["model"]["vocab"][c] for c in phrase), 0]])
+        yield {"input_ids": ids, "style": noise(1, 256) / 10, "speed": floats([1])}
+
+
+def token_ids(_: Path) -> Feeds:
+    for lengths in [256], [40, 7, 23]:
+        mask = np.arange(max(lengths)) < np.array(lengths)[:, None]
+        ids = np.random.default_rng(lengths).integers(1, 1000, mask.shape)
+        yield {"input_ids": ids * mask, "attention_mask": mask.astype(np.int64)}

@@ -2,7 +2,8 @@
 # requires-python = ">=3.11"
 # dependencies = [
 #   "huggingface_hub", "numpy", "onnx", "onnxruntime", "pillow", "pip", "piper-tts==1.8.0",
-#   "scikit-image", "scipy", "sympy", "transformers==4.57.6",
+#   "scikit-image", "scikit-learn==1.9.1", "scipy", "skl2onnx==1.20.0", "sympy",
+#   "transformers==4.57.6",
 # ]
 # ///
 """Write real models, real inputs and onnxruntime's outputs: uv run make_models.py OUT [NAME...].
@@ -31,6 +32,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import onnx
 from huggingface_hub import hf_hub_download
 
+import classical
 import feeds
 import narrowing
 from feeds import Feeds, accepted, run, session
@@ -74,6 +76,12 @@ def resnet50_int8(target: Path) -> None:
     narrowing.to_static_int8(source, target, feeds.classifier_images(source.parent))
 
 
+def nudenet_qdq(target: Path) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        wheel("nudenet==3.4.2", "nudenet/320n.onnx", source := Path(scratch, "model.onnx"))
+        narrowing.to_static_int8(source, target, feeds.scenes(source.parent))
+
+
 @dataclass(frozen=True)
 class Model:
     source: Callable[[Path], object]
@@ -84,6 +92,8 @@ class Model:
 
 torch = partial(export, "export_torch.py")
 detectors = export("export_detectors.py")
+everyday = partial(export, "export_everyday.py")
+ANY_VALUES = 1e30  # As an atol, this checks only the type and the shape, and that all is finite.
 SILERO = "silero_vad/data/silero_vad.onnx"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 BERT = "google-bert/bert-base-uncased"
@@ -137,6 +147,19 @@ MODELS = {
     "bert-fp16": Model(torch("bert"), partial(feeds.sentences, BERT), 0.13, 0.002),
     "resnet50-fp16": Model(resnet50_fp16, feeds.classifier_images, 0.05, 0.002),
     "resnet50-int8": Model(resnet50_int8, feeds.classifier_images, 0.75, 0.03),
+    "kokoro": Model(partial(hub, feeds.KOKORO, "onnx/model.onnx"), feeds.phrases, ANY_VALUES),
+    "nudenet-qdq": Model(nudenet_qdq, feeds.scenes, 40, 0.02),
+    "minilm-O3-int8": Model(
+        everyday("minilm-O3-int8"), partial(feeds.sentences, "Xenova/all-MiniLM-L6-v2"), 5, 0.28
+    ),
+    "deberta-v3": Model(everyday("deberta-v3"), feeds.token_ids),
+    "resnext50": Model(everyday("resnext50"), feeds.classifier_images, 1e-3),
+    "efficientnet": Model(everyday("efficientnet"), feeds.classifier_images, 1e-3),
+    "superpoint": Model(everyday("superpoint"), feeds.grey_scenes, 1e-5),
+    "sk-logreg": Model(classical.logistic, classical.rows(classical.digits)),
+    "sk-forest": Model(classical.forest, classical.rows(classical.digits)),
+    "sk-tfidf": Model(classical.tfidf, classical.rows(classical.manual, 16)),
+    "sk-gpr-f64": Model(classical.process, classical.rows(classical.diabetes)),
 }
 
 

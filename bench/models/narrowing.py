@@ -5,8 +5,10 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import onnx
-from onnxruntime.quantization import QuantFormat, QuantType, quantize_static
+from onnxruntime.quantization import QuantFormat, QuantType, quantize_dynamic, quantize_static
+from onnxruntime.transformers.fusion_options import FusionOptions
 from onnxruntime.transformers.onnx_model import OnnxModel
+from onnxruntime.transformers.optimizer import optimize_model
 
 
 def to_float16(source: Path, target: Path) -> None:
@@ -31,3 +33,12 @@ def to_static_int8(source: Path, target: Path, samples: Iterator[Mapping[str, ob
         per_channel=True,
         reduce_range=True,
     )
+
+
+def to_fused_int8(source: Path, target: Path, heads: int, width: int) -> None:
+    """Fuse a BERT as Optimum's level O3 does, and quantise it dynamically, with 7-bit weights."""
+    options = FusionOptions("bert")
+    options.enable_gelu_approximation = True
+    fused = optimize_model(str(source), "bert", heads, width, options, opt_level=2)
+    untyped = {"DefaultTensorType": onnx.TensorProto.FLOAT}
+    quantize_dynamic(fused.model, target, reduce_range=True, extra_options=untyped)
