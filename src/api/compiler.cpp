@@ -23,12 +23,14 @@ extern const char* const build_fingerprint;  // From cmake/fingerprint.cmake.
 
 namespace {
 
-std::shared_ptr<const gpu::GpuTarget> find_gpu(const std::string& target,
-                                               lower::Precision precision,
+std::shared_ptr<const gpu::GpuTarget> find_gpu(const Options& options, lower::Precision precision,
                                                Compiler::Purpose purpose) {
-  const std::optional<gpu::DeviceName> name = gpu::parse_device_name(target);
+  const std::optional<gpu::DeviceName> name = gpu::parse_device_name(options.target);
   if (!name) return nullptr;
-  return std::make_shared<gpu::GpuTarget>(*name, precision, purpose == Compiler::Purpose::running);
+  const bool will_run = purpose == Compiler::Purpose::running;
+  const auto target = std::make_shared<gpu::GpuTarget>(*name, precision, will_run);
+  if (options.tune && will_run) target->start_tuning(build_fingerprint);
+  return target;
 }
 
 // A reference output may be a view of an input or of a constant.
@@ -46,7 +48,7 @@ Compiler::Compiler(const Options& options, Purpose purpose)
     : target_name_(options.target),
       last_logits_(options.last_logits),
       precision_(options),
-      gpu_(find_gpu(options.target, precision_.value(), purpose)),
+      gpu_(find_gpu(options, precision_.value(), purpose)),
       noise_(options.seed) {
   threads_ = make_thread_pool(options.threads, options.spins, options.runtime);
   if (is_reference()) threads_ = make_thread_pool(1);

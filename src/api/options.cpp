@@ -56,6 +56,8 @@ constexpr auto option_table = std::to_array<NamedOption>({
     {"threads", "N", "How many threads to use [0: every core]", parsed<&Options::threads>},
     {"precision", "NAME", "The arithmetic to allow [f32]", parsed<&Options::precision>},
     {"calibration", "PATH", "For int8: samples, or a table", parsed<&Options::calibration>},
+    {"tune", "", "On a GPU: time the kernel variants, and keep the winners",
+     parsed<&Options::tune>},
     {"strict", "", "Refuse a model that needs a repair", parsed<&Options::strict>},
     {"cache", "DIR", "Keep compiled models in this folder", parsed<&Options::cache>},
     {"cache_limit", "SIZE", "The most that the cache may hold [8G]",

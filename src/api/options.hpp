@@ -22,6 +22,7 @@ struct Options {
   int threads = 0;
   std::string precision;  // If empty, what a .ringlet file was saved with, and otherwise f32.
   std::string calibration;
+  bool tune = false;
   bool strict = false;
   std::string cache;
   int64_t cache_limit = int64_t{8} << 30;

@@ -1,11 +1,11 @@
 #include "gpu/kernel_registry.hpp"
 
 #include <algorithm>
-#include <cstdlib>
 #include <filesystem>
 #include <map>
 #include <mutex>
 
+#include "gpu/cache_folder.hpp"
 #include "support/debug.hpp"
 #include "support/files/user_files.hpp"
 
@@ -25,17 +25,6 @@ std::string digest_of(std::string_view bytes, const HashKey* key = nullptr) {
 std::string seal_of(const std::string& path, const std::string& binary) {
   const HashKey key = user_key();
   return digest_of(path.substr(path.size() - digest_length) + binary, &key);
-}
-
-// Empty if there is to be no cache.
-std::string kernel_folder() {
-  if (const char* chosen = std::getenv("RINGLET_CACHE_DIR")) {
-    return *chosen == 0 ? "" : std::string(chosen) + "/kernels";
-  }
-  const char* caches = std::getenv("XDG_CACHE_HOME");
-  if (caches != nullptr && *caches != 0) return std::string(caches) + "/ringlet/kernels";
-  const char* home = std::getenv("HOME");
-  return home != nullptr && *home != 0 ? std::string(home) + "/.cache/ringlet/kernels" : "";
 }
 
 // A file is a seal and then the binary, so that a driver is given only what this user compiled.
@@ -70,7 +59,7 @@ bool store_cached(const std::string& folder, const std::string& path, const std:
 
 std::shared_ptr<const Function> build_function(Device& device, const Source& source,
                                                const std::string& key) {
-  const std::string folder = kernel_folder();
+  const std::string folder = user_cache_folder("kernels");
   const std::string path = folder + "/" + key;
   if (!folder.empty()) {
     if (auto cached = load_cached(device, source, path)) return cached;

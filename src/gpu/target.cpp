@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cpu/target.hpp"
+#include "gpu/cache_folder.hpp"
 #include "gpu/devices.hpp"
 #include "gpu/kernels/kernels.hpp"
 #include "gpu/kernels/weights.hpp"
@@ -10,6 +11,7 @@
 #include "gpu/passes/gpu_passes.hpp"
 #include "gpu/queue.hpp"
 #include "gpu/transfers.hpp"
+#include "gpu/tuning/tuner.hpp"
 #include "ir/builder/composites.hpp"
 #include "passes/passes.hpp"
 #include "support/debug.hpp"
@@ -54,6 +56,14 @@ GpuTarget::GpuTarget(DeviceName name, Precision precision, bool will_run)
       registry_(hardware_for(name.dialect, device_, narrow_)) {
   registry_.add(strided_copy_source(name.dialect));
   registry_.add(store_source(name.dialect));
+}
+
+void GpuTarget::start_tuning(std::string_view build) {
+  // TF32 has float16's digits.
+  const DType narrow = narrow_.value_or(allows_tf32_ ? DType::f16 : DType::undefined);
+  const std::string setting = fmt::format("{} {} {} {}", build, registry_.hardware().narrow,
+                                          allows_tf32_, registry_.hardware().compute_units);
+  tuner_ = std::make_shared<Tuner>(*device_, setting, narrow, user_cache_folder("tuning"));
 }
 
 std::string GpuTarget::key() const {
@@ -120,11 +130,12 @@ runtime::Kernel GpuTarget::kernel_for(const ir::Node& node) const {
     }
     return cpu::target().kernel_for(node);
   }
-  return registry_.make_step([&] {
+  runtime::Kernel kernel = registry_.make_step([&] {
     return registry_.hardware().dialect == Dialect::cuda
                ? kernel_with_libraries(node, registry_, allows_tf32_)
                : printed_kernel(node, registry_);
   });
+  return tuner_ ? tuner_->tuned(node, std::move(kernel)) : kernel;
 }
 
 runtime::Kernel GpuTarget::copy_kernel(DType dtype, ir::Memory memory) const {

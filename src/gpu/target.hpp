@@ -7,10 +7,14 @@
 
 namespace ringlet::gpu {
 
+class Tuner;
+
 class GpuTarget : public lower::Target {
  public:
   // If nothing will run, CUDA and HIP need no device: they print for any recent one.
   GpuTarget(DeviceName name, lower::Precision precision, bool will_run);
+  // The kernels that it makes from now on are tuned. Winners are kept apart for each `build`.
+  void start_tuning(std::string_view build);
 
   void optimise(passes::Pipeline& pipeline, ThreadPool& threads) const override;
   runtime::Kernel kernel_for(const ir::Node& node) const override;
@@ -30,6 +34,7 @@ class GpuTarget : public lower::Target {
   bool will_run_;
   Device* device_;
   mutable ModelKernels registry_;
+  std::shared_ptr<Tuner> tuner_;
 };
 
 }  // namespace ringlet::gpu

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "gpu/kernels/codegen/printer.hpp"
+#include "gpu/tuning/choices.hpp"
 #include "ir/type.hpp"
 
 namespace ringlet::gpu::kernels {
@@ -80,6 +81,13 @@ class Launch {
 
 class LaunchPlan {
  public:
+  // For each decision that is a guess. Lists the variants that are valid for these shapes, with the
+  // default first, and gives an index: 0 unless tuning has chosen or is trying another. A kernel
+  // that has no plan calls gpu::choose(), which says more.
+  size_t choose(std::string_view choice, DimsView sizes, std::span<const std::string> variants) {
+    return gpu::choose(choice, sizes, variants);
+  }
+
   Launch& add(const Routine& routine, int64_t groups);
   Place scratch(int64_t count, int64_t element_bytes);
   // An Index must hold this too. It always holds parameters, and offsets in tensors and scratch.
