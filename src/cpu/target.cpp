@@ -7,6 +7,7 @@
 #include "cpu/conv/planes.hpp"
 #include "cpu/conv/rewrites.hpp"
 #include "cpu/depth_first/chains.hpp"
+#include "cpu/elementwise/join_maps.hpp"
 #include "cpu/gemm/formats/int8_kernels.hpp"
 #include "cpu/gemm/pack_weights.hpp"
 #include "cpu/kernels.hpp"
@@ -116,12 +117,14 @@ void CpuTarget::optimise(passes::Pipeline& pipeline, ThreadPool& threads) const 
   pipeline.run("remove_dead_code", passes::remove_dead_code);
   pipeline.run("fuse_lane_loops", fuse_lane_loops);
   pipeline.run("find_chains", find_chains);
+  pipeline.run("join_maps", join_maps);
 }
 
 Kernel CpuTarget::kernel_for(const ir::Node& node) const {
   if (const auto* fusion = node.as<ir::Fusion>()) {
     if (fusion->kind == chain_kind) return chain_kernel(node, *this);
     if (fusion->kind == lanes_kind) return lanes_kernel(node, *this);
+    if (fusion->kind == maps_kind) return maps_kernel(node);
     if (fusion->kind == planes_kind) return planes_kernel(node);
     fail(ErrorKind::internal, "the CPU has no kernel for a fusion of kind {}", quote(fusion->kind));
   }

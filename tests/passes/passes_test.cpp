@@ -18,6 +18,7 @@
 #include "cpu/conv/planes.hpp"
 #include "cpu/conv/rewrites.hpp"
 #include "cpu/depth_first/chains.hpp"
+#include "cpu/elementwise/join_maps.hpp"
 #include "cpu/loops/lane_loops.hpp"
 #include "ir/builder/builder.hpp"
 #include "ir/builder/composites.hpp"
@@ -213,6 +214,7 @@ TEST_CASE("the CPU's own passes rewrite their examples") {
   check_cpu_pass("find_planes", cpu::find_planes);
   check_cpu_pass("fuse_lane_loops", cpu::fuse_lane_loops);
   check_cpu_pass("merge_phases", cpu::merge_phases);
+  check_cpu_pass("join_maps", cpu::join_maps);
   check_cpu_pass("move_lanes_last", cpu::move_lanes_last);
   check_cpu_pass("separate_pools", cpu::separate_pools);
 }

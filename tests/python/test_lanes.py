@@ -61,6 +61,40 @@ def test_a_saved_scan_gives_every_row(tmp_path, threads):
     np.testing.assert_array_equal(outputs["h"], h)
 
 
+# The loop may stop early, so it goes step by step.
+CELL = """
+main (float[R,C] x, float[C] gain, float[T,R,W] gates, bool go) => (float[R,C] c, float[R,C] h) {
+  n = Constant <value_int = 3> ()
+  c, h = Loop (n, go, x, x) <body = step (int64 i, bool on, float[R,C] old, float[R,C] last) =>
+                                         (bool more, float[R,C] new, float[R,C] row) {
+    top = ReduceMax <keepdims = 0> (last)
+    bound = Constant <value_float = 1e30> ()
+    more = Less (top, bound)
+    now = Gather (gates, i)
+    first = Constant <value_ints = [0, 0]> ()
+    shape = Shape (old)
+    gate = Slice (now, first, shape)
+    new = Mul (old, gain)
+    row = Sub (gate, new)
+  }>
+}"""
+
+
+@pytest.mark.parametrize("shape", [(1, 7), (5, 3), (700, 3), (3, 2500), (1, 70001), (301, 333)])
+def test_maps_with_several_results_are_one_kernel(shape):
+    rows, columns = shape
+    random = np.random.default_rng(0)
+    x, gain = random.random(shape, np.float32), random.random(columns, np.float32)
+    gates = random.random((3, rows, columns + 5), np.float32)
+    text = CELL.replace("T,R,W", f"3,{rows},{columns + 5}").replace("R,C", f"{rows},{columns}")
+    model = ringlet.load(parse(text.replace("[C]", f"[{columns}]")), threads=3)
+    feed = {"x": x, "gain": gain, "gates": gates, "go": np.array(True)}
+    assert "maps" in [each.name for each in ringlet.profile(model, feed, runs=1).kernels]
+    outputs = model.run(feed)
+    np.testing.assert_array_equal(outputs["c"], x * gain * gain * gain)
+    np.testing.assert_array_equal(outputs["h"], gates[2, :, :columns] - outputs["c"])
+
+
 def test_an_error_names_its_node_and_iteration():
     model = ringlet.load(parse(DECAY), threads=2)
     with pytest.raises(ringlet.Error, match=r"(?s)in Gather.*iteration 30 of Loop"):

@@ -173,6 +173,8 @@ class SliceLowering {
   void lower_node(const ir::Node& node) {
     if (node.traits().has(ir::Traits::view)) return define_view(node);
     Step step{.primitive = node.traits().name, .origins = node.origins};
+    const ir::Values operands =
+        node.is<ir::Fusion>() ? captures_of(node.region()) : node.operands();
     if (const auto* check = node.as<ir::Check>()) {
       step.check = {code_.of(check->condition), check->text, code_.of(check->values),
                     check->is_assumption};
@@ -180,10 +182,10 @@ class SliceLowering {
       step.scalars = code_.of(scalars->values);
     } else {
       step.kernel = target_.kernel_for(node);
-      step.kernel.needs.resize(node.operands().size(), Needs::any_strides);
+      step.kernel.needs.resize(operands.size(), Needs::any_strides);
       step.scalars = code_.of(step.kernel.scalars);
     }
-    for (const ir::Value* operand : node.operands()) {
+    for (const ir::Value* operand : operands) {
       step.places.push_back(place_of(locate(operand, step.kernel.needs[step.operands++])));
     }
     for (const ir::Value* result : node.results()) {
