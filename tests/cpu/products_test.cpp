@@ -213,6 +213,26 @@ TEST_CASE("matmul is cut into blocks and shared among threads") {
   });
 }
 
+TEST_CASE("a product finishes with HardSwish, and with what follows it") {
+  for_seeds(40, [](Generator& random) {
+    Product product = random.one_in(2) ? random.matmul({}, random.between(1, 13), 40, 21)
+                                       : random.convolution(random.small_convolution());
+    ir::Formula formula;
+    const auto apply = [&](ScalarOp op, int32_t a, int32_t b) {
+      return formula.append({op, DType::f32, {a, b}});
+    };
+    const auto number = [&](double value) { return formula.constant(DType::f32, value); };
+    const int32_t x = apply(ScalarOp::mul, formula.operand(0, DType::f32), number(4));
+    const int32_t raised = apply(ScalarOp::max, apply(ScalarOp::add, x, number(3)), number(0));
+    const int32_t gate = apply(ScalarOp::min, raised, number(6));
+    int32_t y = apply(ScalarOp::div, apply(ScalarOp::mul, x, gate), number(6));
+    if (random.one_in(2)) y = apply(ScalarOp::min, y, number(1));
+    product.operands.resize(2);
+    *ir::epilogue_of(product.op) = formula.ending_at(y);
+    check(product, {1e-6, 1e-6});
+  });
+}
+
 TEST_CASE("matmul takes many short rows") {
   for_seeds(30, [](Generator& random) {
     check(random.matmul({}, random.pick({50, 900}), random.between(1, 5), random.between(2, 8)));

@@ -77,7 +77,7 @@ class MapKernel {
 
  private:
   // So many of one result are still in L1 when the next formula reads them.
-  static constexpr int64_t block_elements = 1024;
+  static constexpr int64_t block_elements = 2048;
 
   struct Stage {
     CompiledFormula formula;

@@ -5,6 +5,8 @@
 #include <cmath>
 #include <limits>
 
+#include "cpu/elementwise/idioms.hpp"
+
 namespace ringlet::cpu {
 namespace {
 
@@ -35,7 +37,7 @@ std::optional<Formula> starting_at(Formula formula, size_t index) {
 // Reads instructions as functions of the sum.
 class Patterns {
  public:
-  explicit Patterns(const Formula& formula) : code_(formula.code) {}
+  explicit Patterns(const Formula& formula) : formula_(formula), code_(formula.code) {}
 
   // The other argument of `op(sum, other)` or `op(other, sum)`.
   const Instruction* partner(const Instruction& instruction, ScalarOp op) const {
@@ -67,11 +69,17 @@ class Patterns {
     return slope && std::isfinite(*slope) ? slope : std::nullopt;
   }
 
+  bool is_hard_swish(const Instruction& instruction) const {
+    const auto match = match_idiom(formula_, static_cast<int32_t>(&instruction - code_.data()));
+    return match && match->idiom == Idiom::hard_swish && is_sum(code_[match->arguments[0]]);
+  }
+
  private:
   const Instruction& argument(const Instruction& instruction, int index) const {
     return code_[instruction.arguments[index]];
   }
 
+  const Formula& formula_;
   const std::vector<Instruction>& code_;
 };
 
@@ -84,7 +92,9 @@ bool absorb(Epilogue& epilogue, const Patterns& patterns, const Instruction& ins
   if (addends.back() != 0) return false;
   const bool is_linear = fused.activation == none;
 
-  if (const Instruction* other = patterns.partner(instruction, ScalarOp::add)) {
+  if (is_linear && patterns.is_hard_swish(instruction)) {
+    fused.activation = hard_swish;
+  } else if (const Instruction* other = patterns.partner(instruction, ScalarOp::add)) {
     if (other->op != ScalarOp::operand || !can_add[other->integer]) return false;
     *std::find(addends.begin() + (is_linear ? 0 : TileEpilogue::addends_before), addends.end(), 0) =
         other->integer;
@@ -95,7 +105,7 @@ bool absorb(Epilogue& epilogue, const Patterns& patterns, const Instruction& ins
     if (!is_linear) return false;
     fused = {.scale = fused.scale, .activation = clamp, .low = *low, .high = infinity};
   } else if (const auto high = patterns.constant_partner(instruction, ScalarOp::min)) {
-    if (fused.activation == leaky) return false;
+    if (!is_linear && fused.activation != clamp) return false;
     if (is_linear) {
       fused = {.scale = fused.scale, .activation = clamp, .low = -infinity, .high = infinity};
     }

@@ -26,7 +26,7 @@ struct Addend {
 // What happens to sums before they leave their registers:
 // activation(sum * scale + addends[0] + addends[1]) + addends[2].
 struct TileEpilogue {
-  enum class Activation : uint8_t { none, clamp, leaky };
+  enum class Activation : uint8_t { none, clamp, leaky, hard_swish };
   static constexpr int addends_before = 2;
   static constexpr int addend_count = 3;
 

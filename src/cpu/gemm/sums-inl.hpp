@@ -10,6 +10,8 @@
 
 #include <hwy/highway.h>
 
+#include "cpu/simd/math-inl.hpp"
+
 // An array stays in registers only if every loop over it is unrolled.
 #define RINGLET_UNROLLED _Pragma("GCC unroll 24")
 #define RINGLET_ROLLED _Pragma("GCC unroll 1")
@@ -135,6 +137,8 @@ struct Sums {
       each([&](Vector& sum, int, int64_t) HWY_ATTR {
         sum = hn::IfThenElse(hn::Lt(sum, hn::Zero(floats)), hn::Mul(sum, slope), sum);
       });
+    } else if (epilogue.activation == TileEpilogue::Activation::hard_swish) {
+      each([&](Vector& sum, int, int64_t) HWY_ATTR { sum = hard_swish(floats, sum); });
     }
   }
 

@@ -98,10 +98,14 @@ HWY_INLINE V exp(D d, V x) {
   }
   const hn::RebindToSigned<D> di;
   const auto [biased, n, r, series] = split_exponent(d, x);
+  const V mantissa = hn::MulAdd(r, series, hn::Set(d, 1.0F));
+  if (HWY_LIKELY(hn::AllTrue(d, hn::Lt(hn::Abs(x), hn::Set(d, 87.0F))))) {
+    return hn::Mul(mantissa, power_of_two(d, biased));
+  }
   // Two half-sized powers reach the subnormals and the largest floats, which one cannot.
   const auto twice = hn::Sub(hn::BitCast(di, biased), hn::BitCast(di, hn::Set(d, 0x1.8p23F - 127)));
   const auto half = hn::ShiftRight<1>(twice);
-  V y = hn::Mul(hn::MulAdd(r, series, hn::Set(d, 1.0F)), power_of_two(d, half));
+  V y = hn::Mul(mantissa, power_of_two(d, half));
   y = hn::Mul(y, power_of_two(d, hn::Sub(twice, half)));
   y = hn::IfThenElse(hn::Gt(x, hn::Set(d, 89.0F)), hn::Inf(d), y);
   return hn::IfThenZeroElse(hn::Lt(x, hn::Set(d, -104.0F)), y);
