@@ -1,5 +1,6 @@
 // ringlet._core: models, streams and tools. The modules in ringlet/ give them their public faces.
 #include "gil.hpp"
+#include "operators.hpp"
 #include "ports.hpp"
 #include "tools.hpp"
 
@@ -38,7 +39,8 @@ struct Runtime {
 
 // `runtime` may be null.
 Owned<RingletOptions, ringlet_options_free> make_options(const nb::dict& texts,
-                                                         const Runtime* runtime) {
+                                                         const Runtime* runtime,
+                                                         const nb::list& operators) {
   RingletOptions* options = nullptr;
   check(ringlet_options_create(&options));
   Owned<RingletOptions, ringlet_options_free> owner(options);
@@ -47,6 +49,7 @@ Owned<RingletOptions, ringlet_options_free> make_options(const nb::dict& texts,
     check(ringlet_options_set(options, nb::cast<const char*>(key),
                               nb::cast<nb::bytes>(value).c_str()));
   }
+  add_operators(options, operators);
   return owner;
 }
 
@@ -89,8 +92,9 @@ bool pass_sighting(void* function, const RingletSighting* sighting) {
 
 class Model {
  public:
-  Model(const nb::bytes& source, bool is_path, const nb::dict& options, const Runtime* runtime)
-      : handle_(load(source, is_path, make_options(options, runtime).get())),
+  Model(const nb::bytes& source, bool is_path, const nb::dict& options, const Runtime* runtime,
+        const nb::list& operators)
+      : handle_(load(source, is_path, make_options(options, runtime, operators).get())),
         inputs_(handle(), Ports::inputs),
         outputs_(handle(), Ports::outputs) {
     for (size_t i = 0; i < outputs_.size(); ++i) every_output_.push_back(i);
@@ -340,8 +344,8 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the 
       .def("threads",
            [](const Runtime& runtime) { return ringlet_runtime_threads(runtime.handle.get()); });
   nb::class_<Model>(module, "Model")
-      .def(nb::init<const nb::bytes&, bool, const nb::dict&, const Runtime*>(), nb::arg(),
-           nb::arg(), nb::arg(), nb::arg().none())
+      .def(nb::init<const nb::bytes&, bool, const nb::dict&, const Runtime*, const nb::list&>(),
+           nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg())
       .def("inputs", [](const Model& model) { return model.inputs().describe(); })
       .def("outputs", [](const Model& model) { return model.outputs().describe(); })
       .def("metadata", &Model::metadata)
@@ -394,11 +398,11 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the 
       .def(
           "verify_path",
           [](Settings& settings, const nb::bytes& path, const nb::dict& options,
-             const Runtime* runtime) {
+             const Runtime* runtime, const nb::list& operators) {
             return settings.run(ringlet_verify_path, path.c_str(),
-                                make_options(options, runtime).get());
+                                make_options(options, runtime, operators).get());
           },
-          nb::arg(), nb::arg(), nb::arg().none())
+          nb::arg(), nb::arg(), nb::arg().none(), nb::arg())
       .def("reduce",
            [](Settings& settings, const Model& model, const nb::bytes& folder) {
              return settings.run(ringlet_reduce, model.handle(), folder.c_str());

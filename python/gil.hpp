@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <optional>
+#include <utility>
 
 #include "texts.hpp"
 
@@ -16,13 +17,32 @@ inline void retake_gil() {
   parking_at_exit([] { PyEval_RestoreThread(released_state); });
 }
 
+// What a custom operator raised, until the call into the library returns. It owns a reference.
+inline thread_local PyObject* raised_by_callback = nullptr;
+
+// An Exception is the cause of the library's error. Anything else goes on as it was.
+inline void check_after_callback(RingletStatus status) {
+  const nb::object raised = nb::steal(std::exchange(raised_by_callback, nullptr));
+  if (PyErr_GivenExceptionMatches(raised.ptr(), PyExc_Exception) == 0) {
+    PyErr_SetObject(raised.type().ptr(), raised.ptr());
+    throw nb::python_error();
+  }
+  try {
+    check(status);
+  } catch (const nb::python_error& error) {
+    if (status == RINGLET_RUN_ERROR)
+      PyException_SetCause(error.value().ptr(), raised.inc_ref().ptr());
+    throw;
+  }
+}
+
 // `action` calls the library, and so does not throw.
 template <class Action>
 void without_gil(const Action& action) {
   release_gil();
   const RingletStatus status = action();
   retake_gil();
-  check(status);
+  raised_by_callback != nullptr ? check_after_callback(status) : check(status);
 }
 
 // For a callback within without_gil(). `action` must not throw.

@@ -1,7 +1,7 @@
 /* Ringlet's C interface. A program compiled against it works with every later libringlet.
  *
  * - Later releases only add: functions, option keys, statuses, kinds, and members at the end of
- *   RingletPort. No other struct here will change.
+ *   RingletPort and RingletInvocation. No other struct here will change.
  * - A function that can fail returns a status, and ringlet_last_error() then says why. If it was
  *   to make a handle, that is null.
  * - Each handle has a function that frees it, and accepts null. They may be freed in any order.
@@ -21,7 +21,7 @@
 #endif
 
 /* Goes up by one with each release that adds to this file. */
-#define RINGLET_API_VERSION 3
+#define RINGLET_API_VERSION 4
 
 #ifdef __cplusplus
 extern "C" {
@@ -126,6 +126,54 @@ RingletStatus ringlet_options_set(RingletOptions* options, const char* key, cons
 void ringlet_options_set_runtime(RingletOptions* options, const RingletRuntime* runtime);
 void ringlet_options_free(RingletOptions* options);
 
+/* Custom operators ----------------------------------------------------------------------------- */
+
+/* A model may use those that its options had when it was loaded. Each comes before any other
+ * operator of its domain and name. */
+
+/* Takes a serialised FunctionProto, which is copied. Its calls are inlined. */
+RingletStatus ringlet_options_add_function(RingletOptions* options, const void* data, size_t size);
+
+typedef struct {
+  RingletText name;
+  DLTensor value; /* Unless it is a tensor: int64, float32 or string, of rank 1 if it is a list. */
+  bool is_tensor;
+} RingletAttribute;
+
+/* One run of one node. It and all that it points to last until the callback returns. There is a
+ * tensor for each input and output of the shape rule, row-major and in host memory. */
+typedef struct {
+  size_t input_count;
+  const DLTensor* inputs; /* Only to be read. One that is left out has a type with no bits. */
+  size_t output_count;
+  /* Zeros, to be written over. One that holds strings, or whose shape the rule leaves open, has no
+   * data and must be set. What is open, an extent or the rank, is -1. */
+  const DLTensor* outputs;
+  size_t attribute_count;
+  const RingletAttribute* attributes;
+} RingletInvocation;
+
+/* Called on the thread that runs the model, and so perhaps by several at once. Any status but
+ * RINGLET_OK ends the run: with RINGLET_CANCELLED if it is that, or else RINGLET_RUN_ERROR. */
+typedef RingletStatus (*RingletCompute)(void* context, RingletInvocation* invocation);
+typedef void (*RingletRelease)(void* context);
+
+/* A shape rule looks like "T[..., n], T[n, m] -> T[..., m]": see docs/custom-operators.md. Unless
+ * it is null, `release` is called once, when nothing can call `compute` any more or if this fails.
+ */
+RingletStatus ringlet_options_add_callback(RingletOptions* options, const char* domain,
+                                           const char* op_type, const char* shape_rule,
+                                           RingletCompute compute, void* context,
+                                           RingletRelease release);
+
+/* Null if the node has no such attribute. */
+const DLTensor* ringlet_invocation_attribute(const RingletInvocation* invocation, const char* name);
+/* Copies a tensor from host memory, in place of what `outputs` has. */
+RingletStatus ringlet_invocation_set_output(RingletInvocation* invocation, size_t output,
+                                            RingletValue tensor);
+/* Fails the run with this message, and gives a status for the callback to return. */
+RingletStatus ringlet_invocation_fail(RingletInvocation* invocation, const char* message);
+
 /* Models --------------------------------------------------------------------------------------- */
 
 /* Compiled once, for every input size. Any number of threads may use it at once. What its
@@ -212,7 +260,8 @@ RingletStatus ringlet_call_set_input(RingletCall* call, size_t input, RingletVal
  * a run that fails its elements are unspecified. An absent value removes the binding. */
 RingletStatus ringlet_call_bind_output(RingletCall* call, size_t output, RingletValue value);
 
-/* Keeps only these outputs and the bound ones, and gives the rest as absent. Null keeps all. */
+/* Keeps only these outputs and the bound ones, gives the rest as absent, and skips the steps that
+ * only those need. Null keeps all. */
 RingletStatus ringlet_call_select_outputs(RingletCall* call, const size_t* outputs, size_t count);
 
 /* With a GPU target, has runs leave each output of numbers on the device, unless it is bound. A run

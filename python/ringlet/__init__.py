@@ -8,6 +8,7 @@ from ringlet._core import version as _version
 from ringlet._device import DeviceArray
 from ringlet._errors import Error, InvalidInput, InvalidModel, ModelWarning, RunError, Unsupported
 from ringlet._model import Model, load
+from ringlet._operators import Callback
 from ringlet._package import get_cmake_dir, get_include
 from ringlet._runtime import Runtime
 from ringlet._sighting import Sighting
@@ -18,6 +19,7 @@ from ringlet.reports import Profile, Reduction, Repair, Verification
 
 __version__: str = _version
 __all__ = [
+    "Callback",
     "DeviceArray",
     "Error",
     "InvalidInput",

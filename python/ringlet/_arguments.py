@@ -1,7 +1,9 @@
 """Checks the arguments that are not tensors, and puts them as the extension module takes them."""
 
 import os
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral
 from typing import Any
 
 from ringlet._errors import InvalidInput
@@ -37,8 +39,44 @@ def encode_path(path: object, what: str) -> bytes:
     return _without_nulls(os.fsencode(path), what)
 
 
+def _escaped(name: object, what: str) -> bytes:
+    """The first character might be taken for the start of a number, or of anything else."""
+    return re.sub(rb"^[^A-Za-z_]|[\\,=\]]", rb"\\\g<0>", encode_text(name, what))
+
+
+def _encode_outputs(names: Any) -> bytes:
+    listed = [_escaped(name, "an output's name") for name in as_names(names)]
+    if not listed or not all(listed):
+        raise InvalidInput("outputs must have at least one name, and none that is empty")
+    return b",".join(listed)
+
+
+def _encode_extent(extent: object) -> bytes:
+    if isinstance(extent, Integral):
+        return b"%d" % int(extent)
+    return b"?" if extent is None else _escaped(extent, "an extent that is not an int or None")
+
+
+def as_shape(shape: object) -> Sequence[object]:
+    if isinstance(shape, str | bytes) or not isinstance(shape, Sequence):
+        raise InvalidInput(f"a shape must be a tuple of extents, not {type(shape).__name__}")
+    return shape
+
+
+def _encode_shapes(shapes: object) -> bytes:
+    return b",".join(
+        b"%b=[%b]"
+        % (_escaped(name, "an input's name"), b",".join(map(_encode_extent, as_shape(shape))))
+        for name, shape in as_dict(shapes, "shapes").items()
+    )
+
+
 def encode_option(value: object, name: str) -> bytes:
     """The library parses the text, and says what is wrong with it."""
+    if name == "outputs":
+        return _encode_outputs(value)
+    if name == "shapes":
+        return _encode_shapes(value)
     if isinstance(value, os.PathLike) or name == "cache":
         return encode_path(value, name)
     return encode_text(str(value), name)

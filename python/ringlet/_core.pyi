@@ -16,7 +16,13 @@ class Runtime:
 
 class Model:
     def __init__(
-        self, source: bytes, is_path: bool, options: dict[str, bytes], runtime: Runtime | None, /
+        self,
+        source: bytes,
+        is_path: bool,
+        options: dict[str, bytes],
+        runtime: Runtime | None,
+        operators: list[Any],
+        /,
     ) -> None: ...
     def inputs(self) -> tuple[Port, ...]: ...
     def outputs(self) -> tuple[Port, ...]: ...
@@ -71,7 +77,12 @@ class Settings:
     def __init__(self, texts: list[tuple[str, bytes]], inputs: dict[bytes, Any], /) -> None: ...
     def verify(self, model: Model, /) -> Report: ...
     def verify_path(
-        self, path: bytes, options: dict[str, bytes], runtime: Runtime | None, /
+        self,
+        path: bytes,
+        options: dict[str, bytes],
+        runtime: Runtime | None,
+        operators: list[Any],
+        /,
     ) -> Report: ...
     def reduce(self, model: Model, folder: bytes, /) -> Report: ...
     def profile(self, model: Model, /) -> Report: ...

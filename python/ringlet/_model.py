@@ -3,13 +3,14 @@
 import operator
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Protocol, runtime_checkable
 
 from ringlet import _core
 from ringlet._arguments import as_dict, as_names, encode_option, encode_path, encode_text
 from ringlet._errors import InvalidInput, ModelWarning
+from ringlet._operators import Callback, Operator, as_operators, encode_operators
 from ringlet._runtime import Runtime
 from ringlet._sighting import Sighting
 from ringlet._stream import Stream
@@ -37,12 +38,17 @@ class Model:
     """The model's own key-value pairs."""
 
     def __init__(
-        self, core: _core.Model, options: dict[str, bytes], runtime: Runtime | None
+        self,
+        core: _core.Model,
+        options: dict[str, bytes],
+        runtime: Runtime | None,
+        callbacks: Sequence[Callback],
     ) -> None:
         self.inputs, self.outputs, self.metadata = core.inputs(), core.outputs(), core.metadata()
         self._core = core
         self._options = options
         self._runtime = runtime
+        self._callbacks = callbacks
 
     @property
     def threads(self) -> int:
@@ -79,9 +85,10 @@ class Model:
         A map is a dict, and a sequence of maps, such as ZipMap gives, is a list of dicts.
         Numbers, strings and nested lists convert to an input's declared type; arrays never do.
 
-        `outputs` names those to return, in that order. `out` gives arrays to write outputs into,
-        each of exactly its output's type and shape. With a GPU target, `on_device` gives each other
-        tensor of numbers as a `DeviceArray`. `timeout`, in seconds, stands in for the model's.
+        `outputs` names those to return, in that order, and the steps that only the others need are
+        skipped. `out` gives arrays to write outputs into, each of exactly its output's type and
+        shape. With a GPU target, `on_device` gives each other tensor of numbers as a `DeviceArray`.
+        `timeout`, in seconds, stands in for the model's.
         """
         if type(inputs) is not dict:
             inputs = as_dict(inputs, "the inputs")
@@ -150,16 +157,18 @@ class Model:
             "file": b"".join(self._core.write()),
             "options": self._options,
             "runtime": self._runtime,
+            "callbacks": self._callbacks,
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # Reading a pickle runs its author's code in any case.
         options, runtime = state["options"], state.get("runtime")
-        core = _compile(state["file"], options | {"trusted": b"1"}, runtime)
-        Model.__init__(self, core, options, runtime)
+        callbacks = state.get("callbacks", ())
+        core = _compile(state["file"], options | {"trusted": b"1"}, runtime, callbacks)
+        Model.__init__(self, core, options, runtime, callbacks)
 
     def __copy__(self) -> "Model":
-        return Model(self._core, self._options, self._runtime)
+        return Model(self._core, self._options, self._runtime, self._callbacks)
 
     def __deepcopy__(self, memo: object) -> "Model":
         return self.__copy__()  # What is compiled never changes.
@@ -182,7 +191,11 @@ def _encode(source: object) -> tuple[bytes, bool]:
 
 @contextmanager
 def _calibration(
-    source: object, options: dict[str, bytes], runtime: Runtime | None, calibration: object
+    source: object,
+    options: dict[str, bytes],
+    runtime: Runtime | None,
+    operators: Sequence[Operator],
+    calibration: object,
 ) -> Iterator[bytes]:
     """Give the path of the table. One that is measured on samples lasts as long as the context."""
     if isinstance(calibration, str | os.PathLike):
@@ -198,7 +211,7 @@ def _calibration(
     with tempfile.TemporaryDirectory() as folder:
         table = os.fsencode(os.path.join(folder, "calibration"))
         measuring = options | {"precision": b"calibrate", "cache": b"", "calibration": table}
-        model = _compile(source, measuring, runtime)
+        model = _compile(source, measuring, runtime, operators)
         count = 0
         for sample in calibration:
             model.run(as_dict(sample, "a calibration sample"))
@@ -209,8 +222,14 @@ def _calibration(
         yield table
 
 
-def _compile(source: object, options: dict[str, bytes], runtime: Runtime | None) -> _core.Model:
-    return _core.Model(*_encode(source), options, None if runtime is None else runtime._core)
+def _compile(
+    source: object,
+    options: dict[str, bytes],
+    runtime: Runtime | None,
+    operators: Sequence[Operator],
+) -> _core.Model:
+    threads = None if runtime is None else runtime._core
+    return _core.Model(*_encode(source), options, threads, encode_operators(operators))
 
 
 @contextmanager
@@ -223,6 +242,7 @@ def encoded_options(
     *,
     calibration: object = None,
     runtime: Runtime | None = None,
+    operators: Sequence[Operator] = (),
     **options: object,
 ) -> Iterator[dict[str, bytes]]:
     """Give the options of `load` as the library takes them."""
@@ -237,7 +257,7 @@ def encoded_options(
     if calibration is None:
         yield encoded
     else:
-        with _calibration(source, encoded, runtime, calibration) as table:
+        with _calibration(source, encoded, runtime, operators, calibration) as table:
             yield encoded | {"calibration": table}
 
 
@@ -250,6 +270,9 @@ def load(
     *,
     calibration: str | os.PathLike[str] | Iterable[Mapping[str, Any]] | None = None,
     runtime: Runtime | None = None,
+    outputs: Iterable[str] | None = None,
+    shapes: Mapping[str, Sequence[int | str | None]] | None = None,
+    operators: Iterable[object] | None = None,
     **options: object,
 ) -> Model:
     """Compile an ONNX model, once for every input size, or load a .ringlet file.
@@ -262,11 +285,16 @@ def load(
     `precision` may be "bf16", "f16", "int4" or "int8". The last needs `calibration`: sample inputs,
     each as `run` takes them, or the table that a model of precision "calibrate" wrote as it ran.
 
+    `outputs` names the values to give, inner ones too, and only what they need is compiled.
+    `shapes`, such as {"x": ("batch", 3, None, 224)}, pins the extents of inputs or frees them.
+    `operators` lists custom ones: each an ONNX function, or a `Callback`.
+
     A run raises `RunError` rather than hold more than `memory_limit`, in bytes or as "512M", or
     take more than `timeout` seconds. `seed` is for random operators that have none of their own.
     `mmap` leaves the weights mapped from the files, which must then hold still. `trusted` uses a
     compiled part that someone else wrote. docs/options.md lists all the options.
     """
+    custom = as_operators(operators)
     with encoded_options(
         source,
         target,
@@ -275,11 +303,15 @@ def load(
         strict,
         calibration=calibration,
         runtime=runtime,
+        operators=custom,
+        outputs=outputs,
+        shapes=shapes,
         **options,
     ) as encoded:
-        core = _compile(source, encoded, runtime)
+        core = _compile(source, encoded, runtime, custom)
     for message in core.warnings():
         warnings.warn(message, ModelWarning, stacklevel=2)
     # A pickle may go where the paths mean nothing, and should not compile twice.
     local = ("cache", "calibration", "recompile")
-    return Model(core, {k: v for k, v in encoded.items() if k not in local}, runtime)
+    kept = {name: text for name, text in encoded.items() if name not in local}
+    return Model(core, kept, runtime, [each for each in custom if isinstance(each, Callback)])

@@ -3,15 +3,16 @@
 import json
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
 
 from ringlet import _core
-from ringlet._arguments import as_dict, encode_option, encode_path, encode_text
+from ringlet._arguments import as_dict, as_shape, encode_option, encode_path, encode_text
 from ringlet._errors import InvalidInput, ModelWarning
 from ringlet._model import Message, Model, encoded_options, load
+from ringlet._operators import as_operators, encode_operators
 from ringlet._package import find_onnxruntime
 from ringlet._values import Port, prepare_input
 from ringlet.reports import Profile, Reduction, Repair, Report, Verification, _decode
@@ -38,19 +39,19 @@ def _named(name: object, text: bytes) -> bytes:
 
 
 def _encode_shape(shape: object) -> bytes:
-    if isinstance(shape, str) or not isinstance(shape, Sequence):
-        raise InvalidInput(f"a shape must be a tuple of extents, not {type(shape).__name__}")
-    return encode_text("x".join(map(str, shape)), "a shape")
+    if any(isinstance(extent, str | None) for extent in as_shape(shape)):
+        raise InvalidInput("an input is filled in at a shape of numbers: load() frees extents")
+    return encode_text("x".join(map(str, as_shape(shape))), "a shape")
 
 
 def _settings(
-    ports: Sequence[Port] | None, inputs: Inputs, dims: Dims, shapes: Shapes, **others: object
+    ports: Sequence[Port] | None, inputs: Inputs, dims: Dims, filled: Shapes, **others: object
 ) -> _core.Settings:
     """Without `ports` the declared types are unknown, so the library parses each scalar."""
     texts = [(key, encode_option(value, key)) for key, value in others.items() if value is not None]
     for name, extent in as_dict(dims or {}, "dims").items():
         texts.append(("dim", _named(name, encode_option(extent, "an extent"))))
-    for name, shape in as_dict(shapes or {}, "shapes").items():
+    for name, shape in as_dict(filled or {}, "shapes").items():
         texts.append(("shape", _named(name, _encode_shape(shape))))
     if others.get("against") == "onnxruntime" and (library := find_onnxruntime()):
         texts.append(("onnxruntime", os.fsencode(library)))
@@ -71,11 +72,12 @@ def _settings(
     return _core.Settings(texts, values)
 
 
-def _read(kind: type[SomeReport], report: _core.Report) -> SomeReport:
+def _read(kind: type[SomeReport], report: _core.Report, model: Model | None = None) -> SomeReport:
     members = json.loads(report.json())
     for message in members["warnings"]:
         warnings.warn(message, ModelWarning, stacklevel=3)
-    decoded: SomeReport = _decode(kind, members | {"_text": report.text(), "_handle": report})
+    private = {"_text": report.text(), "_handle": report, "_model": model}
+    decoded: SomeReport = _decode(kind, members | private)
     return decoded
 
 
@@ -116,10 +118,12 @@ def verify(
         settings = _settings(model.inputs, inputs, dims, shapes, **asked)
         return _read(Verification, settings.verify(model._core))
     settings = _settings((), inputs, dims, shapes, **asked)
+    custom = options["operators"] = as_operators(options.get("operators"))
     with encoded_options(os.path.join(source, "model.onnx"), **options) as encoded:
         runtime = options.get("runtime")
         path = encode_path(source, "a path")
-        return _read(Verification, settings.verify_path(path, encoded, runtime and runtime._core))
+        threads, operators = runtime and runtime._core, encode_operators(custom)
+        return _read(Verification, settings.verify_path(path, encoded, threads, operators))
 
 
 def reduce(
@@ -170,7 +174,7 @@ def profile(
     model = _model_of(source, options)
     others = {"runs": runs, "seconds": seconds, "depth": depth, "top": top, "estimate": estimate}
     settings = _settings(model.inputs, inputs, dims, shapes, **others)
-    result = _read(Profile, settings.profile(model._core))
+    result = _read(Profile, settings.profile(model._core), model)
     if html is not None:
         result.write_html(html)
     if trace is not None:
@@ -184,14 +188,17 @@ def repair(
     *,
     fix: Mapping[str, Any] | None = None,
     dims: Dims = None,
-    shapes: Shapes = None,
+    shapes: Mapping[str, Sequence[int | str | None]] | None = None,
+    outputs: Iterable[str] | None = None,
 ) -> Repair:
     """Write the same model within the ONNX rules, for other engines.
 
     `fix` makes inputs constants. Each of its values is an array, one value for every element, or
-    the `Path` of a .npy or .pb file. `dims` and `shapes` fix the extents of inputs. With any of
-    these, each If whose condition is then known is replaced with its branch.
+    the `Path` of a .npy or .pb file. `dims` fixes the extents of named axes. `shapes` and `outputs`
+    are those of `load`. With any of the first three, each If whose condition is then known is
+    replaced with its branch.
     """
-    settings = _settings(None, as_dict({} if fix is None else fix, "fix"), dims, shapes)
+    fixed = as_dict({} if fix is None else fix, "fix")
+    settings = _settings(None, fixed, dims, None, shapes=shapes, outputs=outputs)
     paths = encode_path(path, "the model"), encode_path(output, "the output")
     return _read(Repair, settings.repair(*paths))

@@ -183,7 +183,7 @@ def to_dicts(parts: list[Any]) -> object:
     return maps if values.ndim == 2 else maps[0]
 
 
-def prepare_input(port: Port, value: object) -> Tensor | list[Tensor] | None:
+def prepare_input(port: Port, value: object, role: str = "input") -> Tensor | list[Tensor] | None:
     """Convert a value by the declared type of the input that it is for."""
     try:
         if value is None:
@@ -198,7 +198,7 @@ def prepare_input(port: Port, value: object) -> Tensor | list[Tensor] | None:
     except _CONVERSION_ERRORS as error:
         element = _name_of(port.dtype) if port.key_dtype is None else _name_of_map(port)
         wanted = "a sequence of " * port.is_sequence + element
-        raise InvalidInput(f"input {port.name!r} takes {wanted}, but {error}") from None
+        raise InvalidInput(f"{role} {port.name!r} takes {wanted}, but {error}") from None
 
 
 def prepare_output(port: Port, value: Any) -> Tensor:

@@ -293,6 +293,7 @@ class Profile(Report):
     steps: tuple[ProfiledStep, ...] = field(repr=False)
     estimate: Estimate | None = field(repr=False)
     _handle: _core.Report = field(repr=False)
+    _model: object = field(repr=False)  # It keeps the callbacks alive, for write_trace.
 
     def write_html(self, path: str | os.PathLike[str]) -> None:
         """Write one page, with a flame view and the tables."""

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "api/deferred.hpp"
+#include "api/selections.hpp"
 #include "cpu/isa.hpp"
 #include "cpu/kernels.hpp"
 #include "gpu/device_error.hpp"
@@ -47,6 +48,7 @@ std::vector<Datum> owned(std::vector<Datum> outputs, const RunControl& control) 
 Compiler::Compiler(const Options& options, Purpose purpose)
     : target_name_(options.target),
       last_logits_(options.last_logits),
+      callbacks_(options.adaptation.callbacks),
       precision_(options),
       gpu_(find_gpu(options, precision_.value(), purpose)),
       noise_(options.seed) {
@@ -89,26 +91,39 @@ Compiler::Executable Compiler::make_executable(std::unique_ptr<ir::Function> fun
   Executable run =
       is_reference() ? make_interpreted(std::move(function)) : make_compiled(*function);
   if (!draws_noise) return run;
-  return [this, run = std::move(run)](auto inputs, RunControl control) {
+  return [this, run = std::move(run)](auto inputs, RunControl control, auto& wanted) {
     control.noise = &noise_;
-    return run(inputs, control);
+    return run(inputs, control, wanted);
   };
+}
+
+std::shared_ptr<const runtime::Program> Compiler::track(
+    std::unique_ptr<runtime::Program> program) const {
+  std::shared_ptr<const runtime::Program> shared = std::move(program);
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(programs_, [](const auto& each) { return each.expired(); });
+  programs_.push_back(shared);
+  return shared;
 }
 
 Compiler::Executable Compiler::make_compiled(const ir::Function& function) const {
   std::shared_ptr<const runtime::Program> program;
   try {
-    program = make_program(function);
+    program = track(make_program(function));
     if (gpu_) gpu_->compile_kernels(*threads_);
   } catch (const Error& error) {
     if (gpu_) throw gpu::DeviceError(error);
     throw;
   }
-  const std::scoped_lock lock(mutex_);
-  std::erase_if(programs_, [](const auto& each) { return each.expired(); });
-  programs_.push_back(program);
-  return precision_.with_recording(
-      [program](auto inputs, auto& control) { return program->run(inputs, control); });
+  const auto selections = std::make_shared<Selections>(program, [this](auto plan) {
+    return track(std::make_unique<runtime::Program>(std::move(plan), threads_));
+  });
+  return [this, program, selections](auto inputs, auto& control, auto& wanted) {
+    std::vector<Datum> outputs = wanted.empty() ? program->run(inputs, control)
+                                                : selections->find(wanted)->run(inputs, control);
+    precision_.record();
+    return outputs;
+  };
 }
 
 ir::Origins Compiler::slow_nodes() const {
@@ -134,22 +149,24 @@ void Compiler::trim() const {
 }
 
 Compiler::Executable Compiler::make_interpreted(std::unique_ptr<ir::Function> function) const {
-  std::unordered_map<const ir::Node*, Executable> parts;
+  std::unordered_map<const ir::Node*, runtime::DeferredRunner> parts;
   walk(*function, [&](ir::Node& node) {
     if (node.is<ir::Deferred>()) parts[&node] = defer(node, *this);
   });
   const reference::RunDeferred run_part = [parts](auto& node, auto operands, auto& control) {
     return parts.at(&node)(operands, control);
   };
-  return [whole = std::shared_ptr(std::move(function)), run_part](auto inputs, auto& control) {
+  return [whole = std::shared_ptr(std::move(function)), run_part](auto inputs, auto& control,
+                                                                  auto& /*wanted*/) {
     return owned(reference::run(*whole, inputs, control, run_part), control);
   };
 }
 
 Compiler::Executable Compiler::compile_deferred(
-    const onnx::Graph& graph, std::span<const onnx::KnownInput> inputs,
-    const onnx::ImportOptions& options, const std::function<void(ir::Function&)>& finish) const {
+    const onnx::Graph& graph, std::span<const onnx::KnownInput> inputs, onnx::ImportOptions options,
+    const std::function<void(ir::Function&)>& finish) const {
   ++late_compilations_;
+  options.callbacks = callbacks_;
   const Budget budget = Budget::for_compiling();  // What it makes outlasts the run.
   try {
     onnx::Repairs repairs(false);

@@ -4,6 +4,8 @@
 #include <list>
 #include <mutex>
 
+#include "api/callbacks.hpp"
+#include "onnx/import/callback.hpp"
 #include "support/threads/fork_safe_mutex.hpp"
 
 namespace ringlet {
@@ -67,10 +69,12 @@ std::string key_of(const onnx::KnownInput& input) {
 
 class Variants {
  public:
-  Variants(const ir::Node& node, const Compiler& compiler)
-      : compiler_(compiler), site_(node.origins.at(0)), on_(node.as<ir::Deferred>()->on) {
+  Variants(const ir::Node& node, onnx::Graph graph, const Compiler& compiler)
+      : compiler_(compiler),
+        site_(node.origins.at(0)),
+        on_(node.as<ir::Deferred>()->on),
+        graph_(std::move(graph)) {
     options_ = {site_.get(), node.as<ir::Deferred>()->may_assume};
-    graph_ = onnx::graph_of(*node.as<ir::Deferred>());
     for (const ir::Value* operand : node.operands()) declared_.push_back(operand->type);
   }
 
@@ -111,11 +115,14 @@ class Variants {
 
 }  // namespace
 
-Compiler::Executable defer(const ir::Node& node, const Compiler& compiler) {
-  return [variants = std::make_shared<Variants>(node, compiler)](auto operands, auto& control) {
+runtime::DeferredRunner defer(const ir::Node& node, const Compiler& compiler) {
+  onnx::Graph graph = onnx::graph_of(*node.as<ir::Deferred>());
+  if (is_callback(graph)) return call_back(std::move(graph.nodes.at(0)), compiler.callbacks());
+  const auto variants = std::make_shared<Variants>(node, std::move(graph), compiler);
+  return [variants](auto operands, auto& control) {
     RunControl own = control.for_part();
     own.outputs_on_device = true;
-    return (*variants->find(operands))(operands, own);
+    return (*variants->find(operands))(operands, own, {});
   };
 }
 

@@ -52,7 +52,7 @@ void check_map(const Port& port, const Datum& given) {
 std::optional<Datum> check_input(const Port& port, const Datum& given) {
   const onnx::DeclaredType& type = port.type;
   if (given.kind == Datum::Kind::absent) {
-    if (type.is_optional || port.has_default) return {};
+    if (type.is_optional || port.has_default || port.is_unneeded) return {};
     fail(ErrorKind::invalid_input, "input {} is missing", quote(port.name));
   }
   if (type.is_map()) {

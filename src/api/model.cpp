@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "api/adaptation.hpp"
 #include "api/compiler.hpp"
 #include "api/inputs.hpp"
 #include "api/placement.hpp"
@@ -15,9 +16,9 @@
 #include "gpu/target.hpp"
 #include "gpu/tensors.hpp"
 #include "ir/text/text.hpp"
+#include "onnx/edit/editing.hpp"
 #include "onnx/import/last_logits.hpp"
 #include "onnx/import/placeholders.hpp"
-#include "onnx/resolve/resolve.hpp"
 #include "runtime/feedback.hpp"
 #include "support/budget.hpp"
 #include "support/files/truncation.hpp"
@@ -46,16 +47,18 @@ void drop_initialised_inputs(onnx::Graph& graph) {
 // A model whose names are resolved and whose operators are all supported.
 class ResolvedModel {
  public:
-  ResolvedModel(onnx::Model model, bool strict, bool last_logits)
-      : model_(std::move(model)), repairs_(strict) {
-    onnx::resolve(model_, repairs_);
-    lacks_logits_ = last_logits && !onnx::keep_last_logits(model_.graph);
-    onnx::refuse_unsupported_operators(model_.graph);
+  ResolvedModel(onnx::Model model, bool strict, const Options& options)
+      : model_(std::move(model)), repairs_(strict), callbacks_(options.adaptation.callbacks) {
+    onnx::adapt(model_, options.adaptation, repairs_);
+    lacks_logits_ = options.last_logits && !onnx::keep_last_logits(model_.graph);
+    onnx::refuse_unsupported_operators(model_.graph, callbacks_);
     std::unordered_map<std::string_view, const Tensor*> initializers;
     for (const auto& [name, value] : model_.graph.initializers) initializers[name] = &value;
     if (model_.ir_version < first_ir_version_with_defaults) drop_initialised_inputs(model_.graph);
+    if (!options.adaptation.outputs.empty()) needed_ = onnx::names_read(model_.graph);
     for (const onnx::ValueInfo& input : model_.graph.inputs) {
-      onnx::KnownInput& known = inputs_.emplace_back(onnx::KnownInput{onnx::type_of(input.type)});
+      const ir::Type type = is_unneeded(input.name) ? ir::Type::any() : onnx::type_of(input.type);
+      onnx::KnownInput& known = inputs_.emplace_back(onnx::KnownInput{type});
       const auto initializer = initializers.find(input.name);
       if (initializer != initializers.end()) known.value = *initializer->second;
     }
@@ -72,7 +75,8 @@ class ResolvedModel {
     for (onnx::KnownInput& input : known) {
       if (input.value) input.type = ir::Type::any();
     }
-    std::unique_ptr<ir::Function> function = onnx::import_graph(model_.graph, known, repairs_);
+    std::unique_ptr<ir::Function> function =
+        onnx::import_graph(model_.graph, known, repairs_, {.callbacks = callbacks_});
     // A caller knows a map from a sequence only by its port, which need not have been declared.
     for (size_t i = 0; i < model_.graph.outputs.size(); ++i) {
       const ir::Type& type = function->yield().operand(i)->type;
@@ -93,7 +97,7 @@ class ResolvedModel {
     }
     for (size_t i = 0; i < inputs_.size(); ++i) {
       const auto& [name, type] = model_.graph.inputs[i];
-      description.inputs.push_back({name, type, inputs_[i].value.has_value()});
+      description.inputs.push_back({name, type, inputs_[i].value.has_value(), is_unneeded(name)});
     }
     const std::span outputs(model_.graph.outputs);
     for (const auto& [name, type] : outputs.first(placeholder_flags_.size())) {
@@ -105,16 +109,20 @@ class ResolvedModel {
   }
 
  private:
+  bool is_unneeded(const std::string& input) const { return needed_ && !needed_->contains(input); }
+
   onnx::Model model_;
   onnx::Repairs repairs_;
+  onnx::Callbacks callbacks_;
   std::vector<onnx::KnownInput> inputs_;
+  std::optional<onnx::Names> needed_;  // If the outputs were chosen.
   Dims placeholder_flags_;
   bool lacks_logits_ = false;
 };
 
 // The graph is gone by the time that this returns, which leaves its memory to the passes.
-Compiled import_model(onnx::Model model, bool strict, bool last_logits) {
-  ResolvedModel resolved(std::move(model), strict, last_logits);
+Compiled import_model(onnx::Model model, bool strict, const Options& options) {
+  ResolvedModel resolved(std::move(model), strict, options);
   std::unique_ptr<ir::Function> function = resolved.import();
   return {resolved.describe(), std::move(function)};
 }
@@ -148,15 +156,18 @@ struct Model::State {
   }
 
   void load(Source given);
+  std::string key() const { return compiler.key() + key_of(options.adaptation); }
   Compiled find_or_compile();
   Compiled compile(onnx::Model model, bool strict) const;
   onnx::Model read_source();
   void require_unchanged_source();
   std::vector<Bytes> saved_pieces();
-  std::vector<Datum> execute(std::span<const Datum> inputs, const RunControl& control);
-  std::vector<Datum> execute_with_flags(std::span<const Datum> inputs, RunControl control);
+  std::vector<Datum> execute(std::span<const Datum> inputs, const RunControl& control,
+                             const Selection& wanted);
+  std::vector<Datum> execute_with_flags(std::span<const Datum> inputs, RunControl control,
+                                        Selection wanted);
   std::vector<Datum> run_late(LateProgram& program, std::span<const Datum> inputs,
-                              const RunControl& control);
+                              const RunControl& control, const Selection& wanted);
 
   Options options;
   Compiler compiler;
@@ -178,7 +189,10 @@ void Model::State::load(Source given) {
   ThreadPool& threads = compiler.threads();
   source = std::move(given);
   is_from_container = source->container() != nullptr;
-  if (is_from_container) compiler.precision().adopt(*source->container(), threads);
+  if (is_from_container) {
+    compiler.precision().adopt(*source->container(), threads);
+    adopt_sections(*source->container(), options.adaptation, threads);
+  }
   // So that the tools compile parts of the model alike, even when the calibration table is gone.
   options.precision = compiler.precision().name();
   options.ranges = compiler.precision().ranges();
@@ -215,15 +229,14 @@ Compiled Model::State::find_or_compile() {
     return was_precompiled;
   };
   if (const Container* file = source->container(); file != nullptr && !options.recompile) {
-    if (auto found = read_compiled(*file, compiler.key(), options.trusted, threads);
-        accept(found)) {
+    if (auto found = read_compiled(*file, key(), options.trusted, threads); accept(found)) {
       return *std::move(found);
     }
   }
   onnx::Model model = source->read(threads);
   if (options.cache.empty()) return compile(std::move(model), options.strict);
 
-  const CacheEntry entry(options, model, compiler.key(), threads);
+  const CacheEntry entry(options, model, key(), threads);
   if (auto found = entry.read(); accept(found)) return *std::move(found);
   Compiled compiled = compile(std::move(model), options.strict);
   own_constants(*compiled.function, options.mmap, threads);
@@ -233,7 +246,7 @@ Compiled Model::State::find_or_compile() {
 }
 
 Compiled Model::State::compile(onnx::Model model, bool strict) const {
-  Compiled compiled = import_model(std::move(model), strict, options.last_logits);
+  Compiled compiled = import_model(std::move(model), strict, options);
   compiler.optimise(*compiled.function);
   if (auto warning = compiler.precision().warning()) {
     compiled.description.warnings.push_back(*warning);
@@ -257,20 +270,21 @@ std::vector<Bytes> Model::State::saved_pieces() {
   onnx::Model model = read_source();
   std::vector<Section> sections = source_sections(model);
   compiler.precision().add_section(sections);
+  add_sections(sections, options.adaptation);
   const Budget budget = Budget::for_compiling();
-  add_compiled(sections, compiler.key(), compile(std::move(model), /*strict=*/false),
-               compiler.threads());
+  add_compiled(sections, key(), compile(std::move(model), /*strict=*/false), compiler.threads());
   return frame_sections(sections, compiler.threads());
 }
 
-std::vector<Datum> Model::State::execute(std::span<const Datum> inputs, const RunControl& control) {
+std::vector<Datum> Model::State::execute(std::span<const Datum> inputs, const RunControl& control,
+                                         const Selection& wanted) {
   try {
     for (size_t i = 0; i < inputs.size(); ++i) {
       if (description.inputs[i].has_default && inputs[i].kind != Datum::Kind::absent) {
-        return run_late(without_defaults, inputs, control);
+        return run_late(without_defaults, inputs, control, wanted);
       }
     }
-    return executable(inputs, control);
+    return executable(inputs, control, wanted);
   } catch (const BrokenAssumption&) {
     if (!can_drop_assumptions) throw;
   }
@@ -278,12 +292,12 @@ std::vector<Datum> Model::State::execute(std::span<const Datum> inputs, const Ru
   for (size_t i = 0; control.feedback != nullptr && i < control.feedback->inputs.size(); ++i) {
     if (auto& state = control.feedback->inputs[i]) state->spare.filled = -1;
   }
-  return run_late(without_assumptions, inputs, control);
+  return run_late(without_assumptions, inputs, control, wanted);
 }
 
 // The flags of placeholders follow the model's own outputs, and only a stream hears of them.
 std::vector<Datum> Model::State::execute_with_flags(std::span<const Datum> inputs,
-                                                    RunControl control) {
+                                                    RunControl control, Selection wanted) {
   const Dims& flags = description.placeholder_flags;
   if (control.place_output) {
     control.place_output = [&, place = std::move(control.place_output)](size_t output, DType dtype,
@@ -294,7 +308,8 @@ std::vector<Datum> Model::State::execute_with_flags(std::span<const Datum> input
   runtime::Feedback* feedback = control.feedback;
   if (feedback != nullptr)
     feedback->outputs.resize(std::ranges::max(flags) + 1, runtime::CacheState{});
-  std::vector<Datum> outputs = execute(inputs, control);
+  if (!wanted.empty()) wanted.resize(std::ranges::max(flags) + 1, feedback != nullptr);
+  std::vector<Datum> outputs = execute(inputs, control, wanted);
   for (size_t output = 0; feedback != nullptr && output < flags.size(); ++output) {
     if (flags[output] < 0) continue;
     Tensor& flag = outputs[flags[output]].tensors.front();
@@ -306,12 +321,11 @@ std::vector<Datum> Model::State::execute_with_flags(std::span<const Datum> input
 }
 
 std::vector<Datum> Model::State::run_late(LateProgram& program, std::span<const Datum> inputs,
-                                          const RunControl& control) {
+                                          const RunControl& control, const Selection& wanted) {
   auto& [may_assume, defaults, run] = program;
   if (const std::scoped_lock lock(mutex); !run) {
     const Budget budget = Budget::for_compiling();
-    const ResolvedModel resolved(source->read(compiler.threads()), /*strict=*/false,
-                                 options.last_logits);
+    const ResolvedModel resolved(source->read(compiler.threads()), /*strict=*/false, options);
     std::vector<onnx::KnownInput> known = resolved.inputs();
     defaults.clear();
     for (onnx::KnownInput& input : known) defaults.push_back(std::exchange(input.value, {}));
@@ -327,7 +341,7 @@ std::vector<Datum> Model::State::run_late(LateProgram& program, std::span<const 
     values[i] = Datum::of(*defaults[i]);
     if (auto scalar = check_input(description.inputs[i], values[i])) values[i] = *scalar;
   }
-  return run(values, control);
+  return run(values, control, wanted);
 }
 
 Model::Model(onnx::Model source, const Options& options)
@@ -368,7 +382,13 @@ std::string Model::serialise() const {
   return file;
 }
 
-onnx::Model Model::source() const { return state_->read_source(); }
+onnx::Model Model::source() const {
+  onnx::Model model = state_->read_source();
+  onnx::Repairs repairs(/*strict=*/false);
+  if (options().adaptation.edits()) onnx::adapt(model, options().adaptation, repairs);
+  return model;
+}
+
 const std::vector<std::string>& Model::files() const { return state_->files; }
 const Options& Model::options() const { return state_->options; }
 std::vector<TracedNode> Model::slow_nodes() const {
@@ -411,7 +431,8 @@ size_t Model::input_index(std::string_view name) const {
        names.empty() ? "needs none" : "takes " + names);
 }
 
-std::vector<Datum> Model::run(std::span<const Datum> inputs, const RunControl& control) const {
+std::vector<Datum> Model::run(std::span<const Datum> inputs, const RunControl& control,
+                              const Selection& wanted) const {
   const std::vector<Port>& ports = state_->description.inputs;
   if (inputs.size() != ports.size()) {
     fail(ErrorKind::invalid_input, "the model takes {} inputs, but was given {}", ports.size(),
@@ -430,8 +451,8 @@ std::vector<Datum> Model::run(std::span<const Datum> inputs, const RunControl& c
                       control.timeout > 0 ? control.timeout : options().timeout);
   const ThreadPool::Turn turn(state_->compiler.threads());
   std::vector<Datum> outputs = state_->description.placeholder_flags.empty()
-                                   ? state_->execute(inputs, control)
-                                   : state_->execute_with_flags(inputs, control);
+                                   ? state_->execute(inputs, control, wanted)
+                                   : state_->execute_with_flags(inputs, control, wanted);
   if (options().mmap && TruncationGuard::has_any_tripped()) state_->require_unchanged_source();
   return outputs;
 }
@@ -452,7 +473,7 @@ std::string emit(onnx::Model source, const Options& options, Stage stage) {
     fail(ErrorKind::unsupported, "only the cuda, hip and opencl targets print their kernels");
   }
   const std::unique_ptr<ir::Function> function =
-      import_model(std::move(source), options.strict, options.last_logits).function;
+      import_model(std::move(source), options.strict, options).function;
   if (stage != Stage::ir) compiler.optimise(*function);
   if (stage == Stage::steps) return list_steps(compiler.make_program(*function)->plan());
   if (stage == Stage::kernels) {
@@ -467,7 +488,7 @@ std::optional<Placement> find_placement(onnx::Model source, const Options& optio
   const Compiler compiler(options, Compiler::Purpose::listing);
   if (compiler.gpu() == nullptr) return {};
   const Budget budget = Budget::for_compiling();
-  const Compiled compiled = import_model(std::move(source), options.strict, options.last_logits);
+  const Compiled compiled = import_model(std::move(source), options.strict, options);
   compiler.optimise(*compiled.function);
   return Placement{compiled.description.warnings,
                    runtime::step_places(compiler.make_program(*compiled.function)->plan())};

@@ -24,7 +24,11 @@ struct Port {
   std::string name;
   onnx::DeclaredType type;
   bool has_default = false;  // An initializer stands in if the input is left out.
+  bool is_unneeded = false;  // By the outputs that were chosen at load, so it may be left out.
 };
+
+// Whether a run must give each output. If it is empty, all are wanted.
+using Selection = std::vector<bool>;
 
 enum class Stage : uint8_t { ir, optimized, steps, dot, kernels };
 
@@ -43,7 +47,8 @@ class Model {
   void save(const std::string& path) const;
   std::string serialise() const;
 
-  onnx::Model source() const;  // As it was written. The model must be saveable.
+  // As it was written, but for the options' adaptation. The model must be saveable.
+  onnx::Model source() const;
   const std::vector<std::string>& files()
       const;  // The absolute paths of those that it was read from.
   const Options& options() const;
@@ -66,8 +71,10 @@ class Model {
 
   // Takes one value for each of inputs(), absent where it is left out. They may be strided, and
   // are only read. The outputs are dense, and own memory that nothing else will read or write,
-  // unless `control` placed them.
-  std::vector<Datum> run(std::span<const Datum> inputs, const RunControl& control = {}) const;
+  // unless `control` placed them. Those that are not wanted may be absent, with their steps
+  // skipped.
+  std::vector<Datum> run(std::span<const Datum> inputs, const RunControl& control = {},
+                         const Selection& wanted = {}) const;
 
   // The nodes of the main graph for which the CPU target has only the reference evaluator.
   std::vector<TracedNode> slow_nodes() const;

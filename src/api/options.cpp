@@ -3,6 +3,7 @@
 #include <array>
 #include <charconv>
 
+#include "api/adaptation.hpp"
 #include "support/budget.hpp"
 #include "support/error.hpp"
 
@@ -51,6 +52,14 @@ void byte_size(Options& options, std::string_view /*name*/, std::string_view tex
   options.*Member = parse_byte_size(text);
 }
 
+void set_outputs(Options& options, std::string_view /*name*/, std::string_view text) {
+  options.adaptation.outputs = parse_outputs(text);
+}
+
+void set_shapes(Options& options, std::string_view /*name*/, std::string_view text) {
+  options.adaptation.shapes = parse_shapes(text);
+}
+
 constexpr auto option_table = std::to_array<NamedOption>({
     {"target", "NAME", "Where to run [cpu]", parsed<&Options::target>},
     {"threads", "N", "How many threads to use [0: every core]", parsed<&Options::threads>},
@@ -66,6 +75,9 @@ constexpr auto option_table = std::to_array<NamedOption>({
      byte_size<&Options::memory_limit>},
     {"timeout", "SECONDS", "The longest that a run may take", parsed<&Options::timeout>},
     {"seed", "N", "Seeds the random operators that have no seed", parsed<&Options::seed>},
+    {"outputs", "NAMES", "Compile only what these values need, as in scores,boxes", set_outputs,
+     true},
+    {"shapes", "SHAPES", "Pin or free inputs' extents, as in x=[batch,3,?,224]", set_shapes, true},
     {"last_logits", "", "Compute a decoder's logits for the last position only",
      parsed<&Options::last_logits>},
     {"mmap", "", "Leave the weights mapped from files that will hold still",

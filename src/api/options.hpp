@@ -8,6 +8,8 @@
 #include <span>
 #include <string>
 
+#include "onnx/edit/adapt.hpp"
+
 namespace ringlet {
 
 class Runtime;
@@ -33,6 +35,7 @@ struct Options {
   bool mmap = false;
   bool trusted = false;
   bool recompile = false;
+  onnx::Adaptation adaptation;  // `outputs`, `shapes`, and the custom operators.
 
   std::shared_ptr<Runtime> runtime;  // Null for the one that the process shares.
 
@@ -51,6 +54,7 @@ struct NamedOption {
   std::string_view value;  // What help calls the value. Empty for a switch.
   std::string_view help;
   void (*set)(Options& options, std::string_view name, std::string_view text);
+  bool changes_ports = false;  // So the provider lacks it: ONNX Runtime has settled those.
 
   bool is_path() const { return value == "PATH" || value == "DIR"; }
 };

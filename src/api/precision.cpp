@@ -145,13 +145,9 @@ std::optional<std::string> PrecisionChoice::warning() const {
                      count, count == 1 ? "it stays" : "they stay");
 }
 
-runtime::DeferredRunner PrecisionChoice::with_recording(runtime::DeferredRunner run) const {
-  if (value_ != Precision::calibrate || table_.empty()) return run;
-  return [this, run = std::move(run)](auto inputs, auto& control) {
-    std::vector<Datum> outputs = run(inputs, control);
-    if (ranges_->take_change()) update_table(table_, *ranges_);
-    return outputs;
-  };
+void PrecisionChoice::record() const {
+  if (value_ != Precision::calibrate || table_.empty()) return;
+  if (ranges_->take_change()) update_table(table_, *ranges_);
 }
 
 }  // namespace ringlet

@@ -7,7 +7,6 @@
 #include "api/saved/container.hpp"
 #include "cpu/target.hpp"
 #include "passes/quantise/ranges.hpp"
-#include "runtime/steps.hpp"
 
 namespace ringlet {
 
@@ -29,8 +28,8 @@ class PrecisionChoice {
   // About what has been compiled so far.
   std::optional<std::string> warning() const;
 
-  // When calibrating, has each run that widens a range write the table.
-  runtime::DeferredRunner with_recording(runtime::DeferredRunner run) const;
+  // When calibrating, writes the table if a run has widened a range.
+  void record() const;
 
  private:
   void choose_target();

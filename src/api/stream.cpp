@@ -252,7 +252,8 @@ void Stream::select(DimsView rows, const Stream* other) {
   for (auto& [input, state] : selected) states_[input] = std::move(state);
 }
 
-std::vector<Datum> Stream::run(std::span<const Datum> inputs, const RunControl& control) {
+std::vector<Datum> Stream::run(std::span<const Datum> inputs, const RunControl& control,
+                               Selection wanted) {
   require_all_inputs(inputs);
   std::vector<Datum> values(inputs.begin(), inputs.end());
   runtime::Feedback feedback;
@@ -261,6 +262,7 @@ std::vector<Datum> Stream::run(std::span<const Datum> inputs, const RunControl& 
   feedback.placeholders.resize(model_.outputs().size());
   for (const auto& [output, input] : links_) {
     feedback.outputs[output].emplace();
+    if (!wanted.empty()) wanted[output] = true;
     if (!is_absent(inputs[input])) continue;
     const Port& port = model_.inputs()[input];
     if (is_absent(states_[input].value()) && !port.type.is_optional && !port.has_default) {
@@ -278,7 +280,8 @@ std::vector<Datum> Stream::run(std::span<const Datum> inputs, const RunControl& 
       return feedback.outputs[output] ? nullptr : control.place_output(output, dtype, shape);
     };
   }
-  std::vector<Datum> outputs = model_.run(values, steered);
+  if (std::ranges::count(wanted, false) == 0) wanted.clear();
+  std::vector<Datum> outputs = model_.run(values, steered, wanted);
 
   for (const auto& [output, input] : links_) {
     if (!is_absent(inputs[input]) && feedback.placeholders[output]) set_state(input, inputs[input]);

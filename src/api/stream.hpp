@@ -35,7 +35,8 @@ class Stream {
 
   // As Model::run, but a fed-back input may be left out, and a fed-back output is given as absent.
   // A merged decoder's placeholder leaves its input unchanged. A run that fails leaves them all so.
-  std::vector<Datum> run(std::span<const Datum> inputs, const RunControl& control = {});
+  std::vector<Datum> run(std::span<const Datum> inputs, const RunControl& control = {},
+                         Selection wanted = {});
 
   // A copy of what a fed-back input will be in the next run.
   Datum state(size_t input) const;

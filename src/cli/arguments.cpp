@@ -58,6 +58,7 @@ CLI::Option* add_setting(CLI::App& command, Settings& settings, const char* name
 void add_common_flags(CLI::App& command, Arguments& arguments) {
   command.option_defaults()->group("Common");
   for (const NamedOption& option : named_options()) {
+    if (option.changes_ports && command.get_name() == "exec") continue;
     add_named(command, option.name, option.value, option.help, [&](const std::string& text) {
       option.set(arguments.options, option.name, text);
       arguments.options_as_typed[std::string(option.name)] = text;
@@ -105,6 +106,9 @@ void add_repair_flags(CLI::App& command, Arguments& arguments) {
   add_repeatable(command, "--fix", flags.inputs, "NAME=VALUE|FILE", "Make an input a constant");
   add_repeatable(command, "--dim", flags.dims, "SYMBOL=N", "Fix the extent of a named axis");
   add_repeatable(command, "--shape", flags.shapes, "NAME=SHAPE", "Fix an input's shape");
+  add_setting(command, arguments.settings, "shapes", "SHAPES",
+              "Pin or free inputs' extents, as in x=[batch,3,?,224]");
+  add_setting(command, arguments.settings, "outputs", "NAMES", "Keep only what these values need");
   command.add_flag("--json", arguments.json, "Print the result as JSON");
 }
 

@@ -16,9 +16,9 @@ Stage stage_named(std::string_view name) {
 }
 
 Status print_listing(const Arguments& arguments) {
-  const Options options = calibrated(arguments.model, arguments.options);
-  const std::string listing =
-      emit(read_source_file(arguments.model), options, stage_named(arguments.stage));
+  Options options = calibrated(arguments.model, arguments.options);
+  onnx::Model source = read_source_file(arguments.model, options.adaptation);
+  const std::string listing = emit(std::move(source), options, stage_named(arguments.stage));
   if (arguments.json) {
     print_json(Json::object({{"stage", arguments.stage}, {"listing", listing}}));
   } else {

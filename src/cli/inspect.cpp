@@ -8,7 +8,6 @@
 #include "cli/body_tree.hpp"
 #include "cli/report.hpp"
 #include "onnx/import/op.hpp"
-#include "onnx/resolve/resolve.hpp"
 
 namespace ringlet::cli {
 namespace {
@@ -53,16 +52,16 @@ void count_operators(const onnx::Graph& graph, Findings& findings) {
 Findings examine(const Arguments& arguments) {
   Terminal terminal;
   const Progress progress(terminal, "compiling");
-  Findings findings{read_source_file(arguments.model)};
+  Options options = arguments.options;
+  Findings findings{read_source_file(arguments.model, options.adaptation)};
   onnx::Model source = findings.model;
   try {
     onnx::Model resolved = source;
     onnx::Repairs repairs(/*strict=*/false);
-    onnx::resolve(resolved, repairs);
+    onnx::adapt(resolved, options.adaptation, repairs);
     findings.model = std::move(resolved);
     findings.repairs = repairs.warnings();
     // Compiling finds the repairs that depend on types too.
-    const Options options = arguments.options;
     findings.placement = find_placement(source, options);
     if (findings.placement) {
       findings.repairs = findings.placement->warnings;
@@ -127,7 +126,7 @@ void print_section(std::string_view title, const Rows& rows) {
 
 void print_ports(std::string_view title, const std::vector<Port>& ports) {
   Rows rows;
-  for (const auto& [name, type, has_default] : ports) {
+  for (const auto& [name, type, has_default, is_unneeded] : ports) {
     rows.push_back({printable(name), describe_type(type), has_default ? "has a default" : ""});
   }
   print_section(title, rows);
@@ -200,7 +199,7 @@ Json shape_as_json(const onnx::DeclaredType& type) {
 
 Json ports_as_json(const std::vector<Port>& ports) {
   Json list = Json::array();
-  for (const auto& [name, type, has_default] : ports) {
+  for (const auto& [name, type, has_default, is_unneeded] : ports) {
     list.push(Json::object({{"name", name},
                             {"dtype", format_as(type.dtype)},
                             {"shape", shape_as_json(type)},

@@ -42,7 +42,7 @@ Status profile(const Arguments& arguments) {
 Status repair(const Arguments& arguments) {
   Terminal terminal(arguments.json);
   terminal.finish(
-      tools::repair(arguments.model, arguments.output_file, arguments.settings.given, terminal));
+      tools::repair(arguments.model, arguments.output_file, arguments.settings, terminal));
   return Status::success;
 }
 

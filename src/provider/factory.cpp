@@ -11,6 +11,7 @@ Owned<OrtKeyValuePairs> device_metadata() {
   OrtKeyValuePairs* metadata = nullptr;
   ort().CreateKeyValuePairs(&metadata);
   for (const NamedOption& option : named_options()) {
+    if (option.changes_ports) continue;
     const std::string key = fmt::format("option.{}", option.name);
     ort().AddKeyValuePair(metadata, key.c_str(), option.is_path() ? "path" : "text");
   }

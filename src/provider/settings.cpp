@@ -39,6 +39,11 @@ Settings read_settings(const OrtSessionOptions& session) {
   ort().GetKeyValuePairs(entries.get(), &keys, &values, &count);
   Settings settings;
   for (size_t i = 0; i < count; ++i) set_entry(settings, keys[i], values[i]);
+  if (settings.options.adaptation.edits()) {
+    fail(ErrorKind::invalid_input,
+         "the provider cannot change a model's outputs or shapes: `ringlet repair` writes such a "
+         "model");
+  }
   settings.options.saveable = settings.writes_context;
 
   // Otherwise a misspelt target would only make every node decline.

@@ -1,5 +1,6 @@
 #include "tools/settings.hpp"
 
+#include "api/adaptation.hpp"
 #include "support/threads/thread_pool.hpp"
 #include "tools/parsing.hpp"
 
@@ -29,6 +30,10 @@ void set_setting(Settings& settings, std::string_view name, const std::string& t
     settings.given.dims.push_back(text);
   } else if (name == "shape") {
     settings.given.shapes.push_back(text);
+  } else if (name == "shapes") {
+    settings.adaptation.shapes = parse_shapes(text);
+  } else if (name == "outputs") {
+    settings.adaptation.outputs = parse_outputs(text);
   } else if (name == "data") {
     settings.given.data = text;
   } else if (name == "against") {

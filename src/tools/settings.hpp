@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "onnx/edit/adapt.hpp"
 #include "support/error.hpp"
 #include "support/tensor.hpp"
 
@@ -39,6 +40,8 @@ struct Settings {
   std::optional<double> rtol, atol;
   bool stop_at_nan = false;
   bool outputs_only = false;
+
+  onnx::Adaptation adaptation;  // For repair.
 
   // For bench and profile.
   std::optional<int> runs;

@@ -14,6 +14,7 @@ from harness import command, save
 from provider_kit import wholly_on_ringlet
 
 DOUBLE = "main (float[n] x) => (float[n] y) { y = Add (x, x) }"
+CHANGE_PORTS = {"outputs": "y", "shapes": "x=2"}  # The provider lacks these.
 # Prints the options that its session's provider was given, after changing its folder.
 APPLICATION = """
 import json, os, sys, onnxruntime
@@ -33,6 +34,7 @@ def placeholders():
     with pytest.raises(ringlet.InvalidInput, match="the options are ") as refusal:
         ringlet.load(parse(DOUBLE), no_such_option=1)
     names = str(refusal.value).split("the options are ")[1].split(", ")
+    names = [name for name in names if name not in CHANGE_PORTS]
     words = command("exec", "--help").out.split()
     following = {name: words[words.index(flag_of(name)) + 1].split(":")[0] for name in names}
     return {name: word if word.isupper() else "" for name, word in following.items()}
@@ -92,3 +94,11 @@ def test_application(placeholders, options, tmp_path, front_end):
 def test_install_refuses_an_unknown_option():
     with pytest.raises(TypeError, match=r"no option 'thread'; the options are .*threads"):
         ringlet.provider.install(thread=2)
+
+
+@pytest.mark.parametrize("name", CHANGE_PORTS)
+def test_only_the_provider_lacks_an_option_that_changes_ports(name):
+    assert flag_of(name) in command("run", "--help").out.split()
+    assert flag_of(name) not in command("exec", "--help").out.split()
+    with pytest.raises(TypeError, match=f"no option '{name}'"):
+        ringlet.provider.install(**{name: CHANGE_PORTS[name]})

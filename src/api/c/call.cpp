@@ -172,13 +172,16 @@ void RingletCall::run(Stream* stream) {
   }
   const std::vector<Datum>& inputs = copies.empty() ? inputs_ : copies;
 
-  std::vector<Datum> outputs =
-      stream != nullptr ? stream->run(inputs, control_) : model_.run(inputs, control_);
+  wanted_ = is_selected_;
+  for (const Binding& binding : bindings_) {
+    if (!wanted_.empty()) wanted_[binding.output] = true;
+  }
+  std::vector<Datum> outputs = stream != nullptr ? stream->run(inputs, control_, wanted_)
+                                                 : model_.run(inputs, control_, wanted_);
 
   for (const Binding& binding : bindings_) fill(binding, outputs[binding.output]);
   for (size_t i = 0; i < results_.size(); ++i) {
-    const bool is_kept = is_selected_.empty() || is_selected_[i] ||
-                         std::ranges::count(bindings_, i, &Binding::output) > 0;
+    const bool is_kept = wanted_.empty() || wanted_[i];
     results_[i].assign(is_kept ? std::move(outputs[i]) : Datum(), model_.device());
   }
 }

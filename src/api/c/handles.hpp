@@ -60,7 +60,8 @@ struct RingletCall {
   std::vector<ringlet::Datum> inputs_;
   std::vector<ringlet::Datum> spare_inputs_;  // So that setting an input allocates nothing.
   std::vector<Binding> bindings_;
-  std::vector<bool> is_selected_;  // Empty if all are.
+  ringlet::Selection is_selected_;
+  ringlet::Selection wanted_;  // With the bound outputs too. A member, to allocate nothing.
   std::vector<RingletResult> results_;
   std::atomic<bool> is_cancelled_ = false;
   ringlet::RunControl control_;

@@ -29,7 +29,7 @@ RingletPort describe_port(const Port& port, std::vector<RingletDimension>& shape
           .dtype = to_dlpack(port.type.dtype),
           .rank = port.type.shape ? static_cast<int32_t>(shape.size()) : -1,
           .shape = shape.data(),
-          .is_optional = port.type.is_optional,
+          .is_optional = port.type.is_optional || port.is_unneeded,
           .has_default = port.has_default,
           .key_dtype = to_dlpack(port.type.key)};
 }

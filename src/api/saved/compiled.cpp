@@ -18,10 +18,11 @@ constexpr size_t min_section_bytes = 4096;
 
 void write_ports(BinaryWriter& out, const std::vector<Port>& ports) {
   out.integer(std::ssize(ports));
-  for (const auto& [name, type, has_default] : ports) {
+  for (const auto& [name, type, has_default, is_unneeded] : ports) {
     const auto& [kind, is_optional, dtype, shape, key] = type;
     out.text(name);
     out.integer(has_default ? 1 : 0);
+    out.integer(is_unneeded ? 1 : 0);
     out.integer(static_cast<int64_t>(kind));
     out.integer(is_optional ? 1 : 0);
     out.integer(static_cast<int64_t>(dtype));
@@ -39,9 +40,10 @@ void write_ports(BinaryWriter& out, const std::vector<Port>& ports) {
 
 std::vector<Port> read_ports(BinaryReader& in) {
   std::vector<Port> ports(in.count());
-  for (auto& [name, type, has_default] : ports) {
+  for (auto& [name, type, has_default, is_unneeded] : ports) {
     name = in.text();
     has_default = in.flag();
+    is_unneeded = in.flag();
     type = {
         static_cast<onnx::DeclaredType::Kind>(in.integer()), in.flag(), in.dtype(), {}, in.dtype()};
     if (!in.flag()) continue;

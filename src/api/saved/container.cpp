@@ -12,7 +12,8 @@ constexpr std::string_view file_magic = "\x8fRINGLET";
 constexpr uint32_t format_version = 1;
 constexpr size_t section_alignment = 64;
 constexpr uint32_t essential_flag = 1;
-constexpr std::array known_tags{tag::model, tag::weight, tag::key, tag::code, tag::constant};
+constexpr std::array known_tags{tag::model,    tag::weight, tag::outputs, tag::shapes,
+                                tag::function, tag::key,    tag::code,    tag::constant};
 
 // Up to here it takes only milliseconds to check the sections that are not needed too, and damage
 // is best found while there may still be a good copy.

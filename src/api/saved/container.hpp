@@ -14,6 +14,9 @@ namespace tag {
 constexpr std::string_view model = "ONNX";
 constexpr std::string_view weight = "WGHT";
 constexpr std::string_view precision = "PREC";
+constexpr std::string_view outputs = "OUTS";
+constexpr std::string_view shapes = "SHPS";
+constexpr std::string_view function = "FUNC";
 constexpr std::string_view key = "CKEY";
 constexpr std::string_view code = "CODE";
 constexpr std::string_view seal = "SEAL";

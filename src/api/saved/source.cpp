@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "api/adaptation.hpp"
 #include "api/saved/constants.hpp"
 #include "onnx/edit/editing.hpp"
 #include "onnx/proto/proto.hpp"
@@ -132,9 +133,11 @@ void Source::release_pages() const {
   for (const Bytes& file : files()) ringlet::release_pages(file);
 }
 
-onnx::Model read_source_file(const std::string& path) {
+onnx::Model read_source_file(const std::string& path, onnx::Adaptation& adaptation) {
   const std::shared_ptr<ThreadPool> caller_alone = make_thread_pool(1);
-  return Source::of_file(path, *caller_alone).read(*caller_alone);
+  Source source = Source::of_file(path, *caller_alone);
+  if (const Container* file = source.container()) adopt_sections(*file, adaptation, *caller_alone);
+  return source.read(*caller_alone);
 }
 
 std::vector<Section> source_sections(const onnx::Model& model) {

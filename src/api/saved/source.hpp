@@ -7,7 +7,7 @@
 #include <string>
 
 #include "api/saved/container.hpp"
-#include "onnx/model.hpp"
+#include "onnx/edit/adapt.hpp"
 #include "onnx/proto/external_data.hpp"
 
 namespace ringlet {
@@ -50,8 +50,9 @@ class Source {
   std::string path_;
 };
 
-// The ONNX model that a file is, or that a .ringlet file holds.
-onnx::Model read_source_file(const std::string& path);
+// The ONNX model that a file is, or that a .ringlet file holds. The adaptation gains what that
+// was saved with.
+onnx::Model read_source_file(const std::string& path, onnx::Adaptation& adaptation);
 
 // The durable part of a .ringlet file. Its sections come first, and view the model's weights.
 std::vector<Section> source_sections(const onnx::Model& model);

@@ -22,6 +22,8 @@ struct Changes {
   int64_t declared_types = 0;
   int64_t imported_domains = 0;
   int64_t inlined_functions = 0;
+  int64_t chosen_outputs = 0;
+  int64_t reshaped_inputs = 0;
   int64_t decided_ifs = 0;
   int64_t removed_nodes = 0;
   std::string unchecked;  // Why types could not be worked out, if they could not.

@@ -86,10 +86,10 @@ class Evidence {
 
 }  // namespace
 
-Facts learn_facts(Model model, bool strict) {
+Facts learn_facts(Model model, bool strict, const Callbacks& callbacks) {
   Repairs repairs(strict);
   resolve(model, repairs);
-  refuse_unsupported_operators(model.graph);
+  refuse_unsupported_operators(model.graph, callbacks);
   unlist_weights(model);
   std::vector<KnownInput> inputs;
   for (const ValueInfo& input : model.graph.inputs) inputs.push_back({type_of(input.type)});
@@ -97,7 +97,7 @@ Facts learn_facts(Model model, bool strict) {
   const auto note = [&](std::string_view name, const ir::Value* value) {
     evidence.add(name, value);
   };
-  import_graph(model.graph, inputs, repairs, {.on_definition = note});
+  import_graph(model.graph, inputs, repairs, {.on_definition = note, .callbacks = callbacks});
   return evidence.facts();
 }
 

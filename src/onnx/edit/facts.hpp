@@ -5,6 +5,7 @@
 #include <string>
 #include <unordered_map>
 
+#include "onnx/callbacks.hpp"
 #include "onnx/model.hpp"
 
 namespace ringlet::onnx {
@@ -21,6 +22,6 @@ struct Fact {
 using Facts = std::unordered_map<std::string, Fact>;
 
 // Throws what loading the model would.
-Facts learn_facts(Model model, bool strict = false);
+Facts learn_facts(Model model, bool strict = false, const Callbacks& callbacks = {});
 
 }  // namespace ringlet::onnx

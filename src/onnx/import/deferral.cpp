@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "onnx/edit/editing.hpp"
+#include "onnx/import/callback.hpp"
 #include "onnx/import/import.hpp"
 #include "onnx/import/importer.hpp"
 #include "onnx/proto/proto.hpp"
@@ -27,6 +28,7 @@ void for_each_node(Graph& graph, const Visit& visit) {
 
 Graph graph_of(const ir::Deferred& op) {
   Model model = read_model(Bytes::of(op.model), {});
+  if (is_callback(model.graph)) return std::move(model.graph);
   for_each_node(model.graph, [](Node& node) { node.opset = std::stoll(node.overload); });
   Repairs repairs(false);
   resolve(model, repairs);

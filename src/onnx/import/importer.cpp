@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "onnx/edit/editing.hpp"
+#include "onnx/import/callback.hpp"
 #include "onnx/import/import.hpp"
 #include "reference/reference.hpp"
 #include "support/budget.hpp"
@@ -123,6 +124,8 @@ Importer::Importer(const Graph& graph, ir::Function& function, Repairs& repairs,
     : builder_(function, reference::compute),
       repairs_(repairs),
       on_definition_(options.on_definition),
+      on_inputs_(options.on_inputs),
+      callbacks_(options.callbacks),
       copy_budget_(base_copy_budget + 4 * node_count(graph)) {
   builder_.may_assume = options.may_assume;
   if (options.site != nullptr) site_ = {options.site->parent, options.site->body};
@@ -136,6 +139,8 @@ void Importer::find_reads(const Graph& graph) {
   }
   for (const ValueInfo& output : graph.outputs) values_.try_emplace(output.name);
   for (const Node& node : graph.nodes) {
+    // A run that broke an assumption would start over, and call it a second time.
+    if (find_callback(callbacks_, node) != nullptr) builder_.may_assume = false;
     for (const std::string& input : node.inputs) values_.try_emplace(input);
     for (const Attribute& attribute : node.attributes) {
       for (const Graph& body : attribute.graphs) find_reads(body);
@@ -213,11 +218,13 @@ Exprs Importer::import_node(const Node& node) {
   Exprs inputs;
   for (const std::string& name : node.inputs)
     inputs.push_back(name.empty() ? Expr() : look_up(name));
-  Op op(*this, node, std::move(inputs));
-  const Operator::Definition& definition =
-      find_operator(node.domain, node.op_type, node.opset)->definition;
   try {
-    Exprs results = definition(op);
+    if (on_inputs_) on_inputs_(node, inputs);
+    Op op(*this, node, std::move(inputs));
+    const Callback* callback = find_callback(callbacks_, node);
+    Exprs results = callback != nullptr
+                        ? import_callback(op, *callback)
+                        : find_operator(node.domain, node.op_type, node.opset)->definition(op);
     op.refuse_unread_attributes();
     results.resize(node.outputs.size());
     for (size_t index = 0; index < results.size(); ++index) {

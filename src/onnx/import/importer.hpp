@@ -58,6 +58,8 @@ class Importer {
   ir::Builder builder_;
   Repairs& repairs_;
   OnDefinition on_definition_;
+  OnInputs on_inputs_;
+  Callbacks callbacks_;
   Site site_;
   // resolve() has made names unique, so one table serves every scope. It has only those that are
   // read.

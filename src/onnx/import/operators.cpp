@@ -1,6 +1,7 @@
 // The operator table, and the check that a model stays within it.
 #include <algorithm>
 
+#include "onnx/import/callback.hpp"
 #include "onnx/import/import.hpp"
 #include "onnx/ops/families.hpp"
 #include "onnx/resolve/place.hpp"
@@ -17,7 +18,8 @@ struct Gap {
 };
 
 // Empty if the node's operator is supported.
-std::string what_is_missing(const Node& node) {
+std::string what_is_missing(const Node& node, const Callbacks& callbacks) {
+  if (find_callback(callbacks, node) != nullptr) return {};
   const Operator* row = find_operator(node.domain, node.op_type, node.opset);
   const bool is_too_new = node.domain.empty() && node.opset > newest_opset;
   if (row != nullptr && node.opset >= row->since && !is_too_new) return {};
@@ -28,16 +30,19 @@ std::string what_is_missing(const Node& node) {
                      newest_opset);
 }
 
-void find_gaps(const Graph& graph, const Place& place, std::vector<Gap>& gaps) {
+void find_gaps(const Graph& graph, const Place& place, const Callbacks& callbacks,
+               std::vector<Gap>& gaps) {
   for (const Node& node : graph.nodes) {
     const Place here = place.at(node);
-    if (std::string what = what_is_missing(node); !what.empty()) {
+    if (std::string what = what_is_missing(node, callbacks); !what.empty()) {
       const auto known = std::ranges::find(gaps, what, &Gap::what);
       Gap& gap = known != gaps.end() ? *known : gaps.emplace_back(Gap{what, here.traceback()});
       ++gap.count;
     }
     for (const Attribute& attribute : node.attributes) {
-      for (const Graph& body : attribute.graphs) find_gaps(body, here.inside(attribute), gaps);
+      for (const Graph& body : attribute.graphs) {
+        find_gaps(body, here.inside(attribute), callbacks, gaps);
+      }
     }
   }
 }
@@ -75,9 +80,9 @@ const Operator* find_operator(std::string_view domain, std::string_view name, in
   return found;
 }
 
-void refuse_unsupported_operators(const Graph& graph) {
+void refuse_unsupported_operators(const Graph& graph, const Callbacks& callbacks) {
   std::vector<Gap> gaps;
-  find_gaps(graph, {}, gaps);
+  find_gaps(graph, {}, callbacks, gaps);
   if (gaps.empty()) return;
   std::string message;
   for (const Gap& gap : gaps) {

@@ -133,8 +133,8 @@ RingletStatus ringlet_reduce(const RingletModel* model, const char* folder,
 RingletStatus ringlet_repair(const char* path, const char* output, const RingletSettings* settings,
                              RingletReport** report) {
   return c::run_tool(settings, report, [&](const tools::Settings& asked, RingletReport& console) {
-    return tools::repair(c::required(path, "the path"), c::required(output, "the output"),
-                         asked.given, console);
+    return tools::repair(c::required(path, "the path"), c::required(output, "the output"), asked,
+                         console);
   });
 }
 

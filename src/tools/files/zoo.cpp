@@ -109,6 +109,21 @@ Given read_data_set(const std::string& folder, const std::string& stem,
   return values;
 }
 
+Given read_named_outputs(const std::string& folder, const std::vector<Port>& ports) {
+  Given values(ports.size());
+  for (const Numbered& file : list_numbered(folder, "output_", ".pb")) {
+    const Bytes bytes = read_file(path_in(folder, file.name), ErrorKind::invalid_input);
+    for (size_t i = 0; i < ports.size(); ++i) {
+      try {
+        auto [name, value] = onnx::read_datum(bytes, ports[i].type);
+        if (name == ports[i].name) values[i] = std::move(value);
+      } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it is another kind of value.
+      }
+    }
+  }
+  return values;
+}
+
 Tolerance read_tolerance(const std::string& folder) {
   const std::string path = path_in(folder, "data.json");
   if (!fs::exists(path)) return {};

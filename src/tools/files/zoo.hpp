@@ -25,6 +25,8 @@ std::vector<std::string> list_data_sets(const std::string& folder);
 // port whose name it carries, or else to the port at its number.
 Given read_data_set(const std::string& folder, const std::string& stem,
                     const std::vector<Port>& ports);
+// For outputs that were chosen at load, to which the files' numbers do not apply.
+Given read_named_outputs(const std::string& folder, const std::vector<Port>& ports);
 
 // The defaults, with whatever the folder's data.json says.
 Tolerance read_tolerance(const std::string& folder);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "api/inputs.hpp"
+#include "onnx/import/op.hpp"
 #include "onnx/proto/proto.hpp"
 #include "onnx/resolve/resolve.hpp"
 
@@ -41,6 +42,7 @@ onnx::Node empty_sequence_node(const std::string& name, DType dtype) {
 Engine ringlet_engine(Options options) {
   options.strict = false;
   options.last_logits = false;
+  options.adaptation = {.callbacks = options.adaptation.callbacks};
   options.cache.clear();
   if (options.ranges) options.calibration.clear();
   return [options](onnx::Model source) -> Runner {
@@ -89,6 +91,7 @@ Subject::Subject(Example example, Unused unused)
     for (const onnx::Node& node : graph.nodes) {
       const auto is_fixed = [&](const auto& name) { return name.empty() || is_constant(name); };
       if (onnx::has_bodies(node) || onnx::draws_noise(node)) continue;
+      if (onnx::find_operator(node.domain, node.op_type) == nullptr) continue;  // A callback.
       if (!std::ranges::all_of(node.inputs, is_fixed)) continue;
       constants_.insert(node.outputs.begin(), node.outputs.end());
     }

@@ -22,6 +22,8 @@ struct ChangeKind {
 };
 
 constexpr auto change_kinds = std::to_array<ChangeKind>({
+    {"chosen_outputs", &onnx::Changes::chosen_outputs, "output", "kept only what is needed for {}"},
+    {"reshaped_inputs", &onnx::Changes::reshaped_inputs, "input", "gave {} a new shape"},
     {"decided_ifs", &onnx::Changes::decided_ifs, "If", "replaced {} with the branch that is taken"},
     {"removed_nodes", &onnx::Changes::removed_nodes, "node", "removed {}"},
     {"inlined_functions", &onnx::Changes::inlined_functions, "function", "inlined {}"},
@@ -43,10 +45,10 @@ constexpr auto change_kinds = std::to_array<ChangeKind>({
     {"imported_domains", &onnx::Changes::imported_domains, "missing domain", "imported {}"},
 });
 
-Bytes read_onnx_bytes(const std::string& path) {
+Bytes read_onnx_bytes(const std::string& path, onnx::Adaptation& adaptation) {
   Bytes bytes = read_file(path, ErrorKind::invalid_model);
   if (!Container::is_one(bytes.view)) return bytes;
-  return Bytes::of(onnx::write_model(read_source_file(path)));
+  return Bytes::of(onnx::write_model(read_source_file(path, adaptation)));
 }
 
 void fix_named_extents(onnx::Graph& graph, const Symbols& symbols) {
@@ -101,6 +103,18 @@ Tensor pinned_value(onnx::ValueInfo input, const Request& request) {
   return request.element->broadcast_to(shape).clone();
 }
 
+void apply_adaptation(onnx::Model& model, const onnx::Adaptation& adaptation,
+                      onnx::Changes& changes) {
+  changes.inlined_functions += std::ssize(model.functions) + std::ssize(adaptation.functions);
+  changes.chosen_outputs = std::ssize(adaptation.outputs);
+  changes.reshaped_inputs = std::ssize(adaptation.shapes);
+  onnx::Repairs repairs(/*strict=*/false);
+  onnx::adapt(model, adaptation, repairs);
+  if (adaptation.outputs.empty()) return;
+  const onnx::Names read = onnx::names_read(model.graph);
+  std::erase_if(model.graph.inputs, [&](const auto& input) { return !read.contains(input.name); });
+}
+
 void apply_pins(onnx::Model& model, const InputSettings& given, onnx::Changes& changes) {
   onnx::unlist_weights(model);
   std::vector<onnx::ValueInfo>& inputs = model.graph.inputs;
@@ -148,13 +162,17 @@ void write_making_folders(const std::filesystem::path& path, std::string_view co
 
 }  // namespace
 
-Json repair(const std::string& model_path, const std::string& output, const InputSettings& pins,
+Json repair(const std::string& model_path, const std::string& output, const Settings& settings,
             Console& console) {
   const Progress progress(console, "repairing");
   onnx::Changes changes;
   onnx::ExternalData external = onnx::ExternalData::beside(model_path);
-  onnx::Document document(read_onnx_bytes(model_path), external, quote(model_path), changes);
-  if (!pins.empty()) apply_pins(document.model, pins, changes);
+  onnx::Adaptation adaptation = settings.adaptation;
+  onnx::Document document(read_onnx_bytes(model_path, adaptation), external, quote(model_path),
+                          changes);
+  if (adaptation.edits()) apply_adaptation(document.model, adaptation, changes);
+  const InputSettings& pins = settings.given;
+  if (!pins.empty() || !adaptation.shapes.empty()) apply_pins(document.model, pins, changes);
   onnx::bring_within_rules(document.model, changes);
   if (!changes.unchecked.empty()) {
     console.warn("types and constants were not worked out, because of this:\n" + changes.unchecked);

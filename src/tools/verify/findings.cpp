@@ -163,7 +163,7 @@ void require_distinct_engines(const Options& options, const Settings& settings) 
 
 Engines engines_of(const Model& model, const Settings& settings, const Console& console) {
   return {interruptible(ringlet_engine(model.options()), console),
-          interruptible(oracle_of(settings), console)};
+          interruptible(oracle_of(settings, model.options().adaptation.callbacks), console)};
 }
 
 Tolerance with_settings(Tolerance tolerance, const Settings& settings) {
@@ -248,7 +248,8 @@ Finding find_unreached_branches(const Model& model, const std::vector<std::vecto
                                 Console& console) {
   if (runs.empty() || !has_branches(model.source())) return describe_unreached({}, false);
   const Progress progress(console, "following the branches");
-  const Engine engine = interruptible(ringlet_engine({.threads = model.threads()}), console);
+  const Options on_cpu{.threads = model.threads(), .adaptation = model.options().adaptation};
+  const Engine engine = interruptible(ringlet_engine(on_cpu), console);
   Coverage coverage;
   std::optional<Subject> subject;
   for (const std::vector<Datum>& inputs : runs) {

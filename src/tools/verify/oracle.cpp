@@ -185,8 +185,11 @@ class OracleSession {
 
 }  // namespace
 
-Engine oracle_of(const Settings& settings) {
-  if (settings.against == "reference") return ringlet_engine({.target = "reference", .threads = 1});
+Engine oracle_of(const Settings& settings, const onnx::Callbacks& callbacks) {
+  if (settings.against == "reference") {
+    return ringlet_engine(
+        {.target = "reference", .threads = 1, .adaptation = {.callbacks = callbacks}});
+  }
   static const OnnxRuntime ort(settings.onnxruntime);
   return [](onnx::Model model) -> Runner { return OracleSession(ort, std::move(model)); };
 }

@@ -7,7 +7,7 @@
 namespace ringlet::tools {
 
 // The reference target or ONNX Runtime, as `against` says. Throws if that is not installed.
-Engine oracle_of(const Settings& settings);
+Engine oracle_of(const Settings& settings, const onnx::Callbacks& callbacks);
 
 // The model as another engine needs it: within the rules, and with true declared types.
 std::string write_within_rules(onnx::Model model);

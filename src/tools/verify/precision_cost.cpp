@@ -13,6 +13,7 @@ PrecisionCost::PrecisionCost(const Model& model) : precision_(model.precision())
   options.precision = "f32";
   options.calibration.clear();
   options.ranges.reset();
+  options.adaptation = {.callbacks = options.adaptation.callbacks};
   exact_.emplace(model.source(), options);
 }
 

@@ -138,7 +138,9 @@ class ModelCheck {
       for (std::optional<Datum>& input : read_data_set(path, "input", model_->inputs())) {
         inputs.push_back(std::move(input).value_or(Datum()));
       }
-      const Given expected = read_data_set(path, "output", model_->outputs());
+      const Given expected = model_->options().adaptation.outputs.empty()
+                                 ? read_data_set(path, "output", model_->outputs())
+                                 : read_named_outputs(path, model_->outputs());
       if (std::ranges::none_of(expected, &std::optional<Datum>::has_value)) {
         fail(ErrorKind::invalid_input, "there are no output_I.pb files to verify against");
       }
