@@ -8,6 +8,9 @@ find_package(ringlet 0.1 REQUIRED)
 add_executable(predict predict.c)
 target_link_libraries(predict PRIVATE ringlet::ringlet)
 
+add_executable(custom_operator custom_operator.c)
+target_link_libraries(custom_operator PRIVATE ringlet::ringlet m)
+
 add_executable(stream stream.cpp)
 target_compile_features(stream PRIVATE cxx_std_17)
 target_link_libraries(stream PRIVATE ringlet::ringlet)

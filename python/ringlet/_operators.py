@@ -16,8 +16,8 @@ from ringlet._values import Port, prepare_input
 class Callback:
     """An operator that a Python function computes, for the `operators` of `ringlet.load`.
 
-    `function` takes the node's inputs as arrays and its attributes as keywords, and returns an array
-    or a tuple of them. `shape_rule` says what those are, as in "T[..., n], T[n, m] -> T[..., m]".
+    `function` takes the node's inputs as arrays and its attributes as keywords, and returns an
+    array or a tuple of them. `shape_rule` gives their types, as in "T[..., n], T[n] -> T[...]".
     """
 
     __module__ = "ringlet"

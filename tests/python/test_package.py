@@ -72,6 +72,25 @@ def test_c_example(examples, tmp_path):
     assert "must have shape [1, 3]" in run(examples / "predict", path, 1, status=1)
 
 
+def test_c_custom_operator_in_a_loop(examples, tmp_path):
+    text = """main (float[1] x) => (float[1] y) {
+      count = Constant <value = int64 {2}> ()
+      [twice] y = Loop (count, , x) <body = b (int64 i, bool go, float[1] a)
+          => (bool go, float[1] c) {
+        [root] b = com.example.Root <degree = 2> (a)
+        c = Sub (b, two)
+      }>
+    }"""
+    path = save(tmp_path, parse(text, two=f32([2])))
+    assert run(examples / "custom_operator", path, 121, 1, 729).splitlines() == [
+        "1",
+        "the callback failed: a negative number has no root",
+        '  in Root "root"',
+        '  in iteration 1 of Loop "twice"',
+        "3",
+    ]
+
+
 def test_cpp_example(examples, tmp_path):
     text = """main (float[1,1] x, float[batch,1] h) => (float[1,1] y, float[1,1] next_h) {
       next_h = Add (h, x)
