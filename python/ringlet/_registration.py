@@ -11,6 +11,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+_NAMES = {
+    "cpu": "RingletExecutionProvider",
+    "cuda": "RingletCudaExecutionProvider",
+    "hip": "RingletHipExecutionProvider",
+    "opencl": "RingletOpenClExecutionProvider",
+}
 _registering = threading.Lock()
 
 
@@ -29,14 +35,29 @@ class Placement:
     """The line that the provider logs."""
 
 
+@dataclass(frozen=True)
+class Traffic:
+    """What one thread has asked of GPUs through the provider."""
+
+    launches: int
+    waits: int
+    """How often the host waited for a device."""
+    uploaded_bytes: int
+
+
 def get_library_path() -> str:
     """Return the path of the plugin library."""
     return str(Path(__file__).parent / "lib" / "libringlet.so")
 
 
-def get_ep_name() -> str:
-    """Return the name that selects the provider."""
-    return "RingletExecutionProvider"
+def get_ep_name(memory: str = "cpu") -> str:
+    """Return the name of the provider whose inputs and outputs are in this memory.
+
+    That of "cpu" runs on any target. Those of "cuda", "hip" and "opencl" run on their own.
+    """
+    if memory not in _NAMES:
+        raise ValueError(f"memory must be one of {', '.join(_NAMES)}, but is {memory!r}")
+    return _NAMES[memory]
 
 
 def get_ep_names() -> list[str]:
@@ -44,10 +65,11 @@ def get_ep_names() -> list[str]:
     return [get_ep_name()]
 
 
-def register() -> None:
-    """Make the provider known to `onnxruntime`, unless it already is."""
+def register(memory: str = "cpu") -> None:
+    """Make the provider `get_ep_name(memory)` known to `onnxruntime`, unless it already is."""
     import onnxruntime
 
+    name = get_ep_name(memory)
     # The library makes this check too, but the older hosts could not even load it.
     if tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 27):
         raise RuntimeError(
@@ -55,8 +77,8 @@ def register() -> None:
             f"but this is {onnxruntime.__version__}"
         )
     with _registering:
-        if all(device.ep_name != get_ep_name() for device in onnxruntime.get_ep_devices()):
-            onnxruntime.register_execution_provider_library(get_ep_name(), get_library_path())
+        if all(device.ep_name != name for device in onnxruntime.get_ep_devices()):
+            onnxruntime.register_execution_provider_library(name, get_library_path())
 
 
 def option_kinds() -> dict[str, str]:
@@ -80,3 +102,10 @@ def last_placement() -> Placement | None:
     """Return the placement of the last session that this thread made with the provider."""
     text = _placement_reader()()
     return Placement(**json.loads(text)) if text else None
+
+
+def traffic() -> Traffic:
+    """Return this thread's totals so far. Their change over a run shows what it copied."""
+    counts = (ctypes.c_int64 * 3)()
+    ctypes.CDLL(get_library_path()).RingletTraffic(counts)
+    return Traffic(*counts)

@@ -12,22 +12,26 @@ import os
 
 from ._registration import (
     Placement,
+    Traffic,
     get_ep_name,
     get_ep_names,
     get_library_path,
     last_placement,
     option_kinds,
     register,
+    traffic,
 )
 
 __all__ = [
     "Placement",
+    "Traffic",
     "get_ep_name",
     "get_ep_names",
     "get_library_path",
     "install",
     "last_placement",
     "register",
+    "traffic",
 ]
 
 

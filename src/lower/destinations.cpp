@@ -54,7 +54,7 @@ class OutputTracer {
   bool can_write_to(const Step& step, const Destination& destination) const {
     const auto* launch = std::get_if<step::Launch>(&step.action);
     if (launch == nullptr && !std::holds_alternative<step::WriteCache>(step.action)) return false;
-    if (step.writes[0].on_device || step.writes[0].is_part) return false;
+    if (step.writes[0].is_part) return false;
     return std::ranges::all_of(destination.shape, [&](Register home) {
       const auto has_it = [&](const Access& each) { return std::ranges::count(each.shape, home); };
       const bool is_constant = unlinked_.plan.registers[home] != 0;

@@ -14,16 +14,19 @@ Provider& provider_of(OrtEp* base) { return *static_cast<Provider*>(base); }
 
 const std::string& last_placement() { return latest_placement; }
 
-Provider::Provider(const OrtSessionOptions& session, const OrtLogger& logger)
+Provider::Provider(const Listing& listing, DeviceMemory* memory, const OrtSessionOptions& session,
+                   const OrtLogger& logger)
     : OrtEp{ORT_API_VERSION}, logger_(logger), replacements_(session) {
   latest_placement.clear();
-  settings_ = read_settings(session);
+  settings_ = read_settings(session, listing, memory);
   threads_ = std::make_shared<SessionThreads>(settings_);
   settings_.options.lent_threads = threads_;
   watch_.emplace(settings_.options.timeout);
   latest_placement = placement_.json();  // The host asks nothing about a graph with no nodes.
 
-  GetName = [](const OrtEp*) noexcept { return provider_name; };
+  GetName = [](const OrtEp* self) noexcept {
+    return static_cast<const Provider*>(self)->settings_.name;
+  };
   GetCapability = [](OrtEp* self, const OrtGraph* graph, OrtEpGraphSupportInfo* support) noexcept {
     return guarded([&] { provider_of(self).offer(*graph, *support); });
   };
@@ -42,7 +45,10 @@ Provider::Provider(const OrtSessionOptions& session, const OrtLogger& logger)
   OnRunStart = [](OrtEp* self, const OrtRunOptions* options) noexcept {
     Provider& provider = provider_of(self);
     provider.watch_->begin_run(options);
-    return guarded([&] { provider.notice_.offer_to(provider.logger_); });
+    return guarded([&] {
+      provider.notice_.offer_to(provider.logger_);
+      if (provider.settings_.memory != nullptr) provider.settings_.memory->begin_run();
+    });
   };
   OnRunEnd = [](OrtEp* self, const OrtRunOptions*, bool) noexcept -> OrtStatus* {
     provider_of(self).watch_->end_run();
@@ -100,7 +106,7 @@ void Provider::compile(const OrtGraph& graph, const OrtNode& fused, OrtNodeCompu
     }
   }
   placement_.note_compiled(claim);
-  computer = new FusedNode(std::move(claim), fused, notice_, *watch_);
+  computer = new FusedNode(std::move(claim), fused, notice_, *watch_, settings_.memory);
 }
 
 }  // namespace ringlet::provider

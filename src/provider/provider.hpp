@@ -10,7 +10,8 @@ namespace ringlet::provider {
 
 class Provider : public OrtEp {
  public:
-  Provider(const OrtSessionOptions& session, const OrtLogger& logger);
+  Provider(const Listing& listing, DeviceMemory* memory, const OrtSessionOptions& session,
+           const OrtLogger& logger);
 
  private:
   void offer(const OrtGraph& graph, OrtEpGraphSupportInfo& support);

@@ -1,5 +1,6 @@
 #include "provider/settings.hpp"
 
+#include <cctype>
 #include <charconv>
 
 #include "api/compiler.hpp"
@@ -10,11 +11,28 @@ namespace ringlet::provider {
 namespace {
 
 // The host files a provider's options among the session's config entries, behind this.
-constexpr std::string_view option_prefix = "ep.ringletexecutionprovider.";
+std::string prefix_of_options(std::string name) {
+  for (char& letter : name) letter = static_cast<char>(std::tolower(letter));
+  return "ep." + name + ".";
+}
+
+// The host has already chosen the device, and put the session's tensors there.
+void set_device_option(Settings& settings, std::string_view name, std::string_view value) {
+  const gpu::DeviceName device = settings.memory->name();
+  if (name == "model_arch") return;  // A hint that onnxruntime-genai always gives.
+  if (name != "target" && name != "device_id") return set_option(settings.options, name, value);
+  const std::optional<gpu::DeviceName> asked = gpu::parse_device_name(
+      name == "target" ? std::string(value) : fmt::format("{}:{}", name_of(device.dialect), value));
+  if (asked && asked->dialect == device.dialect && asked->ordinal == device.ordinal) return;
+  fail(ErrorKind::invalid_input, "option {} is {}, but the session was given {} on {}", name,
+       quote(value), settings.name, settings.options.target);
+}
 
 void set_entry(Settings& settings, std::string_view key, std::string_view value) {
-  if (key.starts_with(option_prefix)) {
-    set_option(settings.options, key.substr(option_prefix.size()), value);
+  if (const std::string prefix = prefix_of_options(settings.name); key.starts_with(prefix)) {
+    const std::string_view name = key.substr(prefix.size());
+    settings.memory != nullptr ? set_device_option(settings, name, value)
+                               : set_option(settings.options, name, value);
   }
   if (key == "session.intra_op_num_threads") {
     std::from_chars(value.data(), value.data() + value.size(), settings.session_threads);
@@ -30,14 +48,19 @@ void set_entry(Settings& settings, std::string_view key, std::string_view value)
 
 }  // namespace
 
-Settings read_settings(const OrtSessionOptions& session) {
+Settings read_settings(const OrtSessionOptions& session, const Listing& listing,
+                       DeviceMemory* memory) {
   const auto entries =
       create(ort().ReleaseKeyValuePairs, ort().GetSessionOptionsConfigEntries, &session);
   const char* const* keys = nullptr;
   const char* const* values = nullptr;
   size_t count = 0;
   ort().GetKeyValuePairs(entries.get(), &keys, &values, &count);
-  Settings settings;
+  Settings settings{.name = listing.name, .memory = memory};
+  if (memory != nullptr) {
+    const auto [dialect, ordinal] = memory->name();
+    settings.options.target = fmt::format("{}:{}", name_of(dialect), ordinal);
+  }
   for (size_t i = 0; i < count; ++i) set_entry(settings, keys[i], values[i]);
   if (settings.options.adaptation.edits()) {
     fail(ErrorKind::invalid_input,

@@ -5,12 +5,16 @@
 
 #include "api/model.hpp"
 #include "provider/host/ort.hpp"
+#include "provider/memory/device_memory.hpp"
 
 namespace ringlet::provider {
 
 struct Settings {
   Options options;          // `threads` is zero unless the provider was given a count of its own.
   int session_threads = 0;  // Zero unless the session's count came as a config entry.
+
+  const char* name = provider_name;
+  DeviceMemory* memory = nullptr;  // Null if the session's tensors are in host memory.
 
   bool writes_context = false;
   bool embeds_context = false;
@@ -19,7 +23,8 @@ struct Settings {
 };
 
 // Throws for an option that is unknown, or whose value will not do.
-Settings read_settings(const OrtSessionOptions& session);
+Settings read_settings(const OrtSessionOptions& session, const Listing& listing,
+                       DeviceMemory* memory);
 
 // The options of a region that may draw noise, which is told from the others by an output's name.
 // Its seed follows from the provider's, or else from the host's.

@@ -153,6 +153,7 @@ void Frame::clear() {
   saved_rows_.clear();
   displaced_ = {};
   for (const int32_t number : plan_.passing_slots) slots_[number] = {};
+  not_uploaded_.clear();
   borrowed_.clear();
   owners_.clear();
   characters_.clear();

@@ -71,6 +71,10 @@ struct Launched {
 
 void require_axis_within_limit(int64_t length);
 
+// Which slots hold an input that is wanted on the device, but only inside a branch or a loop. Such
+// an input is uploaded by the first step that reads it.
+std::vector<bool> late_upload_slots(const LinkedProgram& plan);
+
 class Frame {
  public:
   Frame(const LinkedProgram& plan, ThreadPool& threads);
@@ -154,6 +158,7 @@ class Frame {
   void save_rows(const StridedRows& rows, int64_t count, int64_t row_bytes);
   // A dense copy of a tensor in either memory. One that is on the device is read only in its turn.
   Address copy_to(bool on_device, const Tensor& tensor);
+  void upload_inputs_of(const Step& step);  // Those that it is the first to read.
   void keep_alive(std::shared_ptr<const void> owner) { owners_.push_back(std::move(owner)); }
   char* characters(int64_t count);
   std::byte* scratch(int64_t bytes) { return fit_scratch(scratch_, bytes, false); }
@@ -191,6 +196,7 @@ class Frame {
   Address borrow_dense(const Tensor& tensor, const Access& write);
   void take_input(size_t index, const Datum& datum);
   Dims shape_of(const Registers& homes) const;
+  bool places_on_device() const { return queue_ && control_->outputs_on_device; }
   std::byte* place_of(size_t output, DType dtype, DimsView shape);  // Asks the caller only once.
   std::optional<Dims> output_shape(const Access& write, int64_t bytes) const;
   bool reserve_output(const Access& write, int64_t bytes);
@@ -223,6 +229,8 @@ class Frame {
   Address scratch_, device_scratch_;
   std::vector<Launched> launches_;
   std::vector<Tensor> worker_scratch_ = std::vector<Tensor>(threads_.size());
+  std::vector<bool> is_uploaded_late_ = late_upload_slots(plan_);
+  std::vector<std::pair<int32_t, const Tensor*>> not_uploaded_;  // With their slots.
 };
 
 // Watches a run, step by step.

@@ -46,6 +46,31 @@ Element element_at(Address address, const Tensor& tensor) {
 
 }  // namespace
 
+std::vector<bool> late_upload_slots(const LinkedProgram& plan) {
+  std::vector<bool> is_late(plan.slot_count);
+  if (!plan.make_queue) return is_late;
+  for (const Access& input : plan.inputs) is_late[input.slot] = input.on_device && !input.is_boxed;
+  for (const Access& output : plan.outputs) is_late[output.slot] = false;
+  for (const Step& step : plan.steps) {
+    if (step.scope != 0) continue;
+    for (const Access& read : step.reads) is_late[read.slot] = false;
+  }
+  return is_late;
+}
+
+void Frame::upload_inputs_of(const Step& step) {
+  for (const Access& read : step.reads) {
+    const auto found = std::ranges::find_if(
+        not_uploaded_, [&](const auto& input) { return input.first == read.slot; });
+    if (found == not_uploaded_.end()) continue;
+    Address& address = slot(read).tensor;
+    Address copy = copy_to(true, *found->second);
+    copy.buffer->cache.history = address.buffer->cache.history;
+    address = std::move(copy);
+    not_uploaded_.erase(found);
+  }
+}
+
 Address Frame::borrow(std::byte* data, bool on_device) {
   return {BufferRef(&borrowed_.emplace_back(Buffer{.base = data, .on_device = on_device})), 0};
 }
@@ -80,9 +105,14 @@ void Frame::take_input(size_t index, const Datum& datum) {
   const bool can_stay = tensor.on_device == write.on_device;
   const auto row_stride =
       has_rows && can_stay ? row_stride_between_rows(tensor, write.row_axis) : std::nullopt;
-  store(write,
-        element_at(row_stride ? borrow(tensor.data, tensor.on_device) : borrow_dense(tensor, write),
-                   tensor));
+  if (!can_stay && is_uploaded_late_[write.slot]) {
+    store(write, element_at(borrow(nullptr, true), tensor));
+    not_uploaded_.emplace_back(write.slot, &tensor);
+  } else if (row_stride) {
+    store(write, element_at(borrow(tensor.data, tensor.on_device), tensor));
+  } else {
+    store(write, element_at(borrow_dense(tensor, write), tensor));
+  }
   if (has_rows) {
     registers_[write.row_stride] =
         row_stride.value_or(element_count(DimsView(tensor.shape).subspan(write.row_axis)));
@@ -134,6 +164,7 @@ std::optional<Dims> Frame::output_shape(const Access& write, int64_t bytes) cons
 
 bool Frame::is_bound_over(const Access& write, int64_t bytes, std::byte* data) {
   if (write.destination < 0 || !control_->is_bound_over) return false;
+  if (write.on_device != places_on_device()) return false;
   const size_t output = plan_.destinations[write.destination].output;
   const std::optional<Dims> shape = output_shape(write, bytes);
   if (!shape || !control_->is_bound_over(output, write.dtype, *shape, data)) return false;
@@ -142,11 +173,12 @@ bool Frame::is_bound_over(const Access& write, int64_t bytes, std::byte* data) {
 }
 
 bool Frame::reserve_output(const Access& write, int64_t bytes) {
+  if (write.on_device != places_on_device()) return false;
   const std::optional<Dims> shape = output_shape(write, bytes);
   if (!shape) return false;
   std::byte* place = place_of(plan_.destinations[write.destination].output, write.dtype, *shape);
   if (place == nullptr) return false;
-  displaced_ = std::exchange(slot(write).tensor, borrow(place)).buffer;
+  displaced_ = std::exchange(slot(write).tensor, borrow(place, write.on_device)).buffer;
   return true;
 }
 
@@ -196,7 +228,7 @@ Tensor Frame::give_tensor(size_t index, Element element) {
 bool Frame::ends_on_device(size_t output, const Address& address) const {
   if (control_->feedback != nullptr && control_->feedback->outputs[output])
     return address.on_device();
-  return queue_ && control_->outputs_on_device;
+  return places_on_device();
 }
 
 Tensor Frame::hand_over(size_t output, Tensor tensor, Address address, int32_t row_axis,
@@ -206,10 +238,10 @@ Tensor Frame::hand_over(size_t output, Tensor tensor, Address address, int32_t r
   const bool can_stay = place != nullptr ? place == tensor.data
                                          : address.buffer.is_writable() && bytes > 0 &&
                                                is_worth_lending(bytes, address.buffer->capacity);
-  tensor.on_device = place == nullptr && ends_on_device(output, address);
+  tensor.on_device = place != nullptr ? places_on_device() : ends_on_device(output, address);
   if (!can_stay || !tensor.is_dense() || tensor.on_device != address.on_device()) {
-    Address copy =
-        place != nullptr ? borrow(place) : Address{pool(tensor.on_device).acquire(bytes), 0};
+    Address copy = place != nullptr ? borrow(place, tensor.on_device)
+                                    : Address{pool(tensor.on_device).acquire(bytes), 0};
     const int64_t row_bytes = byte_count(tensor.dtype, DimsView(tensor.shape).subspan(row_axis));
     const int64_t row_stride =
         row_axis > 0 ? tensor.strides[row_axis - 1] * size_of(tensor.dtype) : 0;

@@ -1,12 +1,15 @@
 #include "runtime/program.hpp"
 
+#include <algorithm>
+
 #include "runtime/execute.hpp"
 
 namespace ringlet::runtime {
 namespace {
 
-template <class Kind>
+template <class Kind, bool MayUpload>
 void run_as(const Step& step, Frame& frame) {
+  if constexpr (MayUpload) frame.upload_inputs_of(step);
   execute(*std::get_if<Kind>(&step.action), step, frame);
 }
 
@@ -23,8 +26,14 @@ int32_t* target_of(Action& action) {
 
 Program::Program(LinkedProgram plan, std::shared_ptr<ThreadPool> threads)
     : plan_(std::move(plan)), threads_(std::move(threads)) {
+  const std::vector<bool> is_late = late_upload_slots(plan_);
   for (Step& step : plan_.steps) {
-    step.run = std::visit([]<class Kind>(const Kind&) { return &run_as<Kind>; }, step.action);
+    const bool may_upload =
+        std::ranges::any_of(step.reads, [&](const Access& read) { return is_late[read.slot]; });
+    const auto runner = [&]<class Kind>(const Kind&) {
+      return may_upload ? &run_as<Kind, true> : &run_as<Kind, false>;
+    };
+    step.run = std::visit(runner, step.action);
   }
 }
 

@@ -23,10 +23,10 @@ struct RunControl {
   std::function<bool()> interrupted;
   double timeout = 0;  // In seconds. Unless it is zero, it stands in for the model's.
 
-  // Gives dense, aligned host memory for an output, or null to leave that to the runtime. It must
-  // overlap no input and no other output. This is called on the running thread, once for each
-  // output that is a tensor of numbers, as soon as its shape is known, and again if the run starts
-  // over. It may throw.
+  // Gives dense, aligned memory for an output, or null to leave that to the runtime. It is on the
+  // device, if there is one and `outputs_on_device` is set. It must overlap no input and no other
+  // output. This is called on the running thread, once for each output that is a tensor of numbers,
+  // as soon as its shape is known, and again if the run starts over. It may throw.
   std::function<std::byte*(size_t output, DType dtype, DimsView shape)> place_output;
   // Goes with `place_output`. Says whether the caller wants an output in exactly the memory of the
   // input at `data`, which no other input shares. If so the run updates that KV cache in place,

@@ -5,7 +5,9 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from collections import Counter
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +17,7 @@ from onnx.reference import ReferenceEvaluator
 import casekit
 from casekit import Case, parse
 from compile_kernels import find_compiler
+from gpu_kit import only_in_whole
 from harness import PROGRAM, save
 from look_alikes import merged_decoder, selective_scan, table_reader
 from make_kernel_models import float16_squares, large_sums, one_number
@@ -433,3 +436,25 @@ def test_real_hiprtc_is_called_as_it_expects(mock_library, tmp_path):
     path = f"{tmp_path}:{os.environ.get('LD_LIBRARY_PATH', '')}"
     binaries = binaries_for(machine, "hip", LD_LIBRARY_PATH=path, MOCK_GPU_ROCM=release)
     assert all(b"gfx90a:sramecc+:xnack-" in binary for binary in binaries)
+
+
+def run_script(machine, name, *words):
+    """Gives the JSON that it prints."""
+    paths = os.pathsep.join([str(ROOT / "tests" / "cases"), os.environ.get("PYTHONPATH", "")])
+    script = Path(__file__).with_name(name)
+    machine.run(script, *words, program=sys.executable, debug="lazy", PYTHONPATH=paths)
+    return json.loads(machine.printed)
+
+
+@pytest.mark.parametrize("memory", ["cuda", pytest.param("hip", marks=only_in_whole)])
+def test_provider_keeps_bound_caches_on_the_device(machine, memory):
+    first, *later = run_script(machine, "device_binding.py", memory)
+    assert max(later) < 100 < first
+
+
+@only_in_whole
+@pytest.mark.skipif(not find_spec("onnxruntime_genai"), reason="needs onnxruntime-genai")
+def test_genai_keeps_its_caches_on_the_device(machine):
+    expected, tokens, uploads, declined = run_script(machine, "genai_on_device.py", machine.folder)
+    assert (tokens, declined) == (expected, {})
+    assert 0 < max(uploads) < 4096  # A cache has 16 KiB.

@@ -142,6 +142,14 @@ def test_inputs_and_outputs_of_the_host_may_be_on_the_device():
     assert [each.numpy().tolist() for each in outputs.values()] == [[1, 2], [2]]
 
 
+def test_output_is_written_to_its_array_while_others_stay_on_the_device():
+    model = load("main (float[n] x) => (float[n] y, float[n] z) { y = Neg (x)  z = Neg (y) }")
+    x, y = draw(300), np.zeros(300, np.float32)
+    outputs = model.run({"x": x}, out={"y": y}, on_device=True)
+    assert_same(y, -x)
+    assert_same(outputs["z"].numpy(), x)
+
+
 def test_device_array_is_refused_by_the_cpu():
     with pytest.raises(ringlet.Unsupported, match=r"device type 4.*must be in host memory"):
         ringlet.load(parse(NEGATE)).run({"x": to_device(draw(1, 1))})

@@ -15,7 +15,7 @@ from harness import save
 PACKAGE = Path(ringlet.__file__).parent
 EXAMPLES = Path(__file__).parents[2] / "examples" / "c"
 # Those of the ONNX Runtime provider.
-ENTRY_POINTS = {"CreateEpFactories", "ReleaseEpFactory", "RingletLastPlacement"}
+ENTRY_POINTS = {"CreateEpFactories", "ReleaseEpFactory", "RingletLastPlacement", "RingletTraffic"}
 
 
 def run(*words, status=0, given=""):

@@ -121,8 +121,9 @@ void RingletCall::plan_bindings() {
           .refuse("cannot be written into memory that overlaps or interleaves that of output " +
                   quote(model_.outputs()[earlier.output].name));
     }
-    binding.is_direct = binding.tensor.is_dense() && binding.tensor.is_aligned() &&
-                        !c::overlaps_any(reach, inputs_);
+    const bool is_for_device = control_.outputs_on_device && model_.device() != nullptr;
+    binding.is_direct = !is_for_device && binding.tensor.is_dense() &&
+                        binding.tensor.is_aligned() && !c::overlaps_any(reach, inputs_);
   }
   control_.place_output = nullptr;
   if (!bindings_.empty()) {

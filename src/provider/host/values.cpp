@@ -77,12 +77,6 @@ Datum copy_sequence(const OrtValue& sequence) {
   return Datum::sequence(std::move(items));
 }
 
-OrtValue* make_output(OrtKernelContext& context, size_t index, DimsView shape) {
-  OrtValue* value = nullptr;
-  check(ort().KernelContext_GetOutput(&context, index, shape.data(), shape.size(), &value));
-  return value;
-}
-
 void write_strings(OrtValue* value, std::span<const std::string_view> texts) {
   for (size_t index = 0; index < texts.size(); ++index) {
     char* room = nullptr;
@@ -131,9 +125,13 @@ Tensor view_tensor(const OrtValue& value) {
   return view_elements(dtype, std::move(shape), ask(ort().GetTensorData, &value));
 }
 
-Datum view_input(const OrtKernelContext& context, size_t index, const onnx::DeclaredType& type) {
+const OrtValue* input_of(const OrtKernelContext& context, size_t index) {
   const OrtValue* value = nullptr;
   check(ort().KernelContext_GetInput(&context, index, &value));
+  return value;
+}
+
+Datum view_input(const OrtValue* value, const onnx::DeclaredType& type) {
   if (value == nullptr || ask(ort().HasValue, value) == 0) return {};
   if (type.kind == TypeKind::sequence) return copy_sequence(*value);
   Datum datum{Datum::Kind::tensor};
@@ -143,21 +141,28 @@ Datum view_input(const OrtKernelContext& context, size_t index, const onnx::Decl
 
 bool has_host_layout(DType dtype) { return dtype != DType::string && bit_width(dtype) >= 8; }
 
-std::byte* output_memory(OrtKernelContext& context, size_t index, DimsView shape) {
+bool can_be_on_device(const onnx::DeclaredType& type) {
+  return type.kind == TypeKind::tensor && !type.is_optional && has_host_layout(type.dtype);
+}
+
+OrtValue& make_output(OrtKernelContext& context, size_t index, DimsView shape) {
+  OrtValue* value = nullptr;
+  check(ort().KernelContext_GetOutput(&context, index, shape.data(), shape.size(), &value));
+  return *value;
+}
+
+std::byte* elements_of(OrtValue& output) {
   void* data = nullptr;
-  check(ort().GetTensorMutableData(make_output(context, index, shape), &data));
+  check(ort().GetTensorMutableData(&output, &data));
   return static_cast<std::byte*>(data);
 }
 
-void write_output(OrtKernelContext& context, size_t index, const Tensor& dense) {
-  OrtValue* value = make_output(context, index, dense.shape);
+void write_output(OrtValue& output, const Tensor& dense) {
   if (dense.dtype == DType::string) {
-    return write_strings(value, std::span(dense.as<std::string_view>(), dense.size()));
+    return write_strings(&output, std::span(dense.as<std::string_view>(), dense.size()));
   }
-  void* memory = nullptr;
-  check(ort().GetTensorMutableData(value, &memory));
   const Bytes raw = onnx::raw_data(dense);
-  std::ranges::copy(raw.view, static_cast<char*>(memory));
+  std::ranges::copy(raw.view, reinterpret_cast<char*>(elements_of(output)));
 }
 
 }  // namespace ringlet::provider

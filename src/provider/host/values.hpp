@@ -16,12 +16,17 @@ Tensor view_elements(DType dtype, Dims shape, const void* data);
 
 // Each views the host's memory where it can, and then has no owner.
 Tensor view_tensor(const OrtValue& value);
-Datum view_input(const OrtKernelContext& context, size_t index, const onnx::DeclaredType& type);
+Datum view_input(const OrtValue* value, const onnx::DeclaredType& type);
+const OrtValue* input_of(const OrtKernelContext& context, size_t index);  // It may be null.
 
 // Whether the two lay this type out alike, so that a result may be written straight to the host.
 bool has_host_layout(DType dtype);
-// Both make the output, unless the caller of the session has bound one.
-std::byte* output_memory(OrtKernelContext& context, size_t index, DimsView shape);
-void write_output(OrtKernelContext& context, size_t index, const Tensor& dense);
+// Whether it is a tensor that the host can copy to a device, and that Ringlet can use there.
+bool can_be_on_device(const onnx::DeclaredType& type);
+
+// Allocates it, unless that has been done or the caller of the session has bound one.
+OrtValue& make_output(OrtKernelContext& context, size_t index, DimsView shape);
+std::byte* elements_of(OrtValue& output);
+void write_output(OrtValue& output, const Tensor& dense);
 
 }  // namespace ringlet::provider

@@ -49,6 +49,7 @@ class Claimer {
       const Group group = std::move(pending.back());
       pending.pop_back();
       view_.decline_stranded_containers(group);
+      if (settings_.memory != nullptr) view_.decline_host_values(group);
       if (std::ranges::none_of(group, is_declined)) {
         if (std::optional<Claim> claim = attempt(group)) claims.push_back(*std::move(claim));
       }

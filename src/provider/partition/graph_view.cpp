@@ -93,6 +93,29 @@ void GraphView::decline_stranded_containers(const Group& group) {
   }
 }
 
+void GraphView::decline_host_values(const Group& group) {
+  const std::string reason = "a value cannot be in device memory";
+  for (const size_t position : group) {
+    for (const OrtValueInfo* value : entries_[position].reads) {
+      if (keeps(group, edges_.at(value).writer)) continue;
+      // The host ignores a replacement unless it already lies in the memory of its readers.
+      if (replacements_.contains(name_of(value)))
+        decline(position, "the session replaces a weight");
+      // A constant is compiled in, but the host may copy it to the device all the same.
+      const onnx::DeclaredType type = declared_type(*value);
+      const bool is_harmless = is_constant(*value) && type.dtype != DType::string;
+      if (!is_harmless && !can_be_on_device(type)) decline(position, reason);
+    }
+  }
+  for (const size_t position : std::views::reverse(group)) {
+    for (const OrtValueInfo* value : entries_[position].writes) {
+      const Edge& edge = edges_.at(value);
+      const bool leaves = edge.is_result || is_read_outside(group, edge);
+      if (leaves && !can_be_on_device(declared_type(*value))) decline(position, reason);
+    }
+  }
+}
+
 // Each node gets the earliest stage that it can. Even stages are the host's and odd ones Ringlet's.
 // A node that follows from constants alone then moves to its first reader's, to be folded there.
 std::vector<Group> GraphView::split(const Group& group) const {

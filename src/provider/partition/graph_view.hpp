@@ -26,6 +26,8 @@ class GraphView {
 
   // Declines the nodes whose sequences or optionals would have to cross the group's boundary.
   void decline_stranded_containers(const Group& group);
+  // The same for every value that cannot be in device memory.
+  void decline_host_values(const Group& group);
 
   // Cuts the nodes of a group that are not declined into few groups, such that no path leaves one
   // and comes back. No path may do so with the given group.

@@ -1,5 +1,6 @@
 #include "provider/partition/placement.hpp"
 
+#include "provider/memory/listing.hpp"
 #include "tools/describe.hpp"
 #include "tools/json.hpp"
 
@@ -44,7 +45,7 @@ void Placement::settle(const OrtGraph& main, std::span<const Claim> claims) {
 void Placement::count_declined(const OrtGraph& graph,
                                const std::unordered_set<const OrtNode*>& claimed) {
   for (const OrtNode* node : nodes_in(graph)) {
-    if (claimed.contains(node) || owner_of(*node) == provider_name) continue;
+    if (claimed.contains(node) || owner_of(*node) == listing_for(owner_of(*node)).name) continue;
     const std::string title = title_of(*node);
     const auto reason = reasons_.find(title);
     Declined& alike =

@@ -1,6 +1,7 @@
 #include "provider/run/fused_node.hpp"
 
 #include <algorithm>
+#include <bit>
 
 #include "provider/host/values.hpp"
 #include "provider/run/threads.hpp"
@@ -8,10 +9,21 @@
 namespace ringlet::provider {
 namespace {
 
+constexpr uint64_t device_result_alignment = 64;  // As gpu/launch.hpp promises to kernels.
+
 std::unordered_map<std::string_view, size_t> slots_by_name(const Values& values) {
   std::unordered_map<std::string_view, size_t> slots;
   for (size_t slot = 0; slot < values.size(); ++slot) slots.emplace(name_of(values[slot]), slot);
   return slots;
+}
+
+// Claims leave the others out, but an EPContext node may have been saved by another provider.
+void require_plain_tensors(std::span<const Port> ports) {
+  for (const Port& port : ports) {
+    if (can_be_on_device(port.type)) continue;
+    fail(ErrorKind::unsupported, "{} cannot be in device memory, so this model needs {}",
+         quote(port.name), provider_name);
+  }
 }
 
 }  // namespace
@@ -24,11 +36,14 @@ class FusedNode::Call {
     inputs_.reserve(ports.size());
     borrowed_.reserve(ports.size());
     for (size_t i = 0; i < ports.size(); ++i) {
-      const Datum& input =
-          inputs_.emplace_back(view_input(context, node.input_slots_[i], ports[i].type));
-      if (input.kind == Datum::Kind::tensor) {
-        borrowed_.emplace_back(input.tensor().data, input.tensor().bytes());
-      }
+      const OrtValue* value = input_of(context, node.input_slots_[i]);
+      Datum& input = inputs_.emplace_back(view_input(value, ports[i].type));
+      if (input.kind != Datum::Kind::tensor) continue;
+      Tensor& tensor = input.tensors.front();
+      // Even a provider with a device is given some tensors on the host.
+      tensor.on_device =
+          node.memory_ != nullptr && tensor.size() > 0 && node.memory_->holds(*value);
+      borrowed_.emplace_back(tensor.data, tensor.bytes());
     }
   }
 
@@ -36,6 +51,7 @@ class FusedNode::Call {
     node_.notice_.offer_to_session(context_);
     const BorrowedPool borrowed_pool(context_);
     RunControl control = node_.watch_.control();
+    control.outputs_on_device = node_.memory_ != nullptr;
     control.place_output = [this](size_t index, DType dtype, DimsView shape) {
       return place(index, dtype, shape);
     };
@@ -57,12 +73,19 @@ class FusedNode::Call {
     }
   }
 
-  // Empty if the output cannot be computed in the host's memory.
+  // Empty if the output cannot be computed in the memory that the host has for it.
   std::span<std::byte> memory_of(size_t index, DType dtype, DimsView shape) const {
     const std::optional<size_t> slot = node_.outputs_[index].slot;
     if (!slot || !has_host_layout(dtype)) return {};
     check_type(index, Datum::Kind::tensor, dtype);
-    return {output_memory(context_, *slot, shape), static_cast<size_t>(byte_count(dtype, shape))};
+    OrtValue& output = make_output(context_, *slot, shape);
+    std::byte* data = elements_of(output);
+    if (node_.memory_ != nullptr &&
+        (!node_.memory_->holds(output) ||
+         std::bit_cast<uint64_t>(data) % device_result_alignment != 0)) {
+      return {};
+    }
+    return {data, static_cast<size_t>(byte_count(dtype, shape))};
   }
 
   int64_t count_overlapping_inputs(std::span<const std::byte> memory) const {
@@ -85,7 +108,11 @@ class FusedNode::Call {
     if (!slot || result.kind == Datum::Kind::absent) return;
     check_type(index, result.kind, result.tensors.empty() ? DType{} : result.tensor().dtype);
     const Tensor& tensor = result.tensor();
-    if (tensor.owner || tensor.size() == 0) write_output(context_, *slot, tensor);
+    if (!tensor.owner && tensor.size() > 0) return;
+    OrtValue& output = make_output(context_, *slot, tensor.shape);
+    if (node_.memory_ == nullptr) return write_output(output, tensor);
+    node_.memory_->copy(tensor, {tensor.dtype, tensor.shape, tensor.strides, elements_of(output),
+                                 nullptr, node_.memory_->holds(output)});
   }
 
   const FusedNode& node_;
@@ -94,11 +121,13 @@ class FusedNode::Call {
   std::vector<std::span<const std::byte>> borrowed_;
 };
 
-FusedNode::FusedNode(Claim claim, const OrtNode& node, Notice& notice, RunWatch& watch)
+FusedNode::FusedNode(Claim claim, const OrtNode& node, Notice& notice, RunWatch& watch,
+                     DeviceMemory* memory)
     : OrtNodeComputeInfo{ORT_API_VERSION},
       region_(std::move(claim.region)),
       notice_(notice),
-      watch_(watch) {
+      watch_(watch),
+      memory_(memory) {
   const Model& model = region_->model();
   if (model.inputs().size() > claim.inputs.size() ||
       model.outputs().size() != claim.outputs.size()) {
@@ -126,6 +155,10 @@ FusedNode::FusedNode(Claim claim, const OrtNode& node, Notice& notice, RunWatch&
   if (!output_slots.empty()) {
     fail(ErrorKind::internal, "ONNX Runtime wants {} from a fused node that does not give it",
          quote(output_slots.begin()->first));
+  }
+  if (memory != nullptr) {
+    require_plain_tensors(model.inputs());
+    require_plain_tensors(model.outputs());
   }
 
   CreateState = [](OrtNodeComputeInfo*, OrtNodeComputeContext*, void** state) -> OrtStatus* {

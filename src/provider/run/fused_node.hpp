@@ -2,6 +2,7 @@
 #pragma once
 
 #include "provider/host/notice.hpp"
+#include "provider/memory/device_memory.hpp"
 #include "provider/partition/claims.hpp"
 #include "provider/run/run_watch.hpp"
 
@@ -11,7 +12,8 @@ namespace ringlet::provider {
 class FusedNode : public OrtNodeComputeInfo {
  public:
   // `node` is the host's, which lists the claim's inputs and outputs in an order of its own.
-  FusedNode(Claim claim, const OrtNode& node, Notice& notice, RunWatch& watch);
+  FusedNode(Claim claim, const OrtNode& node, Notice& notice, RunWatch& watch,
+            DeviceMemory* memory);
 
  private:
   struct Output {
@@ -23,6 +25,7 @@ class FusedNode : public OrtNodeComputeInfo {
   std::unique_ptr<Region> region_;
   Notice& notice_;
   RunWatch& watch_;
+  DeviceMemory* memory_;  // Null if the session's tensors are in host memory.
   std::vector<size_t> input_slots_;
   std::vector<Output> outputs_;
 };
