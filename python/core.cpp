@@ -411,12 +411,25 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the 
            [](Settings& settings, const Model& model) {
              return settings.run(ringlet_profile, model.handle());
            })
+      .def("find_batch",
+           [](Settings& settings, const Model& model) {
+             return settings.run(ringlet_find_batch, model.handle());
+           })
+      .def("find_decoder",
+           [](Settings& settings, const Model& model) {
+             return settings.run(ringlet_find_decoder, model.handle());
+           })
+      .def("fill_inputs",
+           [](Settings& settings, const Model& model) {
+             return settings.run(ringlet_fill_inputs, model.handle());
+           })
       .def("repair", [](Settings& settings, const nb::bytes& path, const nb::bytes& output) {
         return settings.run(ringlet_repair, path.c_str(), output.c_str());
       });
   nb::class_<Report>(module, "Report")
       .def("json", &Report::json)
       .def("text", &Report::text)
+      .def("inputs", &Report::inputs)
       .def("write_html", &Report::write<ringlet_report_write_html>)
       .def("write_trace", &Report::write<ringlet_report_write_trace>);
 }

@@ -13,6 +13,14 @@ struct Report {
     return to_str({text, std::strlen(text)}, "backslashreplace");
   }
 
+  nb::list inputs() const {
+    nb::list values;
+    while (const RingletResult* input = ringlet_report_input(handle.get(), values.size())) {
+      values.append(to_python(input));
+    }
+    return values;
+  }
+
   template <RingletStatus (*Write)(const RingletReport*, const char*)>
   void write(const nb::bytes& path) const {
     without_gil([&, name = path.c_str()] { return Write(handle.get(), name); });

@@ -389,6 +389,19 @@ RingletStatus ringlet_repair(const char* path, const char* output, const Ringlet
 RingletStatus ringlet_verify_path(const char* path, const RingletOptions* options,
                                   const RingletSettings* settings, RingletReport** report);
 
+/* These three say how a model is driven. docs/c.md describes their JSON. */
+/* The axes along which runs may be merged, if their rows are proved to be independent. */
+RingletStatus ringlet_find_batch(const RingletModel* model, const RingletSettings* settings,
+                                 RingletReport** report);
+/* The states of a text decoder, if the model is one. */
+RingletStatus ringlet_find_decoder(const RingletModel* model, const RingletSettings* settings,
+                                   RingletReport** report);
+/* The inputs that the tools would run it on, which ringlet_report_input() gives. */
+RingletStatus ringlet_fill_inputs(const RingletModel* model, const RingletSettings* settings,
+                                  RingletReport** report);
+/* Null past the last. It lasts as long as the report. */
+const RingletResult* ringlet_report_input(const RingletReport* report, size_t index);
+
 /* What the command prints with --json and without. The JSON also has the lists "notes" and
  * "warnings". Both last as long as the report. */
 const char* ringlet_report_json(const RingletReport* report);

@@ -202,3 +202,21 @@ def repair(
     settings = _settings(None, fixed, dims, None, shapes=shapes, outputs=outputs)
     paths = encode_path(path, "the model"), encode_path(output, "the output")
     return _read(Repair, settings.repair(*paths))
+
+
+def find_batch(model: Model) -> dict[str, Any]:
+    """Return the JSON of `ringlet_find_batch`."""
+    return dict(json.loads(_core.Settings([], {}).find_batch(model._core).json()))
+
+
+def find_decoder(model: Model) -> dict[str, Any]:
+    """Return the JSON of `ringlet_find_decoder`."""
+    return dict(json.loads(_core.Settings([], {}).find_decoder(model._core).json()))
+
+
+def fill_inputs(model: Model, flags: list[tuple[str, str]]) -> tuple[dict[str, Any], list[str]]:
+    """Return the inputs that the command's flags stand for, and the notes on what was made up."""
+    texts = [(name, encode_text(text, name)) for name, text in flags]
+    report = _core.Settings(texts, {}).fill_inputs(model._core)
+    values = zip(model.inputs, report.inputs(), strict=True)
+    return {port.name: x for port, x in values if x is not None}, json.loads(report.json())["notes"]

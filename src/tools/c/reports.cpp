@@ -3,6 +3,9 @@
 
 #include "api/c/errors.hpp"
 #include "api/c/handles.hpp"
+#include "tools/inputs/batch.hpp"
+#include "tools/inputs/decoder.hpp"
+#include "tools/inputs/inputs.hpp"
 #include "tools/profile/profiler.hpp"
 #include "tools/reduce/reduce.hpp"
 #include "tools/repair/repair.hpp"
@@ -30,6 +33,7 @@ struct RingletReport final : tools::Console {
   std::vector<std::string> notes, warnings;
   std::optional<tools::Profiler> profiler;
   std::string model_name;
+  std::deque<RingletResult> inputs;
 };
 
 namespace ringlet::c {
@@ -144,6 +148,36 @@ RingletStatus ringlet_profile(const RingletModel* model, const RingletSettings* 
     console.model_name = c::name_of(c::model_of(model));
     return console.profiler.emplace(c::model_of(model), asked, console).json();
   });
+}
+
+RingletStatus ringlet_find_batch(const RingletModel* model, const RingletSettings* settings,
+                                 RingletReport** report) {
+  return c::run_tool(settings, report, [&](const auto& /*asked*/, auto& /*console*/) {
+    return tools::find_batch(c::model_of(model));
+  });
+}
+
+RingletStatus ringlet_find_decoder(const RingletModel* model, const RingletSettings* settings,
+                                   RingletReport** report) {
+  return c::run_tool(settings, report, [&](const auto& /*asked*/, auto& /*console*/) {
+    const std::optional<tools::Decoder> decoder = tools::Decoder::find(c::model_of(model));
+    return decoder ? decoder->describe() : tools::Json::object();
+  });
+}
+
+RingletStatus ringlet_fill_inputs(const RingletModel* model, const RingletSettings* settings,
+                                  RingletReport** report) {
+  return c::run_tool(settings, report, [&](const tools::Settings& asked, RingletReport& console) {
+    for (ringlet::Datum& input : tools::gather_inputs(c::model_of(model), asked.given, console)) {
+      for (ringlet::Tensor& tensor : input.tensors) tensor = tensor.clone();
+      console.inputs.emplace_back().assign(std::move(input));
+    }
+    return tools::Json::object();
+  });
+}
+
+const RingletResult* ringlet_report_input(const RingletReport* report, size_t index) {
+  return report != nullptr && index < report->inputs.size() ? &report->inputs[index] : nullptr;
 }
 
 const char* ringlet_report_json(const RingletReport* report) {

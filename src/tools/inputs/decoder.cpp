@@ -61,6 +61,19 @@ Tensor all_equal(DType dtype, const Dims& shape, double value) {
   return Tensor::of_reals(dtype, {}, std::array{value}).broadcast_to(shape).clone();
 }
 
+// At any depth.
+bool has_operator_starting(const onnx::Graph& graph, std::string_view prefix) {
+  for (const onnx::Node& node : graph.nodes) {
+    if (node.op_type.starts_with(prefix)) return true;
+    for (const onnx::Attribute& attribute : node.attributes) {
+      for (const onnx::Graph& body : attribute.graphs) {
+        if (has_operator_starting(body, prefix)) return true;
+      }
+    }
+  }
+  return false;
+}
+
 }  // namespace
 
 std::optional<Decoder> Decoder::find(const Model& model) {
@@ -193,6 +206,26 @@ std::vector<Datum> Decoder::inputs_of(Step step) const {
   if (type.shape->size() > 2) shape.push_back(type.shape->back().value.value_or(1));
   values[tokens_] = Datum::of(all_equal(type.dtype, shape, 1));
   return values;
+}
+
+Json Decoder::describe() const {
+  const std::vector<Datum> first = first_states(1, {});
+  Json states = Json::array();
+  for (const auto& [output, input] : links_) {
+    const Dims& shape = first[model_.input_index(input)].tensor().shape;
+    states.push(Json::object({{"output", output},
+                              {"input", input},
+                              {"shape", std::vector<int64_t>(shape.begin(), shape.end())}}));
+  }
+  // Dynamic quantisation takes one range for a whole step. A branch, other than a merged decoder's,
+  // chooses for a whole step too, as long-context rotary embedding does by the longest sequence.
+  const onnx::Model source = model_.source();
+  const bool is_merged = std::ranges::count(model_.inputs(), "use_cache_branch", &Port::name) > 0;
+  const bool mixes = has_operator_starting(source.graph, "DynamicQuantize") ||
+                     (!is_merged && has_operator_starting(source.graph, "If"));
+  return Json::object({{"states", states},
+                       {"is_ragged", has_operator_starting(source.graph, "GroupQueryAttention")},
+                       {"mixes_tokens", mixes}});
 }
 
 }  // namespace ringlet::tools

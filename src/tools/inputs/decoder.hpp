@@ -5,6 +5,7 @@
 #include <set>
 
 #include "tools/inputs/fill.hpp"
+#include "tools/json.hpp"
 
 namespace ringlet::tools {
 
@@ -27,6 +28,8 @@ class Decoder {
   // Each gives a value for every input: absent unless it is a state, or depends on the step.
   std::vector<Datum> first_states(int64_t batch, Symbols symbols) const;
   std::vector<Datum> inputs_of(Step step) const;
+
+  Json describe() const;  // As ringlet_find_decoder() reports it.
 
  private:
   explicit Decoder(Model model) : model_(std::move(model)) {}
