@@ -7,6 +7,7 @@
 from ringlet._core import version as _version
 from ringlet._device import DeviceArray
 from ringlet._errors import Error, InvalidInput, InvalidModel, ModelWarning, RunError, Unsupported
+from ringlet._language.model import Generation, LanguageModel
 from ringlet._model import Model, load
 from ringlet._operators import Callback
 from ringlet._package import get_cmake_dir, get_include
@@ -22,8 +23,10 @@ __all__ = [
     "Callback",
     "DeviceArray",
     "Error",
+    "Generation",
     "InvalidInput",
     "InvalidModel",
+    "LanguageModel",
     "Model",
     "ModelWarning",
     "Port",

@@ -17,8 +17,8 @@ def main() -> NoReturn:
         sys.exit()
     if sys.argv[1:2] in (["verify"], ["reduce"]) and (library := find_onnxruntime()):
         os.environ.setdefault("RINGLET_ONNXRUNTIME", library)
-    if sys.argv[1:2] == ["exec"]:
-        os.environ.setdefault("RINGLET_EXEC_PYTHON", sys.executable)  # It makes the report.
+    # It makes exec's report, and carries out the commands that are written in Python.
+    os.environ.setdefault("RINGLET_EXEC_PYTHON", sys.executable)
     program = os.path.join(os.path.dirname(__file__), "bin", "ringlet")
     # Python ignores SIGPIPE, and the program would inherit that.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)

@@ -9,6 +9,10 @@ from typing import Any
 from ringlet._errors import InvalidInput
 
 
+class AsTyped(str):
+    """An option's value as the command line has it, for the library to parse."""
+
+
 def as_dict(values: object, what: str) -> dict[str, Any]:
     if not isinstance(values, Mapping):
         raise InvalidInput(f"{what} must be a dict of name to value, not {type(values).__name__}")
@@ -73,6 +77,8 @@ def _encode_shapes(shapes: object) -> bytes:
 
 def encode_option(value: object, name: str) -> bytes:
     """The library parses the text, and says what is wrong with it."""
+    if isinstance(value, AsTyped):
+        return encode_text(value, name)
     if name == "outputs":
         return _encode_outputs(value)
     if name == "shapes":

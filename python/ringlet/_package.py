@@ -3,6 +3,8 @@
 import glob
 import importlib.util
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _ROOT = os.path.dirname(os.path.abspath(__file__))
 
@@ -24,3 +26,12 @@ def find_onnxruntime() -> str | None:
         return None
     folder = glob.escape(os.path.dirname(spec.origin))
     return next(glob.iglob(os.path.join(folder, "capi", "libonnxruntime.so*")), None)
+
+
+@contextmanager
+def needing_extra(extra: str) -> Iterator[None]:
+    """Have an import that fails say what to install."""
+    try:
+        yield
+    except ImportError as error:
+        raise ImportError(f"{error}; pip install 'ringlet[{extra}]' brings it") from error

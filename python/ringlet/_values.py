@@ -81,7 +81,7 @@ def _holds_integers(dtype: np.dtype[Any]) -> bool:
     return dtype.name.startswith(("int", "uint", "bool"))
 
 
-def _convert_numbers(value: object, dtype: np.dtype[Any]) -> Array:
+def convert_numbers(value: object, dtype: np.dtype[Any]) -> Array:
     """Convert Python's numbers. Floats may round, but integers must stay exactly as they are."""
     given = np.asarray(value)
     if given.dtype == dtype:
@@ -106,7 +106,7 @@ def _as_array(value: Any, dtype: np.dtype[Any] | None) -> Array:
     if isinstance(value, int | float | complex | str | bytes | list | tuple | range):
         if dtype is None or dtype.kind == "O":
             return np.asarray(value, dtype)
-        return _convert_numbers(value, dtype)
+        return convert_numbers(value, dtype)
     array = np.asarray(value)
     if array.dtype.kind == "O" and array.ndim == 0:
         raise TypeError(f"it is a {type(value).__name__}")

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <span>
 
+#include "cli/in_python.hpp"
 #include "gpu/device_name.hpp"
 #include "support/error.hpp"
 
@@ -112,6 +113,38 @@ void add_repair_flags(CLI::App& command, Arguments& arguments) {
   command.add_flag("--json", arguments.json, "Print the result as JSON");
 }
 
+void add_python_flags(CLI::App& command, Arguments& arguments) {
+  for (const auto& [commands, name, value, help] : python_flags()) {
+    if (commands.find(command.get_name()) == std::string_view::npos) continue;
+    const auto keep = [&arguments, key = name](const std::string& text) {
+      arguments.python_flags.emplace_back(key, text);
+    };
+    add_named(command, name, value, help, keep)->trigger_on_parse();
+  }
+}
+
+void add_python_commands(CLI::App& generating, CLI::App& chatting, CLI::App& serving,
+                         Arguments& arguments) {
+  for (CLI::App* command : {&generating, &chatting}) {
+    command->add_option("FOLDER", arguments.model, "A model's folder, or its name on the hub")
+        ->required()
+        ->type_name("");
+  }
+  const auto keep_prompt = [&arguments](const std::string& text) {
+    arguments.python_flags.emplace_back("prompt", text);
+  };
+  generating.add_option_function<std::string>("PROMPT", keep_prompt, "Text, or - to read it")
+      ->required()
+      ->type_name("");
+  serving.add_option("MODEL", arguments.paths, "Files, folders, or names on the hub")
+      ->required()
+      ->type_name("");
+  for (CLI::App* command : {&generating, &chatting, &serving}) {
+    add_python_flags(*command, arguments);
+    add_common_flags(*command, arguments);
+  }
+}
+
 void add_commands(CLI::App& app, Arguments& arguments) {
   Settings& settings = arguments.settings;
   const auto add = [&](const char* name, Status (*function)(const Arguments&), const char* help) {
@@ -129,6 +162,10 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   CLI::App* compiling =
       add("compile", compile, "Compile a model, and save it or print one of its stages");
   CLI::App* executing = add("exec", exec, "Run an ONNX Runtime application on Ringlet, unchanged");
+  CLI::App* generating = add("generate", generate, "Continue a prompt with a language model");
+  CLI::App* chatting = add("chat", chat, "Talk with a language model");
+  CLI::App* serving = add("serve", serve, "Serve models over HTTP");
+  add_python_commands(*generating, *chatting, *serving, arguments);
   CLI::App* listing = add("ops", ops, "List the supported operators and opsets");
   CLI::App* surveying = add("devices", devices, "List the usable targets, and why others are not");
 
@@ -147,6 +184,7 @@ void add_commands(CLI::App& app, Arguments& arguments) {
     add_setting(*command, settings, "depth", "N",
                 "Time a decoder's steps on a stream, after N tokens");
   }
+  add_python_flags(*timing, arguments);
   add_setting(*profiling, settings, "top", "N", "How many rows each table shows [15; 0: all]");
   add_setting(*profiling, settings, "estimate", "N", "Also estimate the time on N threads");
   profiling->add_option("--trace", arguments.trace, "Write a timeline that Perfetto opens")

@@ -32,6 +32,8 @@ struct Arguments {
   std::vector<std::string> paths;  // verify
   std::string output_file;         // compile, repair
   std::string stage;               // compile
+  // For the commands of in_python.hpp: by name, as they were typed.
+  std::vector<std::pair<std::string, std::string>> python_flags;
 };
 
 // Gives nothing after it has answered --help or --version. Throws UsageError.

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <fstream>
 
+#include "cli/in_python.hpp"
 #include "cli/report.hpp"
 #include "tools/inputs/calibration.hpp"
 #include "tools/profile/timing.hpp"
@@ -27,6 +28,7 @@ int64_t peak_resident_bytes() {
 }  // namespace
 
 Status bench(const Arguments& arguments) {
+  if (!arguments.python_flags.empty()) return bench_clients(arguments);
   Terminal terminal;
   const Stopwatch watch;
   const Model model = load(arguments.model, arguments.options, terminal);
