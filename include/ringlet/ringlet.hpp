@@ -43,6 +43,10 @@ class Model {
     return Model(detail::make(ringlet_model_free, ringlet_model_load_bytes, bytes.data(),
                               bytes.size(), parse(options, runtime).get()));
   }
+  // Takes over one that the C interface loaded, as with custom operators.
+  static Model adopt(RingletModel* handle) {
+    return Model(detail::Owned<RingletModel>(handle, ringlet_model_free));
+  }
 
   void save(const std::string& path) const { check(ringlet_model_save(get(), path.c_str())); }
   void trim() const { ringlet_model_trim(get()); }

@@ -3,6 +3,7 @@
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -60,6 +61,11 @@ def as_operators(operators: object) -> tuple[Operator, ...]:
     return tuple(operator for each in operators for operator in _operators_in(each))
 
 
+@cache
+def _result_port(index: int, dtype: np.dtype[Any]) -> Port:
+    return Port(str(index), dtype, None, False, False, False)
+
+
 def _encode_callback(callback: Callback) -> tuple[bytes, bytes, bytes, Callable[..., Any]]:
     # The collector cannot see what the library holds, and a function may well refer to its model.
     # So it is the Model that keeps a callback alive.
@@ -74,7 +80,7 @@ def _encode_callback(callback: Callback) -> tuple[bytes, bytes, bytes, Callable[
         if len(results) != len(dtypes):
             raise InvalidInput(f"it gave {len(results)} results, but its rule has {len(dtypes)}")
         return [
-            prepare_input(Port(str(index), dtype, None, False, False, False), result, "output")
+            prepare_input(_result_port(index, dtype), result, "output")
             for index, (dtype, result) in enumerate(zip(dtypes, results, strict=True))
         ]
 

@@ -5,7 +5,9 @@
 #include <atomic>
 #include <cstring>
 #include <ringlet/ringlet.hpp>
+#include <stdexcept>
 #include <thread>
+#include <utility>
 
 #include "api/small_models.hpp"
 
@@ -254,6 +256,63 @@ TEST_CASE("a stream carries its state") {
   CHECK(is_invalid(ringlet_stream_run(stream.get(), stranger.get()), "different models"));
   RingletResult* state = nullptr;
   CHECK(is_invalid(ringlet_stream_state(stream.get(), 2, &state), "no input 2"));
+}
+
+TEST_CASE("a callback sets an open output, may throw, and is released once") {
+  struct Counts {
+    int calls = 0, releases = 0;
+  } counts;
+  // It drops the first element, unless that is negative and asks for a failure.
+  const RingletCompute shorten = [](void* context, RingletInvocation* invocation) {
+    ++static_cast<Counts*>(context)->calls;
+    CHECK(invocation->outputs[0].data == nullptr);
+    CHECK(invocation->outputs[0].shape[0] == -1);
+    CHECK(ringlet_invocation_attribute(invocation, "absent") == nullptr);
+    DLTensor rest = invocation->inputs[0];
+    int64_t length = rest.shape[0] - 1;
+    const float first = *static_cast<const float*>(rest.data);
+    if (first == -1) throw std::runtime_error("thrown");
+    if (first == -2) return RingletStatus{RINGLET_OK};
+    if (first == -3) return ringlet_invocation_set_output(invocation, 1, ringlet_tensor(&rest));
+    if (first == -4) return RingletStatus{RINGLET_CANCELLED};
+    rest.shape = &length;
+    rest.byte_offset = sizeof(float);
+    return ringlet_invocation_set_output(invocation, 0, ringlet_tensor(&rest));
+  };
+  const RingletRelease release = [](void* context) { ++static_cast<Counts*>(context)->releases; };
+
+  RingletOptions* options = nullptr;
+  REQUIRE(ringlet_options_create(&options) == RINGLET_OK);
+  const auto add = [&](const char* rule) {
+    return ringlet_options_add_callback(options, "", "Neg", rule, shorten, &counts, release);
+  };
+  CHECK(is_invalid(add("T[n] ->"), "cannot read the shape rule"));
+  CHECK(is_invalid(add(nullptr), "must not be null"));
+  CHECK(is_invalid(ringlet_options_add_function(options, "", 0), "not a FunctionProto"));
+  CHECK(std::exchange(counts.releases, 0) == 2);
+  REQUIRE(add("float32[n] -> float32[?]") == RINGLET_OK);
+  const std::string bytes = small_models::negating_loop();
+  RingletModel* loaded = nullptr;
+  REQUIRE(ringlet_model_load_bytes(bytes.data(), bytes.size(), options, &loaded) == RINGLET_OK);
+  ringlet_options_free(options);
+  {
+    int64_t n = 2;
+    Floats x{0, 0, 7};
+    Call call(Model::adopt(loaded), {{"n", Tensor(&n, {})}, {"x", row_of(x)}});
+    for (const char* words :
+         {"thrown\n  in Neg", "did not set output 0", "not in the shape rule"}) {
+      --x[1];
+      CHECK(fails(ringlet_call_run(call.get()), RINGLET_RUN_ERROR, words));
+    }
+    --x[1];
+    CHECK(fails(ringlet_call_run(call.get()), RINGLET_CANCELLED, "iteration 1 of Loop"));
+    x[1] = 0;
+    call.run();
+    CHECK(floats_of(call.outputs().at("y")) == Floats{7});
+    CHECK(counts.calls == 10);
+    CHECK(counts.releases == 0);
+  }
+  CHECK(counts.releases == 1);
 }
 
 TEST_CASE("a tool needs no settings, and its report outlives the model") {

@@ -199,6 +199,10 @@ def check(seed, target="cpu", with_onnx_runtime=True):
             shown = [x.astype(np.float32) for x in own[: sample.twins]]
             if found := difference(own[-sample.twins :], shown, 0):
                 faults.append(f"{target}, run {index}: a value has two numbers: {found}")
+        if index == 0 and (whole := results[target][index]):
+            alone = [model.run(feed, [port.name])[port.name] for port in model.outputs]
+            if found := difference(alone, whole, 0):
+                faults.append(f"{target}, run {index}: an output differs when it is alone: {found}")
         wanted = outputs_of(reference, feed)
         for engine, runs in results.items():
             if index not in runs:

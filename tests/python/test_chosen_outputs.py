@@ -163,3 +163,16 @@ def test_bound_and_fed_back_outputs_are_still_computed():
     assert_same(b, 2 * X)
     stream = model.stream({"b": "x"}, {"x": X})
     assert [stream.run({}, ["a"])["a"][0] for _ in range(3)] == [-1, -2, -4]
+
+
+def test_placeholder_still_leaves_the_state_alone():
+    text = """main (float[n] x, bool first) => (float[m] next, float[n] a, float[n] b) {
+      next = If (first) <then_branch = t () => (float[n] u) { u = Add (x, x) },
+          else_branch = e () => (float[0] v) { v = Constant <value = float[0] {}> () }>
+      a = Neg (x)  b = Mul (x, x)
+    }"""
+    model = ringlet.load(parse(text))
+    assert_same(model.run({"x": X, "first": False}, ["b"])["b"], X * X)
+    stream = model.stream({"next": "x"}, {"x": X})
+    runs = [stream.run({"first": first}, ["a"])["a"][0] for first in (True, False, False)]
+    assert runs == [-1, -2, -2]

@@ -59,6 +59,17 @@ def sequence_first(n, c, h, w):
     return graph((n, c, h, w), body, k=Draw("k")(c, 3), back=[h * w, n, 3], **shapes)
 
 
+def merged_both_ways(n, c, h, w):
+    body = """sums = ReduceSum <keepdims = 0> (x, image)  wide = Unsqueeze (sums, last)
+      s = Mul (wide, v)  a = Reshape (s, rows)  b = MatMul (a, k)
+      t = Transpose <perm = [1, 0, 2]> (s)  d = Reshape (t, rows)  e = MatMul (d, k)
+      f = Reshape (b, batch_first)  g = Reshape (e, batch_second)
+      u = Transpose <perm = [1, 0, 2]> (g)  y = Mul (f, u)"""
+    shapes = {"rows": [n * c, 2], "batch_first": [n, c, 3], "batch_second": [c, n, 3]}
+    weights = {"k": Draw("k")(2, 3), "v": f32([1, 2]), "image": [2, 3], "last": [2]}
+    return graph((n, c, h, w), body, **weights, **shapes)
+
+
 def resized(n, c, h, w):
     return graph((n, c, h, w), "y = Resize (x, , , s)", s=[n, c, 5, 7])
 
@@ -80,7 +91,7 @@ def in_bodies(n, c, h, w):
 
 
 EXPORTS = [classifier, detector, tokens_and_back, batched_heads, sequence_first, resized]
-EXPORTS += [recurrent, in_bodies]
+EXPORTS += [merged_both_ways, recurrent, in_bodies]
 
 
 @pytest.mark.parametrize("export", EXPORTS)
@@ -122,6 +133,8 @@ def test_batch_that_was_not_one(export):
         (graph((1, 6), "[culprit] y = Reshape (x, s)", s=[1, 2, 3]), (1, None)),
         (graph((1, 6, 2), "[culprit] y = Reshape (x, s)", s=[6, 1, 2]), (None, 6, 2)),
         (graph((3, 1, 4), "[culprit] y = Reshape (x, s)", s=[3, 2, 2]), (3, None, 4)),
+        (graph((1, 4), "f = Reshape (x, s) [culprit] y = Softmax (f)", s=[4]), (None, 4)),
+        (graph((1, 4, 2), "f = Reshape (x, s) [culprit] y = ArgMax (f)", s=[4, 2]), (3, 4, 2)),
         (graph((4,), "[culprit] y = Slice (x, a, b)", a=[3], b=[4]), (None,)),
         (
             graph(

@@ -44,6 +44,17 @@ ExtentEdits edit_of_list(size_t input, const Extents& list, std::vector<NewExten
   return {edit};
 }
 
+// The one axis along which the node combines its first operand's elements, if there is one.
+std::optional<int64_t> combined_axis(const ir::Node& node) {
+  if (const auto* op = node.as<ir::Reduce>(); op != nullptr && op->axes.size() == 1)
+    return op->axes[0];
+  if (const auto* op = node.as<ir::Softmax>()) return op->axis;
+  if (const auto* op = node.as<ir::ArgReduce>()) return op->axis;
+  if (const auto* op = node.as<ir::Cumulative>()) return op->axis;
+  if (const auto* op = node.as<ir::TopK>()) return op->axis;
+  return {};
+}
+
 // Says what each kind of node needs, so as to mean at the new sizes what it did at the old.
 class BakedRules {
  public:
@@ -64,6 +75,22 @@ class BakedRules {
       return recurrent(node, inputs);
     }
     return {};
+  }
+
+  // A Reshape that dropped a batch of 1 is taken to merge it with the next axis. That cannot be its
+  // meaning if the elements along that axis are then combined.
+  void refuse_mixed_batches(const ir::Function& function) const {
+    walk(function, [&](const ir::Node& node) {
+      const std::optional<int64_t> axis = combined_axis(node);
+      if (!axis) return;
+      const Extent& extent = node.operand(0)->shape()[*axis];
+      if (std::ranges::count(merged_units_, extent) == 0) return;
+      throw Error(ErrorKind::invalid_model,
+                  fmt::format("an axis of {} elements would now have {}, from a Reshape that drops "
+                              "an axis of 1",
+                              to_string(substitute(extent, old_sizes_)), to_string(extent)),
+                  traceback_of(node.origins));
+    });
   }
 
  private:
@@ -96,7 +123,14 @@ class BakedRules {
       fail(ErrorKind::invalid_model, "the {} in {} may be the old batch size", to_string(target[0]),
            to_string(target));
     }
-    return edit_of_list(1, *list, regroupings_.follow(site, x.shape(), target));
+    std::vector<NewExtent> entries = regroupings_.follow(site, x.shape(), target);
+    const auto was_one = [&](const Extent& extent) { return changed_from(extent) == 1; };
+    for (const NewExtent& entry : entries) {
+      if (!was_one(entry.value) && std::ranges::any_of(symbols_in(entry.value), was_one)) {
+        merged_units_.push_back(entry.value);
+      }
+    }
+    return edit_of_list(1, *list, std::move(entries));
   }
 
   static bool follows_inputs(const ir::Builder& builder, const Extent& extent) {
@@ -187,6 +221,7 @@ class BakedRules {
 
   const ir::ExtentMap<Extent>& old_sizes_;
   Extents old_batches_;
+  Extents merged_units_;  // Axes that have taken in an extent that was 1.
   Regroupings regroupings_;
 };
 
@@ -201,7 +236,8 @@ struct ChangedInputs {
       for (const auto& [name, axis, length] : baked) {
         if (name != input.name || !known.type.is_plain()) continue;
         const Dimension& wanted = input.type.shape->at(axis);
-        const std::string hint = wanted.value ? std::to_string(*wanted.value) : wanted.name;
+        std::string hint = wanted.value ? std::to_string(*wanted.value) : wanted.name;
+        if (hint.empty()) hint = fmt::format("{}.shape[{}]", name, axis);
         const Extent symbol = known.type.shape[axis] = Extent::symbol({1, ir::longest_axis}, hint);
         old_sizes[symbol] = length;
         trials[0][symbol] = wanted.value.value_or(2 * length);
@@ -245,9 +281,11 @@ class BakedPlanner {
       for (const Node& node : each.nodes) {
         bodies_[&node] = &each != &graph ? &each : nullptr;
         for (const std::string& input : node.inputs) readers_[input].push_back(&node);
+        for (const std::string& output : node.outputs) producers_[output] = &node;
         if (is_op(node, "Constant")) constants_.insert(node.outputs.begin(), node.outputs.end());
       }
     });
+    producers_.erase("");
   }
 
   struct Plan {
@@ -265,15 +303,17 @@ class BakedPlanner {
     Repairs repairs(/*strict=*/false);
     const ImportOptions options{
         .on_definition = on_definition, .on_inputs = on_inputs, .callbacks = callbacks};
-    refuse_binding_checks(*import_graph(graph_, changed_.inputs, repairs, options), changed_);
+    const auto function = import_graph(graph_, changed_.inputs, repairs, options);
+    refuse_binding_checks(*function, changed_);
+    rules_.refuse_mixed_batches(*function);
     return std::move(plans_);
   }
 
  private:
   // A node may be imported several times, but has one place in the graph.
   void visit(const Node& node, Exprs& inputs) {
-    const ExtentEdits edits =
-        rules_.edits_for({node, bodies_.at(&node), readers_[node.outputs.at(0)]}, inputs);
+    const ExtentEdits edits = rules_.edits_for(
+        {node, bodies_.at(&node), readers_[node.outputs.at(0)], producers_}, inputs);
     const int64_t rank = !inputs.empty() && inputs[0] ? inputs[0].rank() : 0;
     Plan& plan = plans_.try_emplace(&node, Plan{rank}).first->second;
     if (plan.edits.empty()) plan.edits = edits;
@@ -302,6 +342,7 @@ class BakedPlanner {
   BakedRules rules_;
   std::unordered_map<const Node*, const Graph*> bodies_;
   std::unordered_map<std::string, std::vector<const Node*>> readers_;
+  std::unordered_map<std::string, const Node*> producers_;
   Names constants_;
   std::unordered_map<const Node*, Plan> plans_;
 };

@@ -153,13 +153,35 @@ Positions entries_that_follow(const Piece& piece, const ir::Shape& target,
 
 }  // namespace
 
+// An extent may have been made in several orders, as both batch * length and length * batch. It is
+// then the one that the input came from.
+const Regroupings::Merger* Regroupings::find_merger(const Site& site, const Extent& extent) const {
+  const auto found = mergers_.find(extent);
+  if (found == mergers_.end()) return nullptr;
+  const std::vector<Merger>& all = found->second;
+  const auto is_visible = [&](const Merger& each) { return !each.body || each.body == site.body; };
+  const auto agrees = [&](const Merger& each) {
+    return std::ranges::equal(each.pieces, all[0].pieces, {}, &Piece::now, &Piece::now);
+  };
+  if (std::ranges::all_of(all, agrees)) {
+    const auto first = std::ranges::find_if(all, is_visible);
+    return first != all.end() ? &*first : nullptr;
+  }
+  for (const Node* node = &site.node; !node->inputs.empty();) {
+    const auto producer = site.producers.find(node->inputs[0]);
+    if (producer == site.producers.end()) break;
+    node = producer->second;
+    const auto merger = std::ranges::find(all, node, &Merger::node);
+    if (merger != all.end()) return &*merger;
+  }
+  return nullptr;
+}
+
 std::vector<Piece> Regroupings::pieces_of(const Site& site, const ir::Shape& input) const {
   std::vector<Piece> pieces;
   for (int64_t axis = 0; axis < std::ssize(input); ++axis) {
     const Extent& now = input[axis];
-    const auto found = mergers_.find(now);
-    const Merger* merger = found != mergers_.end() ? &found->second : nullptr;
-    if (merger != nullptr && !merger->is_disputed && (!merger->body || merger->body == site.body)) {
+    if (const Merger* merger = find_merger(site, now)) {
       pieces.insert(pieces.end(), merger->pieces.begin(), merger->pieces.end());
     } else {
       pieces.push_back({now, substitute(now, old_sizes_), {site.node.inputs[0], axis}});
@@ -175,9 +197,9 @@ void Regroupings::remember(const Site& site, std::vector<Piece> pieces) {
     whole = whole * piece.now;
     piece.lean = &piece == &pieces.back() ? -1 : 1;
   }
-  Merger& merger = mergers_.try_emplace(whole, Merger{pieces, site.body}).first->second;
-  merger.is_disputed |= !std::ranges::equal(merger.pieces, pieces, {}, &Piece::now, &Piece::now);
-  if (merger.body != nullptr) merger = {std::move(pieces), site.body, merger.is_disputed};
+  std::vector<Merger>& all = mergers_[whole];
+  if (std::ranges::count(all, &site.node, &Merger::node) > 0) return;
+  all.push_back({std::move(pieces), &site.node, site.body});
 }
 
 std::vector<NewExtent> Regroupings::follow(const Site& site, const ir::Shape& input,

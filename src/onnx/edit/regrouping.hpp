@@ -11,6 +11,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "ir/extent.hpp"
@@ -43,6 +44,7 @@ class Regroupings {
     const Node& node;
     const Graph* body;                     // Null in the main graph.
     std::span<const Node* const> readers;  // Of its result.
+    const std::unordered_map<std::string, const Node*>& producers;
   };
 
   // `old_sizes` has the number that each changed symbol was.
@@ -65,15 +67,16 @@ class Regroupings {
   // How an earlier Reshape made an extent, which a later one may take apart again.
   struct Merger {
     std::vector<Piece> pieces;
+    const Node* node;
     const Graph* body;
-    bool is_disputed = false;  // Another made it in another order.
   };
 
+  const Merger* find_merger(const Site& site, const ir::Extent& extent) const;
   std::vector<Piece> pieces_of(const Site& site, const ir::Shape& input) const;
   void remember(const Site& site, std::vector<Piece> pieces);
 
   const ir::ExtentMap<ir::Extent>& old_sizes_;
-  ir::ExtentMap<Merger> mergers_;
+  ir::ExtentMap<std::vector<Merger>> mergers_;
 };
 
 }  // namespace ringlet::onnx
