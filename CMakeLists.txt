@@ -81,7 +81,7 @@ ringlet_add_layer(cpu hot conv depth_first elementwise gemm indexing loops sampl
 ringlet_add_layer(gpu cold kernels drivers)
 ringlet_add_layer(api hot c)
 ringlet_add_layer(tools cold)
-ringlet_add_layer(provider cold)
+ringlet_add_layer(provider cold exec)
 ringlet_add_layer(cli cold)
 # The reference's plain loops fold constants, so they are worth vectorising.
 target_compile_options(ringlet_reference PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=dynamic>)

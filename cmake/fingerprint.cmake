@@ -16,7 +16,7 @@ endif()
 
 block()
   file(GLOB_RECURSE inputs CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" src/*)
-  list(FILTER inputs EXCLUDE REGEX "^src/(cli|provider|tools)/|/\\.|~$")
+  list(FILTER inputs EXCLUDE REGEX "^src/(cli|preload|provider|tools)/|/\\.|~$")
   list(APPEND inputs cmake/headers.txt)
   set(output "${PROJECT_BINARY_DIR}/fingerprint.cpp")
   add_custom_command(OUTPUT "${output}"

@@ -50,7 +50,17 @@ set_target_properties(ringlet_command PROPERTIES
 set_source_files_properties(src/cli/arguments.cpp src/tools/json.cpp PROPERTIES
   COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)
 
-install(TARGETS ringlet_shared ringlet_command LIBRARY DESTINATION lib RUNTIME DESTINATION bin)
+# `ringlet exec` loads this into other people's programs, so it needs only the C library. Its dlsym
+# must end in a tail call, in every kind of build.
+add_library(ringlet_preload MODULE src/preload/preload.cpp)
+target_include_directories(ringlet_preload PRIVATE src)
+target_compile_options(ringlet_preload PRIVATE -Wall -Wextra -O2 -fno-exceptions -fno-sanitize=all)
+target_link_options(ringlet_preload PRIVATE LINKER:--as-needed -fno-sanitize=all)
+target_link_libraries(ringlet_preload PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(ringlet_preload PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${package}/lib")
+add_dependencies(ringlet_command ringlet_preload)
+
+install(TARGETS ringlet_shared ringlet_preload ringlet_command LIBRARY DESTINATION lib RUNTIME DESTINATION bin)
 if(NOT RINGLET_SYSTEM_LIBRARIES)
   install(DIRECTORY "${RINGLET_DEPS}/licenses" "${RINGLET_RE2}/licenses" DESTINATION share
     PATTERN doctest EXCLUDE PATTERN build-ci EXCLUDE) # None of their code is in the library.

@@ -6,8 +6,9 @@ It imports nothing of Ringlet's, as `ringlet exec` loads it into a Python that m
 import ctypes
 import functools
 import json
+import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +19,7 @@ _NAMES = {
     "opencl": "RingletOpenClExecutionProvider",
 }
 _registering = threading.Lock()
+_own_copies: list[str] = []
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class Placement:
     """How many fused nodes the claimed ones became."""
     declined: dict[str, int]
     """How many were left to other providers, by reason."""
+    reasons: str
+    """The same in words, one a line."""
     summary: str
     """The line that the provider logs."""
 
@@ -77,8 +81,26 @@ def register(memory: str = "cpu") -> None:
             f"but this is {onnxruntime.__version__}"
         )
     with _registering:
-        if all(device.ep_name != name for device in onnxruntime.get_ep_devices()):
-            onnxruntime.register_execution_provider_library(name, get_library_path())
+        if any(device.ep_name == name for device in onnxruntime.get_ep_devices()):
+            return
+        try:
+            onnxruntime.register_execution_provider_library(name, _library())
+        except Exception as error:
+            if "serves another copy of ONNX Runtime" not in str(error):
+                raise
+            onnxruntime.register_execution_provider_library(name, _copy_library())
+
+
+def _library() -> str:
+    return _own_copies[-1] if _own_copies else get_library_path()
+
+
+def _copy_library() -> str:
+    """A library serves one runtime, and native code in this process may have brought another."""
+    copy = Path(f"/proc/self/fd/{os.memfd_create('libringlet.so')}")
+    copy.write_bytes(Path(get_library_path()).read_bytes())
+    _own_copies.append(str(copy))
+    return str(copy)
 
 
 def option_kinds() -> dict[str, str]:
@@ -92,20 +114,36 @@ def option_kinds() -> dict[str, str]:
 
 
 @functools.cache
-def _placement_reader() -> Callable[[], bytes]:
-    function = ctypes.CDLL(get_library_path()).RingletLastPlacement
+def _text_function(library: str, name: str) -> Callable[..., bytes]:
+    function = ctypes.CDLL(library)[name]
     function.restype = ctypes.c_char_p
     return function
 
 
+def _call(name: str, *arguments: bytes) -> bytes:
+    return _text_function(_library(), name)(*arguments)
+
+
 def last_placement() -> Placement | None:
     """Return the placement of the last session that this thread made with the provider."""
-    text = _placement_reader()()
+    text = _call("RingletLastPlacement")
     return Placement(**json.loads(text)) if text else None
 
 
 def traffic() -> Traffic:
     """Return this thread's totals so far. Their change over a run shows what it copied."""
     counts = (ctypes.c_int64 * 3)()
-    ctypes.CDLL(get_library_path()).RingletTraffic(counts)
+    ctypes.CDLL(_library()).RingletTraffic(counts)
     return Traffic(*counts)
+
+
+def from_migraphx(
+    theirs: Mapping[str, object], ours: Mapping[str, object]
+) -> tuple[dict[str, object], list[str]]:
+    """Return our options, filled in from those of MIGraphX's provider, and remarks on that."""
+    request = {
+        side: {name: str(value) for name, value in options.items()}
+        for side, options in (("theirs", theirs), ("ours", ours))
+    }
+    answer = json.loads(_call("RingletFromMigraphx", json.dumps(request).encode()))
+    return answer["options"], answer["remarks"].splitlines()

@@ -1,5 +1,6 @@
-// `ringlet exec`: runs a command whose Python processes put Ringlet first in every session of ONNX
-// Runtime. python/ringlet/_exec/ is what they load, and also makes the report.
+// `ringlet exec`: runs a command whose processes put Ringlet first in every session of ONNX
+// Runtime. A Python loads python/ringlet/_exec/ for that, which also makes the report, and every
+// process loads src/preload/ for the sessions that native code makes.
 #include "cli/exec.hpp"
 
 #include <cstdlib>
@@ -7,30 +8,19 @@
 
 #include "api/model.hpp"
 #include "cli/report.hpp"
+#include "cli/temporary_folder.hpp"
+#include "provider/exec/stand_in.hpp"
 
 namespace ringlet::cli {
 namespace {
 
-class TemporaryFolder {
- public:
-  TemporaryFolder()
-      : path(absolute(std::filesystem::temp_directory_path() / "ringlet-exec-XXXXXX").string()) {
-    if (mkdtemp(path.data()) == nullptr) {
-      throw std::system_error(errno, std::generic_category(), "cannot create " + quote(path));
-    }
-  }
-  TemporaryFolder(const TemporaryFolder&) = delete;
-  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
-  ~TemporaryFolder() {
-    std::error_code ignored;
-    std::filesystem::remove_all(path, ignored);
-  }
-
-  std::string path;
-};
-
-std::filesystem::path package_folder() {
-  return std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path();
+// A list of paths or of settings, with the variable's present value between these two.
+std::string around_inherited(const std::string& first, const char* variable,
+                             const std::string& last) {
+  const char* inherited = std::getenv(variable);
+  std::vector<std::string> parts{first, inherited != nullptr ? inherited : "", last};
+  std::erase(parts, "");
+  return join(parts, ":");
 }
 
 // Has Python find our sitecustomize.py before any other.
@@ -43,12 +33,21 @@ std::string python_path() {
   if (boot.find(':') != std::string::npos) {
     fail(ErrorKind::unsupported, "{} cannot be on PYTHONPATH, as it has a colon", quote(boot));
   }
-  const char* inherited = std::getenv("PYTHONPATH");
-  return inherited != nullptr && *inherited != '\0' ? boot + ":" + inherited : boot;
+  return around_inherited(boot, "PYTHONPATH", "");
 }
 
-// The arguments of install_for_command(). What is left out is up to the application.
-std::string settings_of(const Arguments& arguments, const std::string& folder) {
+// Ours goes last, as allocators and sanitizers need to be first.
+std::string preloaded(const std::string& folder) {
+  std::string library = package_folder() / "lib" / "libringlet_preload.so";
+  if (library.find(' ') != std::string::npos) {  // The loader would split it there.
+    std::filesystem::create_symlink(library, folder + "/preload.so");
+    library = folder + "/preload.so";
+  }
+  return around_inherited("", "LD_PRELOAD", library);
+}
+
+// For install_for_command() and exec_flags(). What is left out is up to the application.
+std::string settings_of(const Arguments& arguments) {
   Json options = Json::object();
   for (const NamedOption& option : named_options()) {
     const auto given = arguments.options_as_typed.find(std::string(option.name));
@@ -57,8 +56,7 @@ std::string settings_of(const Arguments& arguments, const std::string& folder) {
     const bool is_path = option.is_path() && !text.empty();
     options.set(name, is_path ? std::filesystem::absolute(text).string() : text);
   }
-  return Json::object({{"folder", folder}, {"options", options}, {"compares", arguments.compare}})
-      .dump();
+  return Json::object({{"options", options}, {"compares", arguments.compare ? 1 : 0}}).dump();
 }
 
 // A failure here is printed, but the exit status is still the command's.
@@ -69,7 +67,7 @@ void report_on(const std::string& folder, const Arguments& arguments) {
       "report.main(*sys.argv[2:])";
   try {
     run_command({python != nullptr ? python : "python3", "-I", "-S", "-c", script, package_folder(),
-                 folder, arguments.json ? "json" : "text", arguments.report},
+                 folder, arguments.json ? "json" : "text", arguments.report, arguments.words[0]},
                 {});
   } catch (const std::exception& error) {
     report_error(error);
@@ -80,12 +78,21 @@ int run_and_report(const Arguments& arguments) {
   const TemporaryFolder folder;
   const int status = run_command(
       arguments.words,
-      {{"PYTHONPATH", python_path()}, {"RINGLET_EXEC", settings_of(arguments, folder.path)}});
+      {{"PYTHONPATH", python_path()},
+       {"LD_PRELOAD", preloaded(folder.path)},
+       // Or a program that is linked to AddressSanitizer would refuse to start.
+       {"ASAN_OPTIONS", around_inherited("verify_asan_link_order=0", "ASAN_OPTIONS", "")},
+       {provider::folder_variable, folder.path},
+       {"RINGLET_EXEC", settings_of(arguments)}});
   report_on(folder.path, arguments);
   return status;
 }
 
 }  // namespace
+
+std::filesystem::path package_folder() {
+  return std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path();
+}
 
 Status exec(const Arguments& arguments) {
   // Better now than after a long command. A file that is there may yet turn out to be a model.

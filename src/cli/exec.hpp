@@ -1,11 +1,14 @@
 // How `ringlet exec` runs a command.
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <utility>
 #include <vector>
 
 namespace ringlet::cli {
+
+std::filesystem::path package_folder();  // Of the Python package that this program lies in.
 
 using Variables = std::vector<std::pair<std::string, std::string>>;
 

@@ -151,7 +151,12 @@ void RingletTraffic(int64_t* counts) {
   std::ranges::copy(std::array{traffic.launches, traffic.waits, traffic.uploaded_bytes}, counts);
 }
 
-// For ringlet.provider alone. The JSON lasts until this thread loads another session.
-const char* RingletLastPlacement() { return ringlet::provider::last_placement().c_str(); }
+// For ringlet.provider alone. The JSON lasts until this thread's next call.
+const char* RingletLastPlacement() {
+  thread_local std::string json;
+  const auto& placement = ringlet::provider::last_placement();
+  json = placement ? placement->json() : "";
+  return json.c_str();
+}
 }
 #pragma GCC visibility pop

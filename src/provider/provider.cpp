@@ -6,23 +6,23 @@
 namespace ringlet::provider {
 namespace {
 
-thread_local std::string latest_placement;
+thread_local std::optional<Placement> latest_placement;
 
 Provider& provider_of(OrtEp* base) { return *static_cast<Provider*>(base); }
 
 }  // namespace
 
-const std::string& last_placement() { return latest_placement; }
+const std::optional<Placement>& last_placement() { return latest_placement; }
 
 Provider::Provider(const Listing& listing, DeviceMemory* memory, const OrtSessionOptions& session,
                    const OrtLogger& logger)
     : OrtEp{ORT_API_VERSION}, logger_(logger), replacements_(session) {
-  latest_placement.clear();
+  latest_placement.reset();
   settings_ = read_settings(session, listing, memory);
   threads_ = std::make_shared<SessionThreads>(settings_);
   settings_.options.lent_threads = threads_;
   watch_.emplace(settings_.options.timeout);
-  latest_placement = placement_.json();  // The host asks nothing about a graph with no nodes.
+  latest_placement = placement_;  // The host asks nothing about a graph with no nodes.
 
   GetName = [](const OrtEp* self) noexcept {
     return static_cast<const Provider*>(self)->settings_.name;
@@ -57,6 +57,7 @@ Provider::Provider(const Listing& listing, DeviceMemory* memory, const OrtSessio
 }
 
 void Provider::offer(const OrtGraph& graph, OrtEpGraphSupportInfo& support) {
+  if (settings_.is_dormant) return;
   claims_.clear();
   claims_by_output_.clear();
   GraphReader reader(graph);
@@ -75,7 +76,7 @@ void Provider::offer(const OrtGraph& graph, OrtEpGraphSupportInfo& support) {
 
   placement_.settle(graph, claims_);
   threads_->set_shared_with_host(!placement_.is_whole());
-  latest_placement = placement_.json();
+  latest_placement = placement_;
   notice_.post(placement_.is_whole() ? ORT_LOGGING_LEVEL_INFO : ORT_LOGGING_LEVEL_WARNING,
                placement_.summary());
   if (!placement_.is_provisional()) notice_.offer_to(logger_);

@@ -34,7 +34,7 @@ class Provider : public OrtEp {
   std::unordered_map<std::string, size_t> claims_by_output_;
 };
 
-// Placement::json() of the last session that this thread loaded, or empty.
-const std::string& last_placement();
+// Of the last session that this thread loaded.
+const std::optional<Placement>& last_placement();
 
 }  // namespace ringlet::provider

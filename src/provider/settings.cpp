@@ -10,12 +10,6 @@
 namespace ringlet::provider {
 namespace {
 
-// The host files a provider's options among the session's config entries, behind this.
-std::string prefix_of_options(std::string name) {
-  for (char& letter : name) letter = static_cast<char>(std::tolower(letter));
-  return "ep." + name + ".";
-}
-
 // The host has already chosen the device, and put the session's tensors there.
 void set_device_option(Settings& settings, std::string_view name, std::string_view value) {
   const gpu::DeviceName device = settings.memory->name();
@@ -48,20 +42,39 @@ void set_entry(Settings& settings, std::string_view key, std::string_view value)
 
 }  // namespace
 
-Settings read_settings(const OrtSessionOptions& session, const Listing& listing,
-                       DeviceMemory* memory) {
+std::string prefix_of_options(std::string name) {
+  for (char& letter : name) letter = static_cast<char>(std::tolower(letter));
+  return "ep." + name + ".";
+}
+
+Entries config_entries(const OrtSessionOptions& session) {
   const auto entries =
       create(ort().ReleaseKeyValuePairs, ort().GetSessionOptionsConfigEntries, &session);
   const char* const* keys = nullptr;
   const char* const* values = nullptr;
   size_t count = 0;
   ort().GetKeyValuePairs(entries.get(), &keys, &values, &count);
+  Entries copied;
+  for (size_t i = 0; i < count; ++i) copied[keys[i]] = values[i];
+  return copied;
+}
+
+std::string entry(const Entries& entries, const std::string& key) {
+  const auto found = entries.find(key);
+  return found != entries.end() ? found->second : "";
+}
+
+Settings read_settings(const OrtSessionOptions& session, const Listing& listing,
+                       DeviceMemory* memory) {
   Settings settings{.name = listing.name, .memory = memory};
   if (memory != nullptr) {
     const auto [dialect, ordinal] = memory->name();
     settings.options.target = fmt::format("{}:{}", name_of(dialect), ordinal);
   }
-  for (size_t i = 0; i < count; ++i) set_entry(settings, keys[i], values[i]);
+  const Entries entries = config_entries(session);
+  for (const auto& [key, value] : entries) set_entry(settings, key, value);
+  settings.is_dormant =
+      memory == nullptr && entries.contains(holds_place_key) && !entries.contains(takes_place_key);
   if (settings.options.adaptation.edits()) {
     fail(ErrorKind::invalid_input,
          "the provider cannot change a model's outputs or shapes: `ringlet repair` writes such a "

@@ -21,6 +21,10 @@ Json::Json(const Json& other) : value_(std::make_unique<Value>(*other.value_)) {
 Json::Json(Json&&) noexcept = default;
 Json::~Json() = default;
 
+Json::Json(const std::map<std::string, std::string>& members) : Json(object()) {
+  for (const auto& [key, text] : members) set(key, text);
+}
+
 Json::Json(double value) : Json() {
   if (std::isfinite(value)) {
     value_->tree = value;
@@ -79,6 +83,16 @@ std::optional<double> Json::number(const std::string& key) const {
     throw std::invalid_argument(key + " must be a number, not " + member->dump());
   }
   return member->get<double>();
+}
+
+std::map<std::string, std::string> Json::texts(const std::string& key) const {
+  std::map<std::string, std::string> members;
+  if (!value_->tree.contains(key)) return members;
+  for (const auto& member : value_->tree.at(key).items()) {
+    if (!member.value().is_string()) throw std::invalid_argument(key + " must hold strings");
+    members[member.key()] = member.value().get<std::string>();
+  }
+  return members;
 }
 
 }  // namespace ringlet::tools

@@ -4,6 +4,7 @@
 #include <concepts>
 #include <cstdint>
 #include <initializer_list>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -28,6 +29,7 @@ class Json {
   Json(const std::vector<T>& items) : Json(array()) {
     for (const T& item : items) push(item);
   }
+  Json(const std::map<std::string, std::string>& members);
   // NOLINTEND(*-explicit-*)
   Json(const Json& other);
   Json(Json&&) noexcept;
@@ -40,9 +42,11 @@ class Json {
   void set(const std::string& key, Json member);
   std::string dump() const;
 
-  // These two throw std::invalid_argument, which says what is wrong with the text.
+  // These throw std::invalid_argument, which says what is wrong with the text.
   static Json parse(std::string_view text);
   std::optional<double> number(const std::string& key) const;
+  // A member that is an object of strings. Empty if there is none.
+  std::map<std::string, std::string> texts(const std::string& key) const;
 
  private:
   struct Value;

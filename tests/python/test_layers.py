@@ -7,7 +7,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 LAYERS = ["support", "ir", "reference", "onnx", "passes", "runtime", "lower", "cpu", "gpu"]
-LAYERS += ["api", "tools", "provider", "cli"]
+LAYERS += ["api", "tools", "provider", "preload", "cli"]
 
 
 def includes(folder, pattern=r'#\s*include\s+"([^"]+)"'):

@@ -14,8 +14,9 @@ from harness import save
 
 PACKAGE = Path(ringlet.__file__).parent
 EXAMPLES = Path(__file__).parents[2] / "examples" / "c"
-# Those of the ONNX Runtime provider.
+# Those of the ONNX Runtime provider, and of `ringlet exec`.
 ENTRY_POINTS = {"CreateEpFactories", "ReleaseEpFactory", "RingletLastPlacement", "RingletTraffic"}
+ENTRY_POINTS |= {"RingletStandIn", "RingletFromMigraphx"}
 
 
 def run(*words, status=0, given=""):

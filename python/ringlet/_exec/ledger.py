@@ -16,7 +16,7 @@ TIMES = ("load_seconds", "seconds", "compared_seconds", "cpu_load_seconds", "cpu
 
 
 class Record(ctypes.Structure):
-    """One model in one process."""
+    """One model in one process. src/provider/exec/ledger.hpp has the same layout."""
 
     _fields_ = (
         ("nodes", ctypes.c_int64),

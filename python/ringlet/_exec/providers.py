@@ -9,6 +9,7 @@ import onnxruntime
 from .._registration import get_ep_name
 
 RINGLET, CPU = get_ep_name(), "CPUExecutionProvider"
+MIGRAPHX = "MIGraphXExecutionProvider"
 # Azure's is in every stock build, and so in many lists, but it runs none of a model's nodes.
 NOT_ACCELERATORS = {"AzureExecutionProvider"}
 
@@ -72,3 +73,17 @@ def accelerators(names: Iterable[str]) -> list[str]:
     known = {device.ep_name for device in onnxruntime.get_ep_devices()}
     known.update(onnxruntime.get_available_providers())
     return [name for name in preferred(names) if name in known - NOT_ACCELERATORS]
+
+
+def has_migraphx() -> bool:
+    return MIGRAPHX in onnxruntime.capi._pybind_state.get_available_providers()
+
+
+def _available_with_migraphx() -> list[str]:
+    return [MIGRAPHX, *onnxruntime.capi._pybind_state.get_available_providers()]
+
+
+def offer_migraphx() -> None:
+    """List MIGraphX's provider as available. Applications look before they ask."""
+    if not has_migraphx():
+        onnxruntime.get_available_providers = _available_with_migraphx

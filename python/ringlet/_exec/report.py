@@ -11,10 +11,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from .ledger import Record, read_notes, read_records
+from .static_runtimes import static_runtimes
 
 NO_SESSION = (
-    "no model ran on Ringlet. The command made no onnxruntime.InferenceSession, or its Python "
-    "ignores PYTHONPATH, as under -I, -E or -S."
+    "no model ran on Ringlet. The command made no onnxruntime.InferenceSession and no native "
+    "session, or it ignores PYTHONPATH or LD_PRELOAD, as Python does under -I, -E or -S."
 )
 
 
@@ -145,9 +146,15 @@ def _write(report: str, path: str, models: list[Record]) -> None:
     Path(path).write_text(report, encoding="utf-8")
 
 
-def main(folder: str, form: str, path: str) -> None:
+def main(folder: str, form: str, path: str, program: str) -> None:
     """Write the report to `path`, or to standard error if that is empty or cannot be written."""
     models, notes = read_records(Path(folder)), read_notes(Path(folder))
+    if not models:
+        notes += (
+            f"{file} has ONNX Runtime linked statically, where exec cannot reach it. Link it to "
+            "libonnxruntime.so, or have it register Ringlet's provider itself."
+            for file in static_runtimes(Path(folder), program)
+        )
     report = as_json(models, notes) if form == "json" else as_text(models, notes)
     if not path:
         sys.stderr.write(report)

@@ -18,7 +18,18 @@ from .. import _registration as provider
 from .calls import CALLS, Session, note_bindings
 from .files import ModelFiles
 from .ledger import Account, Ledger
-from .providers import CPU, RINGLET, Pairs, Providers, accelerators, as_pairs, preferred
+from .providers import (
+    CPU,
+    MIGRAPHX,
+    RINGLET,
+    Pairs,
+    Providers,
+    accelerators,
+    as_pairs,
+    has_migraphx,
+    offer_migraphx,
+    preferred,
+)
 from .watch import SPIN_SECONDS, Watch, watched, watched_async
 
 SPIN_KEY = "session.intra_op.spin_duration_us"
@@ -34,6 +45,10 @@ class Settings:
     warn: Callable[[str], None]
     compares: bool = False
 
+    @property
+    def stands_in_for_migraphx(self) -> bool:
+        return str(self.options.get("target")).startswith("hip")
+
 
 def install(options: Mapping[str, object]) -> None:
     """Do the work of ringlet.provider.install(). Under `ringlet exec`, the report stays."""
@@ -45,8 +60,8 @@ def install(options: Mapping[str, object]) -> None:
         _apply(Settings(options, settings.ledger, settings.warn, settings.compares))
 
 
-def install_for_command(folder: str, options: Mapping[str, object], compares: bool) -> None:
-    _apply(Settings(options, Ledger(folder), lambda message: None, compares))
+def install_for_command(folder: str, options: Mapping[str, object], compares: int) -> None:
+    _apply(Settings(options, Ledger(folder), lambda message: None, bool(compares)))
 
 
 def _apply(settings: Settings) -> None:
@@ -62,6 +77,8 @@ def _apply(settings: Settings) -> None:
             sessions.run_async = watched_async(sessions.run_async)
         note_bindings()
     sessions._ringlet_settings = settings
+    if settings.stands_in_for_migraphx:
+        offer_migraphx()
 
 
 def _config_entry(options: Any, key: str) -> str | None:
@@ -133,14 +150,8 @@ def _record_placement(session: Session, seconds: float, settings: Settings) -> A
     placement = provider.last_placement()
     if placement is None or RINGLET not in session._providers:
         raise RuntimeError("ONNX Runtime did not offer it to Ringlet")
-    reasons = "\n".join(
-        f"{reason} ({count} {'node' if count == 1 else 'nodes'})"
-        for reason, count in placement.declined.items()
-    )
-    if placement.total == 0:
-        reasons = "ONNX Runtime reduced it to constants"
     name = _name_of(session)
-    account = settings.ledger.account(name, placement.total, placement.claimed, reasons)
+    account = settings.ledger.account(name, placement.total, placement.claimed, placement.reasons)
     account.record.sessions += 1
     account.record.load_seconds += seconds
     return account
@@ -150,6 +161,10 @@ def _create_with_ringlet(session: Session, create: Create, options: Any, pairs: 
     """Put Ringlet first, and stand by the session if Ringlet has a part in it."""
     settings: Settings = session._ringlet_settings
     ours = {**dict(pairs).get(RINGLET, {}), **settings.options}
+    remarks: list[str] = []
+    if replaces := settings.stands_in_for_migraphx and MIGRAPHX in dict(pairs):
+        ours, remarks = provider.from_migraphx(dict(pairs)[MIGRAPHX], ours)
+        pairs = [pair for pair in pairs if pair[0] != MIGRAPHX or has_migraphx()]
     if settings.compares and _config_entry(options, SPIN_KEY) is None:
         options.add_session_config_entry(SPIN_KEY, str(round(SPIN_SECONDS * 1e6)))
     source = session._model_path or session._model_bytes
@@ -162,7 +177,7 @@ def _create_with_ringlet(session: Session, create: Create, options: Any, pairs: 
         create([(RINGLET, ours), *(pair for pair in pairs if pair[0] != RINGLET)], None)
     account = _record_placement(session, perf_counter() - began, settings)
     others = [each for each in session._providers if each != RINGLET]
-    session._providers = Providers(others)
+    session._providers = Providers(list(dict.fromkeys([MIGRAPHX] * replaces + others)))
     if account.record.claimed == 0:
         return
     name = _name_of(session)
@@ -174,7 +189,9 @@ def _create_with_ringlet(session: Session, create: Create, options: Any, pairs: 
         settings.compares,
     )
     if displaced := [each for each in preferred(dict(pairs)) if each in others]:
-        watch.remark(f"Ringlet goes ahead of {', '.join(displaced)}")
+        remarks.append(f"Ringlet goes ahead of {', '.join(displaced)}")
+    for remark in remarks:
+        watch.remark(remark)
     session.disable_fallback()  # The watch does that, without a word on standard output.
     if settings.compares:
         watch.prepare_twin()  # While the model's file is still there.

@@ -33,22 +33,29 @@ OrtErrorCode code_of(ErrorKind kind) {
 
 }  // namespace
 
-OrtStatus* meet_host(const OrtApiBase& base) {
-  const auto refuse = [&](const std::string& message) {
-    return base.GetApi(1)->CreateStatus(ORT_FAIL, message.c_str());
-  };
+std::string unfitness_of(const OrtApiBase& base) {
   const std::string_view version = base.GetVersionString();
-  if (parse_version(version) < oldest_host) {
-    return refuse(fmt::format("{} needs ONNX Runtime {}.{} or later, but this is {}", provider_name,
-                              oldest_host.first, oldest_host.second, version));
+  if (parse_version(version) >= oldest_host) return {};
+  return fmt::format("{} needs ONNX Runtime {}.{} or later, but this is {}", provider_name,
+                     oldest_host.first, oldest_host.second, version);
+}
+
+// A host is known by a function that `ringlet exec` does not replace.
+bool adopt_host(const OrtApiBase& base) {
+  static const auto first = [&] {
+    host_api = base.GetApi(unfitness_of(base).empty() ? ORT_API_VERSION : 1);
+    return base.GetVersionString;
+  }();
+  return first == base.GetVersionString;
+}
+
+OrtStatus* meet_host(const OrtApiBase& base) {
+  std::string refusal = unfitness_of(base);
+  if (refusal.empty() && !adopt_host(base)) {
+    refusal = fmt::format("{} already serves another copy of ONNX Runtime in this process",
+                          provider_name);
   }
-  const OrtApi* api = base.GetApi(ORT_API_VERSION);
-  const OrtApi* earlier = nullptr;
-  if (!host_api.compare_exchange_strong(earlier, api) && earlier != api) {
-    return refuse(fmt::format("{} already serves another copy of ONNX Runtime in this process",
-                              provider_name));
-  }
-  return nullptr;
+  return refusal.empty() ? nullptr : base.GetApi(1)->CreateStatus(ORT_FAIL, refusal.c_str());
 }
 
 const OrtApi& ort() { return *host_api.load(std::memory_order_relaxed); }

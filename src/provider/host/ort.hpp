@@ -13,8 +13,10 @@ namespace ringlet::provider {
 
 constexpr const char* provider_name = "RingletExecutionProvider";
 
-// Must come before any other call. Gives a status if the host will not do.
-OrtStatus* meet_host(const OrtApiBase& base);
+// One of these two must come before any call of ort(). The library serves only the first host.
+bool adopt_host(const OrtApiBase& base);           // Gives whether this is that one.
+OrtStatus* meet_host(const OrtApiBase& base);      // Gives a status if the host will not do.
+std::string unfitness_of(const OrtApiBase& base);  // Empty if it can load the provider.
 const OrtApi& ort();
 
 // What the host itself refused. Its code goes back to it unchanged.

@@ -62,6 +62,15 @@ int64_t Placement::total() const {
   return total;
 }
 
+std::string Placement::reasons() const {
+  if (total() == 0) return "ONNX Runtime reduced it to constants";
+  std::vector<std::string> lines;
+  for (const auto& [reason, alike] : declined_) {
+    lines.push_back(fmt::format("{} ({})", reason, tools::counted(alike.nodes, "node")));
+  }
+  return tools::join(lines, "\n");
+}
+
 std::string Placement::summary() const {
   std::string line =
       fmt::format("Ringlet runs {} of {}", claimed_.nodes, tools::counted(total(), "node"));
@@ -82,6 +91,7 @@ std::string Placement::json() const {
                        {"total", total()},
                        {"regions", claimed_.regions},
                        {"declined", counts},
+                       {"reasons", reasons()},
                        {"summary", summary()}})
       .dump();
 }

@@ -21,6 +21,9 @@ class Placement {
   // Whether the host may yet replace a node by a function's body, and ask again.
   bool is_provisional() const { return is_provisional_; }
 
+  int64_t claimed() const { return claimed_.nodes; }
+  int64_t total() const;
+  std::string reasons() const;  // For the report of `ringlet exec`, one a line.
   std::string summary() const;  // One line.
   std::string json() const;     // The fields of ringlet.provider.Placement.
 
@@ -35,7 +38,6 @@ class Placement {
   };
 
   void count_declined(const OrtGraph& graph, const std::unordered_set<const OrtNode*>& claimed);
-  int64_t total() const;
 
   // By title, since the host shows a body again as new objects.
   std::unordered_map<std::string, std::string> reasons_;

@@ -23,13 +23,13 @@ def start(settings_text: str) -> None:
     import importlib
     import json
 
-    settings = json.loads(settings_text)
+    settings = {"folder": os.environ.get("RINGLET_EXEC_FOLDER"), **json.loads(settings_text)}
     try:
         package = sys.modules[PACKAGE] = type(sys)(PACKAGE)
         package.__path__ = [os.path.dirname(os.path.dirname(HERE))]
         importlib.import_module(PACKAGE + "._exec.sessions").install_for_command(**settings)
     except Exception as error:
-        path = os.path.join(settings["folder"], f"{os.getpid()}.note")
+        path = f"{settings['folder']}/{os.getpid()}.note"
         with contextlib.suppress(OSError), open(path, "w", errors="replace") as note:
             note.write(f"{sys.executable} cannot load Ringlet: {type(error).__name__}: {error}")
 
