@@ -3,8 +3,10 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <numeric>
 #include <span>
 
+#include "cli/driver_words.hpp"
 #include "cli/in_python.hpp"
 #include "gpu/device_name.hpp"
 #include "support/error.hpp"
@@ -87,7 +89,7 @@ void add_input_flags(CLI::App& command, InputSettings& flags) {
   command.add_option("--data", flags.data, "A .npz file, or a folder of input_I.pb files")
       ->type_name("PATH");
   add_repeatable(command, "--dim", flags.dims, "SYMBOL=N",
-                 "The extent of a named axis, as in batch=4");
+                 "The extent of a named axis, as in batch=4; * is every other free axis");
   add_repeatable(command, "--shape", flags.shapes, "NAME=SHAPE",
                  "An input's shape, as in x=1x3x224x224");
 }
@@ -197,6 +199,10 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   add_setting(*verifying, settings, "stop_at_nan", "", "Fail at the first NaN, anywhere");
   add_setting(*verifying, settings, "outputs_only", "",
               "Look for neither the node that differs nor unreached branches");
+  add_setting(*verifying, settings, "rms_tol", "X",
+              "Judge floats by their RMS error over the largest magnitude");
+  add_repeatable(*inspecting, "--dim", settings.given.dims, "SYMBOL=N",
+                 "Show the inputs with this extent for a named axis");
   reducing->add_option("-o,--output", arguments.output_folder, "A new folder for model and data")
       ->required()
       ->type_name("DIR");
@@ -206,7 +212,7 @@ void add_commands(CLI::App& app, Arguments& arguments) {
       ->type_name("FILE");
   compiling->add_option("--emit", arguments.stage, "The stage to print")
       ->check(one_of({"ir", "optimized", "steps", "dot", "kernels"}));
-  executing->add_option("COMMAND", arguments.words, "A Python program, or one that starts some")
+  executing->add_option("COMMAND", arguments.words, "The application, and its arguments")
       ->required()
       ->type_name("");
   executing->positionals_at_end();  // The command's flags are its own, even with no "--".
@@ -217,6 +223,13 @@ void add_commands(CLI::App& app, Arguments& arguments) {
 
   for (CLI::App* command : {running, timing, profiling, verifying, reducing}) {
     add_input_flags(*command, settings.given);
+    command->add_flag("--calibrate-on-inputs", arguments.calibrates_on_inputs,
+                      "For int8 with no --calibration: take the ranges from these inputs");
+  }
+  for (CLI::App* command :
+       {running, timing, profiling, verifying, reducing, inspecting, compiling}) {
+    command->add_flag("--tf", arguments.is_tensorflow, "Convert a frozen TensorFlow graph first")
+        ->group("Common");
   }
   for (CLI::App* command : {running, timing, profiling, verifying, reducing, inspecting, compiling,
                             executing, listing, surveying}) {
@@ -226,22 +239,53 @@ void add_commands(CLI::App& app, Arguments& arguments) {
 
 // CLI11 takes "[a,b]" for two words, so exec's command is read again as it was typed.
 std::vector<std::string> command_as_typed(const CLI::App& exec,
-                                          std::span<const char* const> words) {
+                                          std::span<const std::string> words) {
   const auto command =
       words.last(std::ranges::count(exec.parse_order(), exec.get_option("COMMAND")));
   return {command.begin(), command.end()};
 }
 
+size_t edit_distance(std::string_view one, std::string_view other) {
+  std::vector<size_t> row(other.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : one) {
+    size_t diagonal = row[0]++;
+    for (size_t i = 0; i < other.size(); ++i) {
+      const size_t replaced = std::exchange(diagonal, row[i + 1]) + (letter != other[i] ? 1 : 0);
+      row[i + 1] = std::min({replaced, row[i] + 1, row[i + 1] + 1});
+    }
+  }
+  return row.back();
+}
+
+void require_command(const CLI::App& app, const std::string& word) {
+  std::vector<std::string> names;
+  for (const CLI::App* command : app.get_subcommands({})) names.push_back(command->get_name());
+  if (word.starts_with('-') || std::ranges::count(names, word) > 0) return;
+  for (const std::string& name : driver_commands()) names.push_back(name);
+  const auto distance = [&](const std::string& name) {
+    return word.size() > 2 && name.starts_with(word) ? 0 : edit_distance(word, name);
+  };
+  const std::string nearest = std::ranges::min(names, {}, distance);
+  throw UsageError(fmt::format(
+      "there is no command {}; {}", quote(word),
+      distance(nearest) <= 2 ? "did you mean " + quote(nearest) + "?" : "--help lists them"));
+}
+
 }  // namespace
 
-std::optional<Arguments> parse_arguments(int count, const char* const* words) {
+std::optional<Arguments> parse_arguments(const std::vector<std::string>& typed) {
+  const std::vector<std::string> words = rewrite_driver_words(typed);
   Arguments arguments;
   CLI::App app("Compiles and runs ONNX models, control flow included.", "ringlet");
   app.set_version_flag("--version", "ringlet " RINGLET_VERSION);
   app.require_subcommand(0, 1);
   add_commands(app, arguments);
+  app.footer(
+      "The commands and flags of migraphx-driver work too: read, params, perf, time, --gpu...");
+  if (!words.empty()) require_command(app, words[0]);
   try {
-    app.parse(count, words);
+    app.parse(std::vector(words.rbegin(), words.rend()));
   } catch (const CLI::Success& request) {
     app.exit(request);
     return std::nullopt;
@@ -249,7 +293,7 @@ std::optional<Arguments> parse_arguments(int count, const char* const* words) {
     throw UsageError(error.what());
   }
   if (arguments.command == nullptr) throw UsageError("no command was given\n\n" + app.help());
-  arguments.words = command_as_typed(*app.get_subcommand("exec"), std::span(words, count));
+  arguments.words = command_as_typed(*app.get_subcommand("exec"), words);
   return arguments;
 }
 

@@ -22,6 +22,8 @@ struct Arguments {
   std::map<std::string, std::string> options_as_typed;  // Those that were given, by name.
   bool json = false;
   Settings settings;
+  bool is_tensorflow = false;
+  bool calibrates_on_inputs = false;
 
   std::string output_folder;       // run, reduce
   std::string trace;               // profile
@@ -37,7 +39,7 @@ struct Arguments {
 };
 
 // Gives nothing after it has answered --help or --version. Throws UsageError.
-std::optional<Arguments> parse_arguments(int count, const char* const* words);
+std::optional<Arguments> parse_arguments(const std::vector<std::string>& typed);
 
 // The commands.
 Status run(const Arguments& arguments);

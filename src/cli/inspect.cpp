@@ -8,6 +8,7 @@
 #include "cli/body_tree.hpp"
 #include "cli/report.hpp"
 #include "onnx/import/op.hpp"
+#include "tools/inputs/inputs.hpp"
 
 namespace ringlet::cli {
 namespace {
@@ -252,7 +253,14 @@ Json as_json(const Findings& findings) {
 }  // namespace
 
 Status inspect(const Arguments& arguments) {
-  const Findings findings = examine(arguments);
+  const Symbols symbols = read_symbols(arguments.settings.given);
+  Findings findings = examine(arguments);
+  for (auto& [name, type] : findings.model.graph.inputs) {
+    if (!type.shape) continue;
+    for (onnx::Dimension& axis : *type.shape) {
+      if (const auto extent = extent_under(symbols, axis)) axis.value = extent;
+    }
+  }
   if (arguments.json) {
     print_json(as_json(findings));
   } else {

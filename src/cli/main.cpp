@@ -1,6 +1,7 @@
 // Runs one command, and turns whatever goes wrong into a message and an exit status.
 #include <cstdio>
 
+#include "cli/preparation.hpp"
 #include "cli/report.hpp"
 
 namespace ringlet::cli {
@@ -8,7 +9,8 @@ namespace {
 
 Status execute(int count, const char* const* words) {
   try {
-    const std::optional<Arguments> arguments = parse_arguments(count, words);
+    std::optional<Arguments> arguments = parse_arguments({words + 1, words + count});
+    const auto preparation = arguments ? std::make_unique<Preparation>(*arguments) : nullptr;
     const Status status = arguments ? arguments->command(*arguments) : Status::success;
     if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
       fail(ErrorKind::invalid_input, "cannot write to standard output");

@@ -44,6 +44,8 @@ void set_setting(Settings& settings, std::string_view name, const std::string& t
     settings.rtol = at_least(0.0, name, text);
   } else if (name == "atol") {
     settings.atol = at_least(0.0, name, text);
+  } else if (name == "rms_tol") {
+    settings.rms_tol = at_least(0.0, name, text);
   } else if (name == "stop_at_nan") {
     settings.stop_at_nan = either("0", "1", name, text) == "1";
   } else if (name == "outputs_only") {

@@ -37,7 +37,7 @@ struct Settings {
   // For verify and reduce.
   std::string against = "reference";
   std::string onnxruntime;  // Its library, unless RINGLET_ONNXRUNTIME names one.
-  std::optional<double> rtol, atol;
+  std::optional<double> rtol, atol, rms_tol;
   bool stop_at_nan = false;
   bool outputs_only = false;
 

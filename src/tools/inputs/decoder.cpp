@@ -44,7 +44,7 @@ std::optional<int64_t> asked_extent(const Port& port, size_t axis, const Request
                                     const Symbols& symbols) {
   const bool has_tensor = request.value && !request.value->tensors.empty();
   const Dims shape = has_tensor ? request.value->tensor().shape : request.shape.value_or(Dims());
-  return axis < shape.size() ? shape[axis] : known_extent(port.type.shape->at(axis), symbols);
+  return axis < shape.size() ? shape[axis] : extent_under(symbols, port.type.shape->at(axis));
 }
 
 Dims state_shape(const Port& port, Decoder::Step step, const Symbols& symbols) {

@@ -46,7 +46,7 @@ void refuse_unknown_symbols(const std::vector<Port>& ports, const Symbols& symbo
     }
   }
   for (const auto& [name, extent] : symbols) {
-    if (known.contains(quote(name))) continue;
+    if (name == "*" || known.contains(quote(name))) continue;
     fail(ErrorKind::invalid_input, "no input has an axis named {}; {}", quote(name),
          known.empty() ? "none has a name, so use --shape"
                        : "the names are " + join({known.begin(), known.end()}));
@@ -83,7 +83,8 @@ Dims choose_shape(const Port& port, const Request& request, Symbols& symbols) {
   Dims shape;
   for (const onnx::Dimension& dimension : declared) {
     const int64_t free_extent = is_image(declared) ? image_side : usual_extent;
-    const int64_t usual = is_batch(declared, shape.size()) ? 1 : free_extent;
+    const int64_t usual =
+        extent_under(symbols, {}).value_or(is_batch(declared, shape.size()) ? 1 : free_extent);
     if (is_named(dimension)) {
       shape.push_back(extent_of_name(dimension.name, usual, symbols));
     } else {
@@ -167,6 +168,12 @@ Datum fill(const Port& port, const Request& request, Symbols& symbols, std::mt19
 }
 
 }  // namespace
+
+std::optional<int64_t> extent_under(const Symbols& symbols, const onnx::Dimension& axis) {
+  if (is_fixed(axis)) return axis.value;
+  const auto found = symbols.find(symbols.contains(axis.name) ? axis.name : "*");
+  return found == symbols.end() ? std::nullopt : std::optional(found->second);
+}
 
 std::vector<Datum> fill_inputs(const std::vector<Port>& ports, const std::vector<Request>& requests,
                                Symbols symbols, uint64_t seed, Console& console) {

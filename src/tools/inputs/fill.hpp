@@ -19,8 +19,11 @@ struct Request {
   std::optional<Dims> shape;
 };
 
-// The extents of named axes.
+// The extents of named axes. The name "*" stands for every free axis that is not listed.
 using Symbols = std::map<std::string, int64_t, std::less<>>;
+
+// The axis's own number, or else the one that the symbols give it.
+std::optional<int64_t> extent_under(const Symbols& symbols, const onnx::Dimension& axis);
 
 constexpr int64_t usual_extent = 16;  // Of a free axis that is no batch or image: a short sentence.
 

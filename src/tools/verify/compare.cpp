@@ -16,6 +16,7 @@ struct Gap {
   double difference = 0;
   double excess = 0;     // The difference over what is allowed; zero if it is allowed.
   double magnitude = 0;  // Of the expected element, if that is a finite float.
+  double peak = 0;       // Of the two elements, if they are.
 };
 
 Gap real_gap(double actual, double expected, const Tolerance& tolerance) {
@@ -25,8 +26,11 @@ Gap real_gap(double actual, double expected, const Tolerance& tolerance) {
   }
   const double difference = std::abs(actual - expected);
   const double allowed = tolerance.atol + tolerance.rtol * std::abs(expected);
-  if (difference <= allowed) return {difference, 0, std::abs(expected)};
-  return {difference, allowed > 0 ? difference / allowed : difference, std::abs(expected)};
+  Gap gap{difference, 0, std::abs(expected), std::max(std::abs(actual), std::abs(expected))};
+  if (tolerance.is_by_element && !(difference <= allowed)) {
+    gap.excess = allowed > 0 ? difference / allowed : difference;
+  }
+  return gap;
 }
 
 Gap gap_at(const Tensor& actual, const Tensor& expected, int64_t index,
@@ -64,12 +68,14 @@ Comparison compare_elements(const Tensor& actual, const Tensor& expected,
   int64_t wrong_count = 0;
   double error_squares = 0;
   double own_squares = 0;
+  double peak = 0;
   const int64_t size = actual.size();
   for (int64_t index = 0; index < size; ++index) {
     const Gap gap = gap_at(actual, expected, index, tolerance);
     result.largest_difference = std::max(result.largest_difference, gap.difference);
     error_squares += gap.difference * gap.difference;
     own_squares += gap.magnitude * gap.magnitude;
+    peak = std::max(peak, gap.peak);
     if (gap.excess > 0) ++wrong_count;
     if (gap.excess > worst.excess) {
       worst = gap;
@@ -92,6 +98,11 @@ Comparison compare_elements(const Tensor& actual, const Tensor& expected,
   } else if (result.rms > tolerance.rms) {
     result.mismatch = fmt::format("the error's norm is {:.3g} of its own, where rms allows {:.3g}",
                                   result.rms, tolerance.rms);
+  } else if (const double share = std::sqrt(error_squares / static_cast<double>(size)) / peak;
+             share > tolerance.rms_of_peak) {
+    result.mismatch =
+        fmt::format("the RMS error is {:.3g} of the largest magnitude, where {:.3g} is allowed",
+                    share, tolerance.rms_of_peak);
   }
   return result;
 }

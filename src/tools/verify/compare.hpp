@@ -17,6 +17,9 @@ struct Tolerance {
   double rms = std::numeric_limits<double>::infinity();
   // Whether `atol` grows by `rtol` times the root mean square of the expected tensor.
   bool is_scaled = false;
+  // A bound on each tensor's root mean square error, over the largest magnitude in either.
+  double rms_of_peak = std::numeric_limits<double>::infinity();
+  bool is_by_element = true;  // If not, `rtol` and `atol` do not count.
 };
 
 struct Comparison {

@@ -169,6 +169,8 @@ Engines engines_of(const Model& model, const Settings& settings, const Console& 
 Tolerance with_settings(Tolerance tolerance, const Settings& settings) {
   tolerance.rtol = settings.rtol.value_or(tolerance.rtol);
   tolerance.atol = settings.atol.value_or(tolerance.atol);
+  tolerance.rms_of_peak = settings.rms_tol.value_or(tolerance.rms_of_peak);
+  tolerance.is_by_element = !settings.rms_tol || settings.rtol || settings.atol;
   return tolerance;
 }
 
