@@ -15,6 +15,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import casekit
+import native_kit
 from casekit import Case, parse
 from compile_kernels import find_compiler
 from gpu_kit import only_in_whole
@@ -88,6 +89,33 @@ def mock_library(tmp_path_factory):
 @pytest.fixture
 def machine(mock_library, tmp_path):
     return Machine(mock_library, tmp_path)
+
+
+def test_applications_of_migraphx_get_hip(machine, tmp_path):
+    text = "main (int64[n] shape) => (float[n] y) { x = Cast <to = 1> (shape)  y = Add (x, x) }"
+    model = save(tmp_path, text)
+    script = """if True:
+        import sys, onnxruntime as ort, ringlet.migraphx as migraphx
+        name = ort.get_available_providers()[0]
+        session = ort.InferenceSession(sys.argv[1], providers=[(name, {"migraphx_fp16_enable": 1})])
+        assert session.get_providers() == [name, "CPUExecutionProvider"]
+        print(name, int(session.run(None, {"shape": [1]})[0][0]), sep="\\n")
+
+        program = migraphx.parse_onnx(sys.argv[1])
+        migraphx.quantize_fp16(program)
+        program.compile(migraphx.get_target("gpu"))
+        migraphx.save(program, sys.argv[2])
+        loaded = migraphx.load(sys.argv[2]).model
+        assert (loaded._options["target"], loaded.precision) == (b"hip", "f16")
+        """
+    native = [native_kit.build_linked(tmp_path / "native"), "migraphx", f"open={model}", "run=1"]
+    for words in [sys.executable, "-c", script, model, tmp_path / "saved"], native:
+        calls = machine.run("exec", "--target", "hip", "--", *words, debug="lazy")
+        assert machine.printed.startswith("MIGraphXExecutionProvider\n2\n")
+        assert "for MIGraphXExecutionProvider, with precision=f16, target=hip" in machine.printed
+        assert calls["hipModuleLaunchKernel"] > 0
+    machine.run("time", "--onnx", model, "--gpu", "-n", 1, debug="lazy")
+    assert re.search("^target +hip", machine.printed, re.MULTILINE)
 
 
 def test_devices_lists_what_was_found(machine):
