@@ -91,6 +91,7 @@ if(CMAKE_BUILD_TYPE STREQUAL Debug)
   set_source_files_properties(src/cpu/strided.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 endif()
 
+include(cmake/embed.cmake)
 include(cmake/fingerprint.cmake)
 include(cmake/package.cmake)
 

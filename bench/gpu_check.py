@@ -26,7 +26,8 @@ PROGRAM = Path(ringlet.__file__).parent / "bin" / "ringlet"
 SANITIZER_TOOLS = ("memcheck", "racecheck", "synccheck")
 TIMED = ("recurrence", "fixed-point", "mamba", "resnet50", "bert")
 TIMED_ON_CPU = ("recurrence", "fixed-point", "mamba", "resnet50")
-CUDA_ONLY = {"attention_cores"}
+MATRIX_CORES = {"gemm_cores", "attention_cores"}
+OPENCL_ONLY = {"attention_merge"}
 KERNEL_SWITCHES = "lazy,units=4,no_host_floats"
 
 Words = Sequence[str | Path]
@@ -35,7 +36,9 @@ Words = Sequence[str | Path]
 def kernel_kinds() -> set[str]:
     """The name of each kernel that Ringlet can print."""
     text = "".join(path.read_text() for path in (ROOT / "src" / "gpu").rglob("*.cpp"))
-    return set(re.findall(r'(?:(?:print\(\s*registry,|reduction\()\s*"|\{"ringlet_)(\w+)"', text))
+    return set(
+        re.findall(r'(?:(?:print\(\s*\*?registry_?,|reduction\()\s*"|\{"ringlet_)(\w+)"', text)
+    )
 
 
 def kernel_switches(folder: Path) -> str:
@@ -132,7 +135,12 @@ class Checker:
         is_right = report("Kernel models", self.verify(folders, kernel_switches))
         files = (path for path in (self.scratch / "cache").rglob("*") if path.is_file())
         launched = kinds_in(b"\0".join(path.read_bytes() for path in files))
-        wanted = kernel_kinds() - (set() if self.is_cuda else CUDA_ONLY)
+        wanted = kernel_kinds() - (
+            MATRIX_CORES if self.target.startswith("opencl") else OPENCL_ONLY
+        )
+        if self.target.startswith("hip") and not launched & MATRIX_CORES:
+            print("No matrix cores were used. That is right only before gfx90a, and on gfx10.")
+            wanted -= MATRIX_CORES
         missing = sorted(wanted - launched)
         print(f"Kinds of kernel launched: {len(wanted) - len(missing)} of {len(wanted)}")
         if missing:

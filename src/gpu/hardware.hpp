@@ -18,8 +18,8 @@ struct Hardware {
   int64_t shared_bytes = 32 << 10;  // For one group. Kernels may count on 32 KiB.
   int64_t parameter_bytes = 4096;   // For one launch. At least 1024.
   bool has_f64 = true;
-  bool has_tensor_cores = false;    // NVIDIA's, from sm_80 on.
-  DType narrow = DType::undefined;  // What the precision lets tensor cores round float32 to.
+  bool has_matrix_cores = false;    // Of a kind that kernels/matrix/instructions.cuh knows.
+  DType narrow = DType::undefined;  // What the precision lets matrix cores round float32 to.
   // These two may choose among kernels and size their grids, but must not change their source.
   int compute_units = 108;
   bool is_cpu = false;

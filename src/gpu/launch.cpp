@@ -22,6 +22,10 @@ std::byte* device_scratch(const runtime::Call& call, int64_t bytes) {
   return call.frame->device_scratch(bytes);
 }
 
+std::byte* counters_address(const runtime::Call& call) {
+  return DeviceQueue::of(call).counters_address();
+}
+
 void read_back(const runtime::Call& call, void* to, const std::byte* from, int64_t bytes) {
   call.frame->queue().download(static_cast<std::byte*>(to), from, bytes);
   call.frame->wait();

@@ -58,6 +58,10 @@ void launch(const runtime::Call& call, const KernelSource* kernel, const Grid& g
 // Uninitialised device memory, for the work enqueued until run() returns or asks again.
 std::byte* device_scratch(const runtime::Call& call, int64_t bytes);
 
+// Device integers with which a launch's groups count their arrivals. It finds and leaves them zero.
+constexpr int64_t counter_count = 4096;
+std::byte* counters_address(const runtime::Call& call);
+
 // Copies device memory to the host, and so waits for the device. Only for a node that binds
 // symbols, which does it once, and then calls Call::shape_result().
 void read_back(const runtime::Call& call, void* to, const std::byte* from, int64_t bytes);

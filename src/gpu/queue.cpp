@@ -177,6 +177,16 @@ void DeviceQueue::synchronise() {
   staged_bytes_ = unfinished_ = 0;
 }
 
+std::byte* DeviceQueue::counters_address() {
+  if (!counters_) {
+    static constexpr std::array<std::byte, counter_count * sizeof(int32_t)> zeros{};
+    std::shared_ptr<std::byte> memory = allocate(zeros.size());
+    upload(memory.get(), zeros.data(), zeros.size());
+    counters_ = std::move(memory);
+  }
+  return counters_.get();
+}
+
 std::byte* DeviceQueue::fault_address() {
   if (!fault_memory_) fault_memory_ = allocate(sizeof(Fault));
   if (!is_fault_clear_) {

@@ -28,6 +28,7 @@ class DeviceQueue final : public runtime::Queue {
   Device& device() const { return device_; }
   Libraries* libraries() const { return stream_->libraries(); }
   void enqueue(const Function& function, const Grid& grid, Pointers pointers, DimsView numbers);
+  std::byte* counters_address();
   std::byte* fault_address();  // The next wait() then reads the fault.
 
  private:
@@ -56,6 +57,7 @@ class DeviceQueue final : public runtime::Queue {
   std::vector<Arrival> arrivals_;
   std::vector<std::shared_ptr<const void>> retired_;
 
+  std::shared_ptr<std::byte> counters_;
   std::shared_ptr<std::byte> fault_memory_;
   Fault fault_{};  // The host's copy.
   bool is_fault_clear_ = false;

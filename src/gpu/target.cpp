@@ -29,9 +29,8 @@ std::optional<DType> narrow_type(Precision precision) {
 }
 
 Hardware hardware_for(Dialect dialect, const Device* device, std::optional<DType> narrow) {
-  Hardware hardware = device != nullptr ? device->hardware
-                                        : Hardware{.dialect = dialect,
-                                                   .has_tensor_cores = dialect == Dialect::cuda};
+  Hardware hardware =
+      device != nullptr ? device->hardware : Hardware{.dialect = dialect, .has_matrix_cores = true};
   hardware.narrow = narrow.value_or(DType::undefined);
   if (const int units = debug_switches().compute_units; units > 0) {
     hardware.compute_units = units;
@@ -77,14 +76,15 @@ void GpuTarget::optimise(passes::Pipeline& pipeline, ThreadPool& threads) const 
   const bool is_cuda = hardware.dialect == Dialect::cuda;
   const auto is_printed = [&](const ir::Node& node) { return has_kernel(node, hardware); };
 
-  // Tensor cores want a 16-bit model's attention as it is, so that is recognised before widening.
-  const bool keeps_halves = narrow_ || is_cuda;
+  // Matrix cores want a 16-bit model's attention as it is, so that is recognised before widening.
+  const bool keeps_halves = narrow_ || hardware.dialect != Dialect::opencl;
   passes::find_quantised_work(pipeline);
   if (!keeps_halves) pipeline.run("widen_floats", passes::widen_floats);
   passes::canonicalise(pipeline);
   pipeline.run("absorb_casts", absorb_casts);
   pipeline.run("recognise_attention", passes::recognise_attention);
   if (keeps_halves) {
+    pipeline.run("keep_operands_narrow", keep_operands_narrow);
     pipeline.run("widen_between_products", widen_between_products);
     pipeline.run("fold_constants", passes::fold_constants);
     pipeline.run("cse", passes::cse);

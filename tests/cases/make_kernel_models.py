@@ -72,6 +72,8 @@ def codes(draw, *shape):
     large_tiles=(130, 19, 131),
     column=(70, 50, 1),
     float16=(20, 24, 18, np.float16, NARROW),
+    float16_chunks=(136, 40, 136, np.float16, NARROW),
+    float16_split_k=(19, 531, 21, np.float16, NARROW),
     library=(131, 72, 120),
     library_tf32=(131, 72, 120, "--precision tf32"),
     library_float16=(131, 72, 120, np.float16, NARROW),
@@ -170,7 +172,12 @@ def float16_squares(draw):
     return graph(nodes, {"x": x}, w=w, two=np.array(2, np.float16), one=i64([1]))
 
 
-@model(gemv=(1, True), tiles=(11, True), given=(3, False))
+@model(
+    gemv=(1, True),
+    tiles=(11, True),
+    given=(3, False),
+    cores=(11, True, f"--precision f16 {NARROW}"),
+)
 def four_bits(draw, rows, is_constant):
     nodes = "y = com.microsoft.MatMulNBits <K = 64, N = 10, block_size = 32> (x, w, scales)"
     inputs, weights = {"x": draw(rows, 64)}, {"scales": draw(20) / 16}
@@ -183,6 +190,7 @@ def four_bits(draw, rows, is_constant):
     parts=((1, 33, 8, 8), (9, 33, 3, 3), {"pads": [1, 0, 0, 1], "strides": [2, 2]}),
     depthwise=((2, 6, 7, 7), (6, 1, 3, 3), {"pads": [2] * 4, "group": 6, "dilations": [2, 2]}),
     line=((1, 12, 4), (16, 12, 3), {"pads": [1, 1]}),
+    float16=((1, 8, 9, 8), (10, 8, 3, 3), {"pads": [1] * 4}, np.float16, NARROW),
     library=((2, 16, 19, 17), (32, 8, 3, 3), {"pads": [1] * 4, "group": 2}),
     library_float16=((1, 16, 19, 17), (32, 16, 3, 3), {"pads": [1] * 4}, np.float16, NARROW),
 )

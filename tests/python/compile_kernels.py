@@ -54,7 +54,7 @@ def batched(sources):
 
 
 def compile_text(text, architecture, more_options=()):
-    """Compile to machine code. Return whether that worked, and the compiler's messages."""
+    """Compile to machine code. Return that, which is empty on failure, and the messages."""
     target = target_of(architecture)
     library = find_compiler(target)
     if library is None:
@@ -76,8 +76,14 @@ def compile_text(text, architecture, more_options=()):
     call("GetProgramLogSize", program, ctypes.byref(size))
     log = ctypes.create_string_buffer(size.value + 1)
     call("GetProgramLog", program, log)
+    kind = "CUBIN" if target == "cuda" else "Code"
+    binary = b""
+    if status == 0:
+        call(f"Get{kind}Size", program, ctypes.byref(size))
+        binary = ctypes.create_string_buffer(size.value)
+        call(f"Get{kind}", program, binary)
     call("DestroyProgram", ctypes.byref(program))
-    return status == 0, log.value.decode(errors="replace")
+    return bytes(binary), log.value.decode(errors="replace")
 
 
 def spills(sources, architecture):

@@ -21,7 +21,7 @@ def test_kernel_models_print_every_kind_of_kernel(tmp_path, monkeypatch):
         monkeypatch.setenv("RINGLET_DEBUG", gpu_check.kernel_switches(folder))
         sources |= kernels_of(folder / "model.onnx", "cuda")
     printed = {name for text in sources for name in re.findall(r"ringlet_(\w+)\(", text)}
-    assert printed == gpu_check.kernel_kinds()
+    assert printed == gpu_check.kernel_kinds() - gpu_check.OPENCL_ONLY
 
 
 @only_in_whole

@@ -10,7 +10,6 @@ from collections import Counter
 from importlib.util import find_spec
 from pathlib import Path
 
-import numpy as np
 import pytest
 from onnx.reference import ReferenceEvaluator
 
@@ -75,6 +74,10 @@ def mock_library(tmp_path_factory):
     folder = tmp_path_factory.mktemp("mock")
     shared = [COMPILER, "-std=c++20", "-shared", "-fPIC"]
     kernel = [*shared, "-O1", "-w", "-ffp-contract=off", "-fno-strict-aliasing"]
+    kernel += [
+        "-fsanitize=alignment",
+        "-fsanitize-undefined-trap-on-error",
+    ]  # As NVIDIA's chips do.
     # As one file, which compiles the standard headers once.
     (folder / "mock.cpp").write_text("".join(f'#include "{path}"\n' for path in MOCK.glob("*.cpp")))
     flags = [
@@ -355,39 +358,6 @@ def test_convolution_of_any_window(machine, shape, filters, attributes, is_taken
     extents = ", ".join("?" * len(shape))
     text = f"main (float[{extents}] x) => (float[{extents}] y) {{ y = Conv <{attributes}> (x, w) }}"
     assert machine.verify(evaluated(text, [shape], w=filters))["f32_convolution"] == is_taken
-
-
-@pytest.mark.parametrize(
-    ("dtype", "precision", "depth", "width", "tolerance"),
-    [("float16", "f32", 19, 40, 4e-3), ("float", "bf16", 16, 7, 2e-2)],
-)
-def test_attention_on_tensor_cores(machine, dtype, precision, depth, width, tolerance):
-    text = f"""main ({dtype}[b, m, {depth}] q, {dtype}[b, {depth}, n] k, {dtype}[b, n, {width}] v,
-                     {dtype}[m, n] mask) => ({dtype}[b, m, {width}] y) {{
-        products = MatMul (q, k)
-        scores = Add (products, mask)
-        weights = Softmax (scores)
-        y = MatMul (weights, v)
-    }}"""
-
-    def attention(draw):
-        def operands(batch, queries, keys):
-            mask = np.where(np.tri(queries, keys, keys // 2), draw(queries, keys), -np.inf)
-            q, k = draw(batch, queries, depth) / 2, draw(batch, depth, keys)
-            arrays = q, k, draw(batch, keys, width), mask[:, ::-1]
-            return [each.astype("f2" if dtype == "float16" else "f4") for each in arrays]
-
-        def expect(q, k, v, mask):
-            weights = np.exp(q.astype(float) @ k + mask)
-            return [(weights / weights.sum(-1, keepdims=True) @ v).astype(q.dtype)]
-
-        return Case(parse(text), expect, [operands(1, 131, 139), operands(2, 9, 5)])
-
-    flags = ["--precision", precision]
-    machine.verify(attention, *flags, "--atol", tolerance)
-    path = machine.folder / "attention" / "model.onnx"
-    machine.run("compile", path, "--target", "cuda", *flags, "--emit", "kernels")
-    assert "ringlet_attention_cores(" in machine.printed
 
 
 def test_kernels_are_compiled_at_load_and_only_once_ever(machine):

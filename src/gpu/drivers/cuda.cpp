@@ -270,7 +270,7 @@ class CudaDevice final : public Device {
     check(api().cuDeviceTotalMem_v2(&bytes, device), "cuDeviceTotalMem");
     memory_bytes = static_cast<int64_t>(bytes);
     hardware = {.dialect = Dialect::cuda,
-                .has_tensor_cores = toolchain_.architecture >= 80,
+                .has_matrix_cores = toolchain_.architecture >= 80,
                 .compute_units = attribute(device, multiprocessor_count)};
     has_graphs = !is_switched_off("graphs");
 

@@ -1,4 +1,5 @@
 // The HIP driver, for AMD's GPUs.
+#include <algorithm>
 #include <cstdlib>
 
 #include "gpu/devices.hpp"
@@ -40,6 +41,13 @@ int runtime_version() {
   int version = 0;
   check(api().hipRuntimeGetVersion(&version), "hipRuntimeGetVersion");
   return version;
+}
+
+// CDNA from its second generation, and RDNA 3, 3.5 and 4.
+bool has_matrix_cores(std::string_view chip) {
+  constexpr std::array families{"gfx90a", "gfx94", "gfx950", "gfx110", "gfx115", "gfx120"};
+  return std::ranges::any_of(families,
+                             [&](const char* family) { return chip.starts_with(family); });
 }
 
 // Makes a device current, and then leaves the thread's own as it was.
@@ -128,6 +136,7 @@ class HipDevice final : public Device {
     Properties properties{};
     check(api().hipGetDevicePropertiesR0600(&properties, number), "hipGetDeviceProperties");
     architecture_ = fmt::format("--offload-arch={}", properties.gcnArchName.data());
+    hardware.has_matrix_cores = has_matrix_cores(properties.gcnArchName.data());
     hiprtc();
     compiler = fmt::format("HIP {};", runtime_version());
     for (const char* option : options()) compiler += fmt::format(" {}", option);

@@ -2,363 +2,295 @@
 //
 // A score that is NaN or infinite, or a row that is all masked, makes the row's total of weights
 // NaN or zero. The division by that total is then NaN, as the softmax would be.
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "gpu/kernels/attention_texts.hpp"
+#include "gpu/kernels/codegen/arguments.hpp"
+#include "gpu/kernels/codegen/formulas.hpp"
 #include "gpu/kernels/codegen/subgroups.hpp"
 #include "gpu/kernels/codegen/types.hpp"
+#include "gpu/kernels/codegen/variants.hpp"
 #include "gpu/kernels/families.hpp"
-#include "gpu/kernels/gemm.hpp"
-#include "gpu/kernels/tensor_cores.hpp"
+#include "gpu/kernels/gemm_texts.hpp"
+#include "gpu/kernels/matrix/cores.hpp"
 
 namespace ringlet::gpu::kernels {
 namespace {
 
-constexpr int64_t max_decode_queries = 8;  // More than this share their keys and values in tiles.
+// More than this share their keys and values in tiles. Tuning tries both up to a few times as many.
+constexpr int64_t max_decode_queries = 8;
+constexpr int64_t decode_doubt = 4;
+constexpr int64_t min_split_keys = 64;  // A decoding group has up to one for each thread.
 constexpr int64_t attention_side = 64;
+constexpr int64_t core_queries = 128;
+// A larger head's queries and sums would not fit in registers.
+constexpr int64_t max_core_head = 128;
 
-constexpr std::string_view weighing_text = R"(
-PARAMETER Index width;
-PARAMETER int zero_nan;
+// The steps are along the depth, the keys and the width.
+struct AttentionArguments {
+  argument::Index keys, depth, q_step, k_step, k_key_step, v_key_step, v_step;
+  argument::Flag k_along_depth;
+  argument::Flag
+      masks_are_dense;  // Each tensor that the scores read has a step of 1 along the keys.
 
-// What scores are shifted by, given the highest so far.
-DEVICE f32 shift_for(f32 top) { return top == LOWEST ? 0 : top; }
-
-DEVICE void conclude(const Arguments p, Index row, Index column, f32 sum, f32 total) {
-  write_y(row * p.width + column, p.zero_nan && !(total > 0) ? 0 : sum / total);
-}
-)";
-
-// Rows walks the batch and the queries. The steps are along the depth, the keys and the width.
-constexpr std::string_view scores_text = R"(
-PARAMETER Index keys, depth, q_step, k_step, k_key_step, v_key_step, v_step;
-PARAMETER int k_along_depth;
-
-typedef struct { Index begin, end; } KeyRange;
-
-DEVICE KeyRange seen_by(const Arguments p, Rows row) {
-  const i64 begin = begin_of(row), end = end_of(row);
-  KeyRange seen;
-  seen.begin = begin < 0 ? 0 : begin > p.keys ? p.keys : (Index)begin;
-  seen.end = end < seen.begin ? seen.begin : end > p.keys ? p.keys : (Index)end;
-  return seen;
-}
-
-// The least range that has every key which one of these rows sees.
-DEVICE KeyRange seen_by_any(const Arguments p, Index first_row, Index count) {
-  KeyRange seen = {IS_BOUNDED ? p.keys : 0, IS_BOUNDED ? 0 : p.keys};
-  for (Index i = 0; IS_BOUNDED && i < count; ++i) {
-    const KeyRange own = seen_by(p, locate_Rows(p, first_row + i));
-    if (own.begin == own.end) continue;
-    seen.begin = lesser(seen.begin, own.begin);
-    if (own.end > seen.end) seen.end = own.end;
+  void fields(auto& f) {
+    f("keys", keys), f("depth", depth), f("q_step", q_step), f("k_step", k_step);
+    f("k_key_step", k_key_step), f("v_key_step", v_key_step), f("v_step", v_step);
+    f("k_along_depth", k_along_depth), f("masks_are_dense", masks_are_dense);
   }
-  return seen;
+};
+
+struct SplitArguments {
+  argument::Numbers partials;
+  argument::Counters counters;  // One for each row from the first.
+  argument::Index first_row, split_keys;
+  argument::Divisor splits;
+
+  void fields(auto& f) {
+    f("partials", partials), f("counters", counters), f("first_row", first_row);
+    f("split_keys", split_keys), f("splits", splits);
+  }
+};
+
+struct QueryTileArguments {
+  argument::Index queries;
+  argument::Divisor query_tiles, column_tiles;
+  argument::Flag q_along_depth, v_along_keys, q_in_chunks, k_in_chunks, v_in_chunks;
+
+  void fields(auto& f) {
+    f("queries", queries), f("query_tiles", query_tiles), f("column_tiles", column_tiles);
+    f("q_along_depth", q_along_depth), f("v_along_keys", v_along_keys);
+    f("q_in_chunks", q_in_chunks), f("k_in_chunks", k_in_chunks), f("v_in_chunks", v_in_chunks);
+  }
+};
+
+// The kernels have a product in f32, and want its score in f32. So a formula that starts by
+// widening the one, or ends by rounding the other, is spared that. Gives the type that it then
+// takes.
+DType spare_roundings(ir::Formula& scores, DType dtype) {
+  const auto is_product = [](const ir::Instruction& instruction) {
+    return instruction.op == ir::ScalarOp::operand && instruction.integer == 0;
+  };
+  if (scores.empty()) return dtype;
+  const ir::Instruction last = scores.code.back();
+  if (last.op != ir::ScalarOp::cast || scores.code[last.arguments[0]].dtype != DType::f32)
+    return dtype;
+  scores = scores.ending_at(last.arguments[0]);
+  const auto needs_it_narrow = [&](const ir::Instruction& user) {
+    return (user.op != ir::ScalarOp::cast || user.dtype != DType::f32) &&
+           std::ranges::any_of(std::span(user.arguments).first(arity(user.op)),
+                               [&](int32_t at) { return is_product(scores.code[at]); });
+  };
+  if (std::ranges::any_of(scores.code, needs_it_narrow)) return dtype;
+  for (ir::Instruction& instruction : scores.code) {
+    if (is_product(instruction)) instruction.dtype = DType::f32;
+  }
+  return DType::f32;
 }
 
-DEVICE f32 score_of(const Arguments p, Rows row, Index key, f32 product) {
-  const KeyRange seen = seen_by(p, row);
-  if (key < seen.begin || key >= seen.end) return LOWEST;
-  return decode(formula(p, encode(product), row, locate_Keys(p, key)));
+// Of a batch of matrices, along one of their two axes.
+bool has_chunks_along(const View& view, int back) {
+  Dims strides = broadcast_strides(view, view.rank());
+  const int axis = view.rank() - back;
+  const int64_t stride = std::exchange(strides[axis], 0);
+  return has_chunks(view.shape[axis], stride, strides);
 }
-)";
 
-// Decode attention. A group has one query and a split of 256 of the keys that it sees. If there are
-// more splits, it leaves its softmax state in `partials`: its sums, its top score and its total
-// weight.
-constexpr std::string_view decode_attention_text = R"(
-PARAMETER f32* partials;
-PARAMETER Divisor splits;
-
-#define plus(a, b) ((a) + (b))
-
-KERNEL {
-  SHARED f32 products[8][THREADS + 4], weights[THREADS], slots[THREADS];
-  Index row = GROUP;
-  const Index split = peel(&row, p.splits);
-  const Rows at = locate_Rows(p, row);
-  const KeyRange seen = seen_by(p, at);
-  const Index first = seen.begin + lesser(split * THREADS, seen.end - seen.begin);
-  const int count = (int)lesser(seen.end - first, THREADS);
-  const Lanes lanes = {THREAD, THREADS, 0};
-
-  // Each product is summed in eight pieces, by neighbouring threads if the key is contiguous.
-  for (int pass = 0; pass < 8; ++pass) {
-    const int key = p.k_along_depth ? pass * (THREADS / 8) + THREAD / 8 : THREAD;
-    const int piece = p.k_along_depth ? THREAD % 8 : pass;
-    f32 sum = 0;
-    UNROLL_SOME for (Index d = piece; d < (key < count ? p.depth : 0); d += 8) {
-      const f32 element = read_k(at.k + (first + key) * p.k_key_step + d * p.k_step);
-      sum = fma(read_q(at.q + d * p.q_step), element, sum);
-    }
-    products[piece][key] = sum;
-  }
-  sync_shared();
-  f32 product = 0;
-  UNROLL for (int piece = 0; piece < 8; ++piece) product += products[piece][THREAD];
-  const f32 score = score_of(p, at, first + THREAD, product);
-  const f32 sink = split == 0 && THREAD == 0 ? sink_of(at) : LOWEST;
-  f32 top = fmax(score, sink);
-  COMBINE_LANES(fmax, top, slots, lanes)
-  f32 total = exp(score - shift_for(top));
-  weights[THREAD] = total;
-  total += exp(sink - shift_for(top));
-  COMBINE_LANES(plus, total, slots, lanes)
-
-  // 64 columns at a time, with the keys shared among four threads.
-  const Index partial = GROUP * (p.width + 2);
-  Index left = 0;
-  do {
-    const Index column = left + THREAD % 64;
-    f32 sum = 0;
-    UNROLL_SOME for (int key = THREAD / 64; key < (column < p.width ? count : 0); key += 4) {
-      sum = fma(weights[key], read_v(at.v + (first + key) * p.v_key_step + column * p.v_step), sum);
-    }
-    slots[THREAD] = sum;
-    sync_shared();
-    if (THREAD < 64 && column < p.width) {
-      sum += slots[THREAD + 64] + slots[THREAD + 128] + slots[THREAD + 192];
-      if (p.splits.value == 1) {
-        conclude(p, row, column, sum, total);
-      } else {
-        p.partials[partial + column] = sum;
-      }
-    }
-    sync_shared();
-    left += 64;
-  } while (left < p.width);
-  if (THREAD == 0 && p.splits.value > 1) {
-    p.partials[partial + p.width] = top;
-    p.partials[partial + p.width + 1] = total;
-  }
+bool is_unit_step(const View& view, int back) {
+  const int axis = view.rank() - back;
+  return view.shape[axis] > 1 && std::abs(view.strides[axis]) == 1;
 }
-)";
-
-constexpr std::string_view merge_splits_text = R"(
-PARAMETER const f32* partials;
-PARAMETER Index count, splits;
-PARAMETER Divisor columns;
-
-KERNEL {
-  if (ITEM >= p.count) return;
-  Index row = ITEM;
-  const Index column = peel(&row, p.columns), row_stride = p.width + 2;
-  GLOBAL const f32* partials = p.partials + row * p.splits * row_stride;
-  f32 top = LOWEST, sum = 0, total = 0;
-  for (Index split = 0; split < p.splits; ++split) top = fmax(top, partials[split * row_stride + p.width]);
-  for (Index split = 0; split < p.splits; ++split, partials += row_stride) {
-    const f32 factor = exp(partials[p.width] - shift_for(top));
-    sum = fma(partials[column], factor, sum);
-    total = fma(partials[p.width + 1], factor, total);
-  }
-  conclude(p, row, column, sum, total);
-}
-)";
-
-// A group has 64 queries and WIDTH columns, and takes the keys 64 at a time. It rescales its sums
-// whenever a row's top score rises, as in FlashAttention. A thread has 4 queries, and 4 in 64 of
-// the keys or the columns.
-constexpr std::string_view query_tiles_text = R"(
-PARAMETER Index queries;
-PARAMETER Divisor query_tiles, column_tiles;
-PARAMETER int q_along_depth;
-
-#define SPAN (WIDTH / 16)
-#define OWN(thread, i) ((i) / 4 * 64 + (thread) * 4 + (i) % 4)
-#define FOR_4(i) UNROLL for (int i = 0; i < 4; ++i)
-#define FOR_SPAN(j) UNROLL for (int j = 0; j < SPAN; ++j)
-
-KERNEL {
-  // `lefts` has queries, and between slices a number from each thread for each of its rows.
-  // `rights` has keys and then values.
-  SHARED f32 lefts[DEPTH][SIDE + 4], rights[DEPTH][WIDTH + 4], weights[SIDE][SIDE + 4];
-  Index head = GROUP;
-  const Index first_column = peel(&head, p.column_tiles) * WIDTH;
-  const Index first_query = peel(&head, p.query_tiles) * SIDE;
-  const Index first_row = head * p.queries + first_query;
-  const Index last_line = p.queries - first_query - 1;
-  const int down = THREAD / 16, across = THREAD % 16;
-  const Rows at = locate_Rows(p, first_row);
-
-  Index loaded[4];
-  f32 tops[4], totals[4], sums[4][SPAN] = {{0}};
-  FOR_4(i) {
-    loaded[i] = locate_Rows(p, first_row + lesser(line_of(p.q_along_depth, i), last_line)).q;
-    tops[i] = sink_of(locate_Rows(p, first_row + lesser(OWN(down, i), last_line)));
-    totals[i] = across == 0 ? exp(tops[i] - shift_for(tops[i])) : 0;
-  }
-  const KeyRange seen = seen_by_any(p, first_row, lesser(last_line + 1, SIDE));
-  Index first = seen.begin;
-  do {
-    f32 scores[4][4] = {{0}};
-    Index start = 0;
-    do {
-      FOR_4(i) {
-        const int q_slot = depth_of(p.q_along_depth, i), k_slot = depth_of(p.k_along_depth, i);
-        const Index key = first + line_of(p.k_along_depth, i);
-        lefts[q_slot][line_of(p.q_along_depth, i)] =
-            start + q_slot < p.depth ? read_q(loaded[i] + (start + q_slot) * p.q_step) : 0;
-        rights[k_slot][line_of(p.k_along_depth, i)] =
-            start + k_slot < p.depth && key < seen.end
-                ? read_k(at.k + key * p.k_key_step + (start + k_slot) * p.k_step)
-                : 0;
-      }
-      sync_shared();
-      UNROLL_SOME for (int d = 0; d < DEPTH; ++d) {
-        FOR_4(i) FOR_4(j) {
-          scores[i][j] = fma(lefts[d][OWN(down, i)], rights[d][OWN(across, j)], scores[i][j]);
-        }
-      }
-      sync_shared();
-      start += DEPTH;
-    } while (start < p.depth);
-
-    FOR_4(i) {
-      const Rows row = locate_Rows(p, first_row + lesser(OWN(down, i), last_line));
-      f32 top = LOWEST;
-      FOR_4(j) {
-        scores[i][j] = score_of(p, row, first + OWN(across, j), scores[i][j]);
-        top = fmax(top, scores[i][j]);
-      }
-      lefts[across][OWN(down, i)] = top;
-    }
-    sync_shared();
-    FOR_4(i) {
-      f32 top = tops[i];
-      for (int other = 0; other < 16; ++other) top = fmax(top, lefts[other][OWN(down, i)]);
-      const f32 factor = exp(tops[i] - shift_for(top));
-      tops[i] = top;
-      totals[i] *= factor;
-      FOR_SPAN(j) sums[i][j] *= factor;
-      FOR_4(j) {
-        const f32 weight = exp(scores[i][j] - shift_for(top));
-        weights[OWN(down, i)][OWN(across, j)] = weight;
-        totals[i] += weight;
-      }
-    }
-
-    int slice = 0;
-    do {
-      for (int slot = THREAD; slot < DEPTH * WIDTH; slot += THREADS) {
-        const Index key = first + slice + slot / WIDTH, column = first_column + slot % WIDTH;
-        rights[slot / WIDTH][slot % WIDTH] =
-            key < seen.end && column < p.width ? read_v(at.v + key * p.v_key_step + column * p.v_step) : 0;
-      }
-      sync_shared();
-      UNROLL_SOME for (int key = 0; key < DEPTH; ++key) {
-        FOR_4(i) FOR_SPAN(j) {
-          const f32 weight = weights[OWN(down, i)][slice + key];
-          sums[i][j] = fma(weight, rights[key][OWN(across, j)], sums[i][j]);
-        }
-      }
-      sync_shared();
-      slice += DEPTH;
-    } while (slice < SIDE && first + slice < seen.end);
-    first += SIDE;
-  } while (first < seen.end);
-
-  FOR_4(i) lefts[across][OWN(down, i)] = totals[i];
-  sync_shared();
-  FOR_4(i) {
-    f32 total = 0;
-    for (int other = 0; other < 16; ++other) total += lefts[other][OWN(down, i)];
-    FOR_SPAN(j) {
-      const Index column = first_column + OWN(across, j);
-      if (OWN(down, i) <= last_line && column < p.width) {
-        conclude(p, first_row + OWN(down, i), column, sums[i][j], total);
-      }
-    }
-  }
-}
-)";
 
 class AttentionPlanner {
  public:
-  AttentionPlanner(const ir::Attention& op, const ir::Node& node, KernelRegistry& registry)
-      : terms_(op.scores, node, node.result()->dtype(), 2), zero_nan_(op.zero_nan) {
+  // `scores` takes a product of the type `given`.
+  AttentionPlanner(const ir::Attention& op, const ir::Node& node, KernelRegistry& registry,
+                   const ir::Formula& scores, DType given)
+      : registry_(&registry),
+        hardware_(registry.hardware()),
+        terms_(scores, node, given, 2),
+        zero_nan_(op.zero_nan),
+        is_bounded_(op.is_bounded),
+        max_depth_(node.operand(0)->shape().back().range().high),
+        max_width_(node.result()->shape().back().range().high) {
     if (op.is_bounded) of_rows_ = {"begins", "ends"};
     if (op.has_sinks) of_rows_.emplace_back("sinks");
     const DType dtype = node.result()->dtype();
     const std::span<const ir::Extent> shape = node.result()->shape();
-    const ir::Range queries = shape[shape.size() - 2].range();
-    width_ = shape.back().range().high <= attention_side ? attention_side : 2 * attention_side;
+    if (std::max(max_depth_, max_width_) <= max_core_head)
+      core_factor_ = factor_type(hardware_, dtype);
 
-    Printer printer;
-    printer.define("LOWEST", identity_of(ir::Combine::max, dtype)).output("y", dtype);
-    printer.add(weighing_text);
-    if (queries.low <= max_decode_queries &&
-        node.operand(1)->shape().back().range().high > group_size) {
-      merge_splits_ = printer.print(registry, "attention_merge", merge_splits_text);
-    }
-    printer.define("decode(x)", decoded(dtype, "x")).define("encode(x)", encoded(dtype, "x"));
+    weighing_.define("LOWEST", identity_of(ir::Combine::max, dtype)).define("Number", DType::f32);
+    weighing_.output("y", dtype).define("as_result(x)", encoded(dtype, "x")).add(weighing_text);
+    scoring_ = weighing_;
+    scoring_.define("decode(x)", decoded(terms_.dtype(), "x"))
+        .define("encode(x)", encoded(given, "x"));
     std::vector<std::string> tensors{"q", "k", "v"};
-    for (size_t i = 0; i < tensors.size(); ++i) printer.input(tensors[i], node.operand(i)->dtype());
+    for (size_t i = 0; i < tensors.size(); ++i) {
+      const DType stored = node.operand(i)->dtype();
+      scoring_.input(tensors[i], stored).define(fmt::format("{}Element", "QKV"[i]), stored);
+      if (stored != DType::f32 && stored != core_factor_) core_factor_.reset();
+    }
     for (const std::string& name : of_rows_) {
-      printer.input(tensors.emplace_back(name), name == "sinks" ? dtype : DType::i64);
+      scoring_.input(tensors.emplace_back(name), name == "sinks" ? dtype : DType::i64);
     }
-    printer.define("IS_BOUNDED", op.is_bounded ? 1 : 0);
-    printer.define("begin_of(row)", op.is_bounded ? "p.begins[(row).begins]" : "0");
-    printer.define("end_of(row)", op.is_bounded ? "p.ends[(row).ends]" : "p.keys");
-    printer.define("sink_of(row)", op.has_sinks ? "read_sinks((row).sinks)" : "LOWEST");
-    printer.walk("Rows", max_axes(shape.first(shape.size() - 1)), terms_.tensors(tensors));
-    printer.walk("Keys", 1, terms_.tensors(tensors));
-    terms_.print(printer, {"Rows", "Keys"});
-    printer.add(scores_text);
+    scoring_.define("IS_BOUNDED", op.is_bounded ? 1 : 0);
+    scoring_.define("begin_of(row)", op.is_bounded ? "p.begins[(row).begins]" : "0");
+    scoring_.define("end_of(row)", op.is_bounded ? "p.ends[(row).ends]" : "p.keys");
+    scoring_.define("sink_of(row)", op.has_sinks ? "read_sinks((row).sinks)" : "LOWEST");
+    scoring_.walk("Rows", max_axes(shape.first(shape.size() - 1)), terms_.tensors(tensors));
+    scoring_.walk("Keys", 1, terms_.tensors({"key"}));
+    terms_.print_apart(scoring_, {"Rows", "Keys"});
+    argument::declare<AttentionArguments>(scoring_).add(scores_text);
+
+    // The default for any sizes is printed now, so that no shape compiles anything.
+    const ir::Range queries = shape[shape.size() - 2].range();
     if (queries.low <= max_decode_queries) {
-      decode_attention_ = Printer(printer)
-                              .add(lanes_text)
-                              .print(registry, "attention_decode", decode_attention_text);
+      decode();
+      const int64_t keys = node.operand(1)->shape().back().range().high;
+      if (!merges_itself() && keys > (hardware_.is_cpu ? group_size : 2 * min_split_keys)) merge();
     }
-    if (queries.high <= max_decode_queries) return;
-    cores_ = print_core_attention(registry, printer, node);
-    if (!cores_) {
-      printer.define("SIDE", attention_side).define("DEPTH", 16).define("WIDTH", width_);
-      query_tiles_ =
-          printer.add(tile_loads_text).print(registry, "attention_tiles", query_tiles_text);
-    }
+    if (queries.high > max_decode_queries) core_factor_ ? cores() : tiles();
   }
 
   void operator()(LaunchPlan& plan, const Call& call) const {
     const View& y = call.results[0];
     const int64_t queries = y.shape[y.rank() - 2];
-    const int64_t width = y.shape.back();
-    const int64_t rows = y.size() / width;
-    if (queries > max_decode_queries && cores_) {
-      const int64_t query_tiles = divide_up(queries, core_queries);
-      bind(plan.add(cores_, rows / queries * query_tiles), call)
-          .set("queries", queries)
-          .set("query_tiles", query_tiles);
-      return;
+    const int64_t heads = y.size() / (queries * y.shape.back());
+    const Dims sizes{heads, queries, call.operands[1].shape.back(), call.operands[0].shape.back()};
+    std::vector<std::string> ways;
+    if (queries > 1 && core_factor_) ways.emplace_back("cores");
+    if (queries > 1) ways.emplace_back("tiles");
+    if (queries <= decode_doubt * max_decode_queries) {
+      ways.insert(queries <= max_decode_queries ? ways.begin() : ways.end(), "decode");
     }
-    if (queries > max_decode_queries) {
-      const int64_t query_tiles = divide_up(queries, attention_side);
-      const int64_t column_tiles = divide_up(width, width_);
-      bind(plan.add(query_tiles_, rows / queries * query_tiles * column_tiles), call)
-          .set("queries", queries)
-          .set("query_tiles", query_tiles)
-          .set("column_tiles", column_tiles)
-          .set("q_along_depth", std::abs(call.operands[0].strides.back()) == 1);
-      return;
-    }
-    const int64_t splits = std::max<int64_t>(groups_for(call.operands[1].shape.back()), 1);
-    const Place partials =
-        splits > 1 ? plan.scratch(rows * splits * (width + 2), sizeof(float)) : Place{};
-    bind(plan.add(decode_attention_, rows * splits), call)
-        .point("partials", partials)
-        .set("splits", splits);
-    if (splits == 1) return;
-    bind_result(plan.add(merge_splits_, groups_for(y.size())), call)
-        .point("partials", partials)
-        .set("count", y.size())
-        .set("splits", splits)
-        .set("columns", width);
+    const std::string& way = ways[plan.choose("attention", sizes, ways)];
+    if (way == "decode") return plan_decode(plan, call, sizes);
+    plan_tiles(plan, call, heads, way == "cores");
   }
 
  private:
+  bool merges_itself() const { return hardware_.dialect != Dialect::opencl; }
+  int64_t tile_width() const {
+    return max_width_ <= attention_side ? attention_side : 2 * attention_side;
+  }
+
+  // The most that still give each compute unit a group.
+  int64_t split_keys_for(int64_t rows, int64_t keys) const {
+    int64_t count = group_size;
+    const int64_t wanted = hardware_.is_cpu ? 0 : divide_up(hardware_.compute_units, rows);
+    while (count > min_split_keys && keys < wanted * count) count /= 2;
+    return keys <= 2 * min_split_keys ? group_size : count;  // So few would not repay merging.
+  }
+
+  Routine decode() const {
+    return routines_.get("decode", [&] {
+      Printer printer = scoring_;
+      // OpenCL's compilers unroll as suits their devices.
+      printer.define("LOADS", hardware_.dialect == Dialect::opencl ? 1 : 8).add(lanes_text);
+      argument::declare<SplitArguments>(printer).add(merging_text);
+      return printer.print(*registry_, "attention_decode", decode_attention_text);
+    });
+  }
+
+  Routine merge() const {
+    return routines_.get("merge", [&] {
+      Printer printer = weighing_;
+      argument::declare<SplitArguments>(printer).add(merging_text);
+      return printer.print(*registry_, "attention_merge", merge_splits_text);
+    });
+  }
+
+  Routine tiles() const {
+    return routines_.get("tiles", [&] {
+      Printer printer = scoring_;
+      printer.define("SIDE", attention_side).define("DEPTH", 16).define("WIDTH", tile_width());
+      argument::declare<QueryTileArguments>(printer).add(tile_loads_text);
+      return printer.print(*registry_, "attention_tiles", query_tiles_text);
+    });
+  }
+
+  Routine cores() const {
+    return routines_.get("cores", [&] {
+      const auto in_slabs = [](int64_t extent) {
+        return std::max<int64_t>(divide_up(extent, 32), 1) * 32;
+      };
+      Printer printer = scoring_;
+      printer.define("DEPTH", in_slabs(max_depth_)).define("WIDTH", in_slabs(max_width_));
+      argument::declare<QueryTileArguments>(printer).define("QUERIES", core_queries);
+      const std::vector<std::string> offsets(terms_.tensors({"key"}).size(), "key");
+      printer.define("dense_keys(key)", fmt::format("Keys{{{}}}", fmt::join(offsets, ", ")));
+      printer.define("HAS_MASK", terms_.has_tensors());
+      add_matrix_cores(printer, hardware_, *core_factor_).add(embedded::attention);
+      return printer.print(*registry_, "attention_cores", "KERNEL {\n  attend_in_tiles(p);\n}");
+    });
+  }
+
+  void plan_tiles(LaunchPlan& plan, const Call& call, int64_t heads, bool on_cores) const {
+    const View& q = call.operands[0];
+    const View& k = call.operands[1];
+    const View& v = call.operands[2];
+    const int64_t queries = call.results[0].shape.last(2)[0];
+    const int64_t query_tiles = divide_up(queries, on_cores ? core_queries : attention_side);
+    const int64_t column_tiles = on_cores ? 1 : divide_up(v.shape.back(), tile_width());
+    const bool q_along_depth = is_unit_step(q, 1);
+    const bool v_along_keys = is_unit_step(v, 2);
+    // Bounds may start or end within a chunk of keys.
+    const bool k_in_chunks =
+        is_unit_step(k, 2) ? has_chunks_along(k, 2) : !is_bounded_ && has_chunks_along(k, 1);
+    const bool v_in_chunks =
+        v_along_keys ? !is_bounded_ && has_chunks_along(v, 2) : has_chunks_along(v, 1);
+    Launch& launch = plan.add(on_cores ? cores() : tiles(), heads * query_tiles * column_tiles);
+    argument::give(bind(plan, launch, call),
+                   QueryTileArguments{.queries{queries},
+                                      .query_tiles{query_tiles},
+                                      .column_tiles{column_tiles},
+                                      .q_along_depth{q_along_depth},
+                                      .v_along_keys{v_along_keys},
+                                      .q_in_chunks{has_chunks_along(q, q_along_depth ? 1 : 2)},
+                                      .k_in_chunks{k_in_chunks},
+                                      .v_in_chunks{v_in_chunks}});
+  }
+
+  void plan_decode(LaunchPlan& plan, const Call& call, DimsView sizes) const {
+    const View& y = call.results[0];
+    const int64_t width = y.shape.back();
+    const int64_t rows = y.size() / width;
+    const int64_t keys = call.operands[1].shape.back();
+    std::vector<int64_t> counts{split_keys_for(rows, keys)};
+    for (int64_t count = min_split_keys; count <= group_size && count < 2 * keys; count *= 2) {
+      counts.push_back(count);
+    }
+    const int64_t split_keys = choose_count(plan, "split_keys", sizes, counts);
+    const int64_t splits = std::max<int64_t>(divide_up(keys, split_keys), 1);
+    const bool counts_arrivals = splits > 1 && merges_itself();
+    SplitArguments arguments{
+        .partials{splits > 1 ? plan.scratch(rows * splits * (width + 2), sizeof(float)) : Place{}},
+        .counters{counts_arrivals ? Place{Place::Base::counters} : Place{}},
+        .first_row{0},
+        .split_keys{split_keys},
+        .splits{splits}};
+    const int64_t at_once = counts_arrivals ? counter_count : rows;
+    for (int64_t& first = arguments.first_row.value; first < rows; first += at_once) {
+      Launch& launch = plan.add(decode(), std::min(rows - first, at_once) * splits);
+      argument::give(bind(plan, launch, call), arguments);
+    }
+    if (splits == 1 || merges_itself()) return;
+    argument::give(bind_result(plan.add(merge(), groups_for(y.size())), call), arguments)
+        .set("count", y.size())
+        .set("columns", width);
+  }
+
   // With no keys, every sum is zero.
   Launch& bind_result(Launch& launch, const Call& call) const {
     launch.point("y", Place::result()).set("width", call.results[0].shape.back());
     return launch.set("zero_nan", zero_nan_ || call.operands[1].shape.back() == 0);
   }
 
-  Launch& bind(Launch& launch, const Call& call) const {
+  Launch& bind(LaunchPlan& plan, Launch& launch, const Call& call) const {
     Dims shape(call.results[0].shape.begin(), call.results[0].shape.end());
     const int64_t last = std::ssize(shape) - 1;
     shape[last] = call.operands[1].shape.back();
@@ -368,9 +300,18 @@ class AttentionPlanner {
     Dims q = strides(0);
     Dims k = strides(1);
     Dims v = strides(2);
-    launch.set("q_step", q[last]).set("k_key_step", k[last]).set("v_step", v[last]);
-    launch.set("k_step", k[last - 1]).set("v_key_step", v[last - 1]);
-    launch.set("k_along_depth", std::abs(k[last - 1]) == 1);
+    const Space keys = terms_.space(call, shape, {Dims(shape.size(), 1)}).only(Dims{last});
+    const bool masks_are_dense =
+        std::ranges::count(keys.strides, Dims{1}) == std::ssize(keys.strides);
+    argument::give(launch, AttentionArguments{.keys{shape[last]},
+                                              .depth{call.operands[0].shape.back()},
+                                              .q_step{q[last]},
+                                              .k_step{k[last - 1]},
+                                              .k_key_step{k[last]},
+                                              .v_key_step{v[last - 1]},
+                                              .v_step{v[last]},
+                                              .k_along_depth{is_unit_step(call.operands[1], 2)},
+                                              .masks_are_dense{masks_are_dense}});
     q[last] = k[last] = v[last] = k[last - 1] = v[last - 1] = 0;
     std::vector<Dims> own{q, k, v};
     for (size_t i = 0; i < of_rows_.size(); ++i) {
@@ -379,28 +320,34 @@ class AttentionPlanner {
       own.push_back(strides(operand));
     }
     const Space space = terms_.space(call, shape, std::move(own));
-    launch.walk("Rows", space.without(Dims{last})).walk("Keys", space.only(Dims{last}));
-    launch.point("q", Place::operand(0))
-        .point("k", Place::operand(1))
-        .point("v", Place::operand(2));
-    terms_.bind(launch.set("keys", shape[last]).set("depth", call.operands[0].shape.back()));
+    launch.walk("Rows", space.without(Dims{last})).walk("Keys", keys);
+    launch.point("q", argument::readable(plan, call, 0))
+        .point("k", argument::readable(plan, call, 1))
+        .point("v", argument::readable(plan, call, 2));
+    terms_.bind(launch);
     return bind_result(launch, call);
   }
 
+  KernelRegistry* registry_;
+  Hardware hardware_;
   Terms terms_;
   bool zero_nan_;
+  bool is_bounded_;
+  int64_t max_depth_;
+  int64_t max_width_;
+  std::optional<DType> core_factor_;  // What matrix cores multiply, if they may.
   std::vector<std::string> of_rows_;  // The names of the last operands.
-  int64_t width_;
-  Routine decode_attention_;
-  Routine merge_splits_;
-  Routine query_tiles_;
-  Routine cores_;
+  Printer weighing_;
+  Printer scoring_;  // Has all that, and the operands.
+  Routines routines_;
 };
 
 }  // namespace
 
 Kernel kernel_of(const ir::Attention& op, const ir::Node& node, KernelRegistry& registry) {
-  return planned("attention", AttentionPlanner(op, node, registry));
+  ir::Formula scores = op.scores;
+  const DType given = spare_roundings(scores, node.result()->dtype());
+  return planned("attention", AttentionPlanner(op, node, registry, scores, given));
 }
 
 }  // namespace ringlet::gpu::kernels

@@ -2,6 +2,7 @@
 //
 // With a stride of s and no dilation, outputs that are s apart take the same taps, one in every s.
 // So each such phase is a product of its own, and none multiplies the zeros between the inputs.
+#include "gpu/kernels/codegen/arguments.hpp"
 #include "gpu/kernels/families.hpp"
 #include "gpu/kernels/gemm.hpp"
 #include "gpu/kernels/weights.hpp"
@@ -69,7 +70,7 @@ DEVICE Index result_column(const Arguments p, Index batch, Index feature) {
   return phase_of(p, batch).group * p.group_features + feature;
 }
 
-DEVICE Number left(const Arguments p, Row row, Index k) {
+DEVICE Location left_at(const Arguments p, Row row, Index k) {
   const Index channel = row.phase.group * p.group_channels.value + peel(&k, p.group_channels);
   Index offset = row.image * p.image_step + channel * p.channel_step;
   bool is_inside = true;
@@ -78,23 +79,23 @@ DEVICE Number left(const Arguments p, Row row, Index k) {
     const Index spread = row.output[axis] + p.before[axis] - tap * p.dilations[axis];
     Index at = spread < 0 ? 0 : spread;
     const Index between = peel(&at, p.strides[axis]);
-    is_inside = is_inside && tap < p.taps[axis] && spread >= 0 && between == 0 && at < p.inputs[axis];
+    is_inside &= (tap < p.taps[axis]) & (spread >= 0) & (between == 0) & (at < p.inputs[axis]);
     offset += (is_inside ? at : 0) * p.steps[axis];
   }
-  return is_inside ? (Number)read_x(offset) : 0;
+  return location_of(offset, is_inside);
 }
 
-DEVICE Number right(const Arguments p, Column column, Index k) {
+DEVICE Location right_at(const Arguments p, Column column, Index k) {
   Index offset = column.start + peel(&k, p.group_channels) * p.filter_size;
   Index tap_step = p.group_features;
   bool is_inside = true;
   UNROLL for (int axis = AXES - 1; axis >= 0; --axis) {
     const Index tap = peel_tap(p, column.phase, axis, &k);
-    is_inside = is_inside && tap < p.taps[axis];
+    is_inside &= tap < p.taps[axis];
     offset += (is_inside ? tap : 0) * tap_step;
     tap_step *= p.taps[axis];
   }
-  return is_inside ? (Number)read_w(offset) : 0;
+  return location_of(offset, is_inside);
 }
 )";
 
@@ -128,29 +129,32 @@ Kernel kernel_of(const ir::ConvTranspose& op, const ir::Node& node, KernelRegist
   const GemmSizes min_sizes{op.groups, 0, min_elements(filters.last(1))};
   const GemmSizes max_sizes{max_elements(shape), pixels, max_elements(filters.last(1)),
                             max_elements(filters.first(filters.size() - 1))};
-  const Gemm gemm(registry, epilogue, printer, 1, min_sizes, max_sizes);
+  const Factors read{{"x", node.operand(0)->dtype()}, {"w", Weights(node).dtype()}, {}, true};
+  const Gemm gemm(registry, epilogue, printer, read, min_sizes, max_sizes);
 
-  Kernel kernel = planned("conv_transpose", [=, groups = op.groups, strides = op.window.strides,
-                                             dilations = op.window.dilations](LaunchPlan& plan,
-                                                                              const Call& call) {
-    const DimsView weights = call.operands[1].shape;
-    const Sliding sliding(call, strides, dilations, weights.subspan(1, weights.size() - 2));
-    const Phases phases(sliding);
-    const int64_t channels = weights[0] / groups;
-    const GemmSizes sizes{groups * element_count(phases.counts),
-                          call.results[0].shape[0] * element_count(phases.outputs), weights.back(),
-                          element_count(phases.taps) * channels};
-    gemm.plan(plan, call, sizes, {.right_along_depth = false}, [&](Launch& launch) {
-      sliding.bind(plan, launch, call);
-      launch.point("w", Place::operand(1)).set("filter_size", element_count(weights.subspan(1)));
-      launch.set("phases", phases.counts).set("skews", phases.skews);
-      launch.set("phase_outputs", phases.outputs).set("phase_taps", phases.taps);
-      launch.set("outputs", sliding.outputs)
-          .set("taps", sliding.taps)
-          .set("strides", sliding.strides);
-      launch.set("group_channels", channels).set("group_features", weights.back());
-    });
-  });
+  Kernel kernel = planned(
+      "conv_transpose", [=, groups = op.groups, strides = op.window.strides,
+                         dilations = op.window.dilations](LaunchPlan& plan, const Call& call) {
+        const DimsView weights = call.operands[1].shape;
+        const Sliding sliding(call, strides, dilations, weights.subspan(1, weights.size() - 2));
+        const Phases phases(sliding);
+        const int64_t channels = weights[0] / groups;
+        const GemmSizes sizes{groups * element_count(phases.counts),
+                              call.results[0].shape[0] * element_count(phases.outputs),
+                              weights.back(), element_count(phases.taps) * channels};
+        const Readings readings{image_reading(call, groups), {false, sizes.columns % 8 == 0}};
+        gemm.plan(plan, call, sizes, readings, [&](Launch& launch) {
+          sliding.bind(plan, launch, call);
+          launch.point("w", argument::readable(plan, call, 1))
+              .set("filter_size", element_count(weights.subspan(1)));
+          launch.set("phases", phases.counts).set("skews", phases.skews);
+          launch.set("phase_outputs", phases.outputs).set("phase_taps", phases.taps);
+          launch.set("outputs", sliding.outputs)
+              .set("taps", sliding.taps)
+              .set("strides", sliding.strides);
+          launch.set("group_channels", channels).set("group_features", weights.back());
+        });
+      });
   kernel.needs = {runtime::Needs::any_strides, runtime::Needs::dense};
   kernel.scalars = op.window.before;
   return kernel;

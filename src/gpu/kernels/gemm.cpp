@@ -2,220 +2,116 @@
 
 #include <algorithm>
 
+#include "gpu/kernels/codegen/arguments.hpp"
 #include "gpu/kernels/codegen/subgroups.hpp"
 #include "gpu/kernels/codegen/types.hpp"
+#include "gpu/kernels/gemm_texts.hpp"
 #include "support/error.hpp"
 
 namespace ringlet::gpu::kernels {
 namespace {
 
 // With no more rows or columns than this, a GEMM waits on memory and a tile would be mostly
-// padding, so it runs as a GEMV.
+// padding, so it runs as a GEMV. Tuning tries both up to a few times as many.
 constexpr int64_t max_gemv_rows = 8;
 constexpr int64_t max_gemv_columns = 4;
+constexpr int64_t gemv_doubt = 4;
 constexpr int64_t rows_at_once = 4;
+constexpr int64_t cache_line_bytes = 128;
 
-constexpr int64_t small_side = 64;
-constexpr int64_t large_side = 128;  // Twice the arithmetic for each load, in 64 registers.
-constexpr int64_t tile_elements = 4 * group_size;
-// Split-K: when tiles are too few to fill the device, several groups share each tile's depth. A
-// split must be long enough to repay writing and reading its sums.
+constexpr Tiling as_gemv{Tiling::Kind::gemv};
+constexpr Tiling small_tiles{Tiling::Kind::tiles, 64, 64, 16};
+// Twice the arithmetic for each load, in 64 registers.
+constexpr Tiling large_tiles{Tiling::Kind::tiles, 128, 128, 8};
+// Two tiles of each factor fill the 32 KiB of shared memory that a kernel may count on.
+constexpr Tiling small_core_tiles{Tiling::Kind::cores, 64, 64, 64};
+constexpr Tiling large_core_tiles{Tiling::Kind::cores, 128, 128, 32};
+constexpr Tiling tall_core_tiles{Tiling::Kind::cores, 128, 64, 32};
+constexpr Tiling wide_core_tiles{Tiling::Kind::cores, 64, 128, 32};
+
+// Split-K: when groups are too few to fill the device, several share each one's depth. A split
+// must be long enough to repay writing and reading its sums.
 constexpr int64_t min_split_depth = 128;
+constexpr int64_t min_split_turns = 4;  // For each lane of a GEMV.
 constexpr int64_t busy_tiles_per_unit = 2;
 
-constexpr std::string_view epilogue_text = R"(
-DEVICE void apply_epilogue(const Arguments p, Index row, Index column, Number sum) {
-  if (row < 0) return;
-  const Rows across = locate_Rows(p, row);
-  const Columns along = locate_Columns(p, column);
-  p.y[across.y + along.y] = formula(p, as_product(sum), across, along);
-}
-)";
+struct GemvArguments {
+  argument::Numbers partial_sums;
+  argument::Counters counters;
+  argument::Index batches, rows, depth;
+  argument::Divisor columns, row_blocks;
+  argument::Flag left_in_runs;  // It has chunks along the depth.
 
-// A subgroup has one column and a few rows, and its lanes share out the depth in runs.
-constexpr std::string_view gemv_text = R"(
-PARAMETER Index rows, depth;
-PARAMETER Divisor columns, row_blocks;
-
-#if RUN == 1
-#define right_run(p, column, k, run) run[0] = right(p, column, k)
-#endif
-
-typedef struct { Number of[ROWS]; } Sums;
-
-DEVICE Sums add_sums(Sums a, Sums b) {
-  UNROLL for (int i = 0; i < ROWS; ++i) a.of[i] = plus(a.of[i], b.of[i]);
-  return a;
-}
-
-KERNEL {
-  SHARED Sums slots[THREADS];
-  const Subgroup subgroup = join_subgroup(p);
-  Index batch = subgroup.row;
-  const Index own_column = peel(&batch, p.columns);
-  const Index top = peel(&batch, p.row_blocks) * ROWS;
-  const Column column = column_of(p, batch, own_column);
-  Row rows[ROWS];
-  Sums sums;
-  UNROLL for (int i = 0; i < ROWS; ++i) {
-    rows[i] = row_of(p, batch, lesser(top + i, p.rows - 1));
-    sums.of[i] = 0;
+  void fields(auto& f) {
+    f("partial_sums", partial_sums), f("counters", counters), f("batches", batches);
+    f("rows", rows), f("depth", depth), f("columns", columns), f("row_blocks", row_blocks);
+    f("left_in_runs", left_in_runs);
   }
-  UNROLL_SOME FOR_OWN(turn, subgroup) {
-    const Index k = turn * RUN;
-    Number run[RUN];
-    right_run(p, column, k, run);
-    UNROLL for (int i = 0; i < ROWS; ++i) {
-      if (i > 0 && top + i >= p.rows) continue;
-      UNROLL for (int j = 0; j < RUN; ++j) {
-        if (j > 0 && k + j >= p.depth) continue;
-        sums.of[i] = multiply_add(left(p, rows[i], k + j), run[j], sums.of[i]);
-      }
-    }
+};
+
+struct TileArguments {
+  argument::Numbers partial_sums;  // [k_splits, batches, rows, columns], if there are several.
+  argument::Index batches, rows, columns, depth, split_depth;
+  argument::Divisor row_tiles, column_tiles, k_splits;
+  argument::Flag left_along_depth, left_in_chunks, right_along_depth, right_in_chunks;
+
+  void fields(auto& f) {
+    f("partial_sums", partial_sums), f("batches", batches), f("rows", rows), f("columns", columns);
+    f("depth", depth), f("split_depth", split_depth), f("k_splits", k_splits);
+    f("row_tiles", row_tiles), f("column_tiles", column_tiles);
+    f("left_along_depth", left_along_depth), f("left_in_chunks", left_in_chunks);
+    f("right_along_depth", right_along_depth), f("right_in_chunks", right_in_chunks);
   }
-  COMBINE_LANES(add_sums, sums, slots, subgroup.lanes)
-  if (!subgroup.is_leader) return;
-  // The sums move up, so that the epilogue is compiled once and they still stay in registers.
-  NO_UNROLL for (Index row = top; row < lesser(top + ROWS, p.rows); ++row) {
-    apply_epilogue(p, result_row(p, batch, row), result_column(p, batch, own_column), sums.of[0]);
-    UNROLL for (int i = 1; i < ROWS; ++i) sums.of[i - 1] = sums.of[i];
-  }
-}
-)";
+};
 
-// A group has a tile of SIDE x SIDE results, and a thread SPAN x SPAN of them in registers, in
-// squares of 4 x 4 so that it reads shared memory 16 bytes at a time. While the group multiplies
-// one slice of the depth, the loads of the next are in flight.
-constexpr std::string_view tiles_text = R"(
-PARAMETER Number* partial_sums;
-PARAMETER Index batches, rows, columns, depth, split_depth;
-PARAMETER Divisor row_tiles, column_tiles, k_splits;
-PARAMETER int left_along_depth, right_along_depth;
-
-#define SPAN (SIDE / 16)
-#define OWN(thread, i) ((i) / 4 * 64 + (thread) * 4 + (i) % 4)
-#define FETCH(start)                                                       \
-  UNROLL for (int i = 0; i < 4; ++i) {                                     \
-    const Index left_k = (start) + depth_of(p.left_along_depth, i);        \
-    const Index right_k = (start) + depth_of(p.right_along_depth, i);      \
-    next_left[i] = left_k < end ? left(p, rows[i], left_k) : 0;            \
-    next_right[i] = right_k < end ? right(p, columns[i], right_k) : 0;     \
-  }
-
-KERNEL {
-  SHARED Number lefts[DEPTH][SIDE + 4], rights[DEPTH][SIDE + 4];
-  Index batch = GROUP;
-  const Index first_column = peel(&batch, p.column_tiles) * SIDE;
-  const Index first_row = peel(&batch, p.row_tiles) * SIDE;
-  const Index split = peel(&batch, p.k_splits);
-  const Index end = lesser((split + 1) * p.split_depth, p.depth);
-  const int down = THREAD / 16, across = THREAD % 16;
-
-  Row rows[4];
-  Column columns[4];
-  UNROLL for (int i = 0; i < 4; ++i) {
-    const Index row = first_row + line_of(p.left_along_depth, i);
-    const Index column = first_column + line_of(p.right_along_depth, i);
-    rows[i] = row_of(p, batch, lesser(row, p.rows - 1));
-    columns[i] = column_of(p, batch, lesser(column, p.columns - 1));
-  }
-  Number sums[SPAN][SPAN] = {{0}}, next_left[4], next_right[4];
-  Index start = split * p.split_depth;
-  FETCH(start)
-  do {
-    UNROLL for (int i = 0; i < 4; ++i) {
-      lefts[depth_of(p.left_along_depth, i)][line_of(p.left_along_depth, i)] = next_left[i];
-      rights[depth_of(p.right_along_depth, i)][line_of(p.right_along_depth, i)] = next_right[i];
-    }
-    sync_shared();
-    start += DEPTH;
-    FETCH(start)
-    UNROLL_SOME for (int k = 0; k < DEPTH; ++k) {
-      UNROLL for (int i = 0; i < SPAN; ++i) {
-        UNROLL for (int j = 0; j < SPAN; ++j) {
-          sums[i][j] = multiply_add(lefts[k][OWN(down, i)], rights[k][OWN(across, j)], sums[i][j]);
-        }
-      }
-    }
-    sync_shared();
-  } while (start < end);
-
-  // The sums move up, so that the epilogue is compiled for one row and they stay in registers.
-  NO_UNROLL for (int i = 0; i < SPAN; ++i) {
-    const Index row = first_row + OWN(down, i);
-    UNROLL for (int j = 0; j < SPAN; ++j) {
-      const Index column = first_column + OWN(across, j);
-      if (row < p.rows && column < p.columns) {
-        if (p.k_splits.value == 1) {
-          apply_epilogue(p, result_row(p, batch, row), result_column(p, batch, column), sums[0][j]);
-        } else {
-          p.partial_sums[((split * p.batches + batch) * p.rows + row) * p.columns + column] = sums[0][j];
-        }
-      }
-      UNROLL for (int below = 1; below < SPAN; ++below) sums[below - 1][j] = sums[below][j];
-    }
-  }
-}
-)";
-
-constexpr std::string_view split_k_sum_text = R"(
-PARAMETER const Number* partial_sums;
-PARAMETER Index count, k_splits;
-PARAMETER Divisor rows, columns;
-
-KERNEL {
-  if (ITEM >= p.count) return;
-  Number sum = 0;
-  for (Index split = 0; split < p.k_splits; ++split) {
-    sum = plus(sum, p.partial_sums[split * p.count + ITEM]);
-  }
-  Index batch = ITEM;
-  const Index column = peel(&batch, p.columns);
-  const Index row = peel(&batch, p.rows);
-  apply_epilogue(p, result_row(p, batch, row), result_column(p, batch, column), sum);
-}
-)";
-
-bool is_gemv(const GemmSizes& sizes) {
-  return sizes.rows <= max_gemv_rows || sizes.columns <= max_gemv_columns;
+bool is_gemv(const GemmSizes& sizes, int64_t slack = 1) {
+  return sizes.rows <= slack * max_gemv_rows || sizes.columns <= slack * max_gemv_columns;
 }
 
 // A double, since bounds on sizes may overflow.
-double tile_count(const GemmSizes& sizes, int64_t side) {
-  const auto tiles = [&](int64_t extent) { return (extent - 1) / side + 1; };
-  return static_cast<double>(sizes.batches) * static_cast<double>(tiles(sizes.rows)) *
-         static_cast<double>(tiles(sizes.columns));
+double tile_count(const GemmSizes& sizes, const Tiling& tiling) {
+  const auto tiles = [](int64_t extent, int64_t side) { return (extent - 1) / side + 1; };
+  return static_cast<double>(sizes.batches) * static_cast<double>(tiles(sizes.rows, tiling.rows)) *
+         static_cast<double>(tiles(sizes.columns, tiling.columns));
 }
 
 bool fills_large_tiles(const GemmSizes& sizes, const Hardware& hardware) {
-  return !hardware.is_cpu && sizes.rows >= large_side && sizes.columns >= large_side &&
-         tile_count(sizes, large_side) >= hardware.compute_units;
+  return !hardware.is_cpu && sizes.rows >= large_tiles.rows &&
+         sizes.columns >= large_tiles.columns &&
+         tile_count(sizes, large_tiles) >= hardware.compute_units;
 }
 
-int64_t k_splits(const GemmSizes& sizes, const Hardware& hardware) {
-  const double tiles = std::max(tile_count(sizes, small_side), 1.0);
-  const auto wanted = static_cast<int64_t>(busy_tiles_per_unit * hardware.compute_units / tiles);
-  return std::max<int64_t>(std::min(wanted, sizes.depth / min_split_depth), 1);
+int64_t splits_to_fill(const Hardware& hardware, double groups, int64_t most) {
+  const double wanted = busy_tiles_per_unit * hardware.compute_units / std::max(groups, 1.0);
+  return std::max<int64_t>(std::min(static_cast<int64_t>(wanted), most), 1);
 }
 
-Routine print_tiles(KernelRegistry& registry, Printer printer, int64_t side) {
-  printer.define("SIDE", side).define("DEPTH", tile_elements / side).add(tile_loads_text);
-  // Left alone, the large tile takes just over half of a multiprocessor's registers.
-  if (side == large_side) printer.define("RESIDENT_GROUPS", 2);
-  return printer.print(registry, "gemm_tiles", tiles_text);
+// Tuning tries a few counts around the default.
+int64_t choose_splits(LaunchPlan& plan, const GemmSizes& sizes, int64_t usual, int64_t most) {
+  std::vector<int64_t> counts{usual, 1, usual / 2, usual * 2, usual * 4};
+  for (int64_t& count : counts) count = std::max<int64_t>(std::min(count, most), 1);
+  return choose_count(plan, "k_splits", Dims{sizes.batches, sizes.rows, sizes.columns, sizes.depth},
+                      counts);
+}
+
+// The precision has already narrowed the plain matrices that it is meant to.
+std::optional<DType> core_factor_of(const Hardware& hardware, const Factors& factors) {
+  const bool fits =
+      factors.codes ? factors.codes->has_chunks()
+                    : factors.left.dtype == factors.right.dtype && factors.left.dtype != DType::f32;
+  return fits ? factor_type(hardware, factors.left.dtype) : std::nullopt;
+}
+
+void add_factor(Printer& printer, const Factors::Input& input, bool is_left) {
+  const std::string_view side = is_left ? "left" : "right";
+  const std::string_view title = is_left ? "Left" : "Right";
+  const std::string_view tensor = is_left ? "LEFT" : "RIGHT";
+  printer.define(tensor, "p." + input.name).define(fmt::format("{}Element", title), input.dtype);
+  printer.define(fmt::format("decode_{}(x)", side), decoded(input.dtype, "x"));
+  printer.add(fmt::format(factor_text, side, title, is_left ? "Row" : "Column", tensor));
 }
 
 }  // namespace
-
-const std::string_view tile_loads_text = R"(
-DEVICE int line_of(int along_depth, int i) {
-  return along_depth ? THREAD / DEPTH + i * (THREADS / DEPTH) : THREAD % SIDE;
-}
-
-DEVICE int depth_of(int along_depth, int i) {
-  return along_depth ? THREAD % DEPTH : THREAD / SIDE + i * (THREADS / SIDE);
-}
-)";
 
 Epilogue::Epilogue(const ir::Node& node, const ir::Formula& formula)
     : product_(formula.empty() ? node.result()->dtype() : ir::sum_dtype(node.operand(0)->dtype())),
@@ -248,78 +144,208 @@ void Epilogue::bind(Launch& launch, const Call& call) const {
   terms_.bind(launch.walk("Columns", space.only(last)));
 }
 
-Gemm::Gemm(KernelRegistry& registry, const Epilogue& epilogue, const Printer& printer, int64_t run,
+std::string Tiling::name() const {
+  if (kind == Kind::gemv) return "gemv";
+  return fmt::format("{} {}x{}", kind == Kind::cores ? "cores" : "tiles", rows, columns);
+}
+
+Gemm::Gemm(KernelRegistry& registry, Epilogue epilogue, Printer printer, Factors factors,
            const GemmSizes& min_sizes, const GemmSizes& max_sizes)
-    : epilogue_(epilogue),
+    : registry_(&registry),
       hardware_(registry.hardware()),
-      run_(run),
+      epilogue_(std::move(epilogue)),
+      printer_(std::move(printer)),
+      factors_(std::move(factors)),
+      core_factor_(core_factor_of(hardware_, factors_)),
       gemv_rows_(max_sizes.rows <= 1 ? 1 : rows_at_once) {
+  if (factors_.is_windowed && hardware_.dialect == Dialect::hip) {
+    printer_.define("HOLD(number)", "in_own_registers(number)");
+  }
+  add_factor(printer_, factors_.left, true);
+  if (factors_.codes) {
+    printer_.add(quantised_factor_text);
+  } else {
+    add_factor(printer_, factors_.right, false);
+  }
+
+  // The default for any sizes is printed now, so that no shape compiles anything.
   if (is_gemv(min_sizes)) {
-    Printer gemv = printer;
-    gemv.define("ROWS", gemv_rows_).define("RUN", run).add(lanes_text).add(subgroups_text);
-    gemv_ = gemv.print(registry, "gemv", gemv_text);
+    routine(as_gemv);
+    if (hardware_.dialect == Dialect::opencl && !hardware_.is_cpu) split_k_sum();
   }
   if (is_gemv(max_sizes)) return;
-  if (size_of(epilogue.number()) == 4 && fills_large_tiles(max_sizes, hardware_)) {
-    large_tiles_ = print_tiles(registry, printer, large_side);
-    if (fills_large_tiles(min_sizes, hardware_)) return;
-  }
-  small_tiles_ = print_tiles(registry, printer, small_side);
-  if (k_splits({min_sizes.batches, min_sizes.rows, min_sizes.columns, max_sizes.depth}, hardware_) >
-      1) {
-    split_k_sum_ = printer.print(registry, "split_k_sum", split_k_sum_text);
+  GemmSizes fewest = min_sizes;
+  fewest.rows = std::max(fewest.rows, max_gemv_rows + 1);
+  fewest.columns = std::max(fewest.columns, max_gemv_columns + 1);
+  const Tiling smallest = default_tiling(fewest);
+  routine(default_tiling(max_sizes));
+  routine(smallest);
+  if (!fills_large_tiles(fewest, hardware_) &&
+      splits_to_fill(hardware_, tile_count(fewest, smallest), max_sizes.depth / min_split_depth) >
+          1) {
+    split_k_sum();
   }
 }
 
-void Gemm::plan(LaunchPlan& plan, const Call& call, const GemmSizes& sizes, Orientation orientation,
+Tiling Gemm::default_tiling(const GemmSizes& sizes) const {
+  if (is_gemv(sizes)) return as_gemv;
+  const bool is_large = size_of(epilogue_.number()) == 4 && fills_large_tiles(sizes, hardware_);
+  if (core_factor_) return is_large ? large_core_tiles : small_core_tiles;
+  return is_large ? large_tiles : small_tiles;
+}
+
+std::vector<Tiling> Gemm::tilings(const GemmSizes& sizes) const {
+  std::vector<Tiling> all{default_tiling(sizes)};
+  if (is_gemv(sizes, gemv_doubt)) all.push_back(as_gemv);
+  if (sizes.rows == 1 || sizes.columns == 1) return all;
+  const auto offer = [&](const Tiling& tiling) {
+    const auto suits = [](int64_t side, int64_t extent) { return side == 64 || extent > 64; };
+    if (suits(tiling.rows, sizes.rows) && suits(tiling.columns, sizes.columns))
+      all.push_back(tiling);
+  };
+  if (core_factor_) {
+    std::ranges::for_each(
+        std::array{small_core_tiles, large_core_tiles, tall_core_tiles, wide_core_tiles}, offer);
+  }
+  offer(small_tiles);
+  if (size_of(epilogue_.number()) == 4) offer(large_tiles);
+  return all;
+}
+
+Routine Gemm::routine(const Tiling& tiling) const {
+  return routines_.get(tiling.name(), [&] {
+    return tiling.kind == Tiling::Kind::gemv ? print_gemv() : print_tiles(tiling);
+  });
+}
+
+Routine Gemm::print_gemv() const {
+  const int64_t run = factors_.codes ? factors_.codes->run() : 1;
+  // OpenCL's compilers unroll as suits their devices.
+  const int64_t loads = hardware_.dialect == Dialect::opencl ? 1
+                        : factors_.is_windowed               ? 2
+                                                             : std::min<int64_t>(16 / run, 8);
+  Printer printer = printer_;
+  printer.define("ROWS", gemv_rows_).define("RUN", run).define("LOADS", loads);
+  if (run > 1) printer.define("RESIDENT_GROUPS", 1);  // Or NVRTC spills, to save a few registers.
+  argument::declare<GemvArguments>(printer).add(lanes_text).add(subgroups_text);
+  return printer.print(*registry_, "gemv", gemv_text);
+}
+
+Routine Gemm::print_tiles(const Tiling& tiling) const {
+  Printer printer = printer_;
+  argument::declare<TileArguments>(printer).define("DEPTH", tiling.depth);
+  if (tiling.kind == Tiling::Kind::tiles) {
+    printer.define("SIDE", tiling.rows).add(tile_loads_text);
+    // Left alone, the large tile takes just over half of a multiprocessor's registers. With codes
+    // it needs them.
+    if (tiling.rows == large_tiles.rows) printer.define("RESIDENT_GROUPS", factors_.codes ? 1 : 2);
+    return printer.print(*registry_, "gemm_tiles", gemm_tiles_text);
+  }
+  printer.define("TILE_ROWS", tiling.rows).define("TILE_COLUMNS", tiling.columns);
+  add_matrix_cores(printer, hardware_, *core_factor_);
+  printer.define("IS_QUANTISED", factors_.codes.has_value());
+  if (factors_.codes) printer.add(embedded::codes);
+  printer.add(embedded::gemm);
+  return printer.print(*registry_, "gemm_cores", "KERNEL {\n  multiply_tiles(p);\n}");
+}
+
+Routine Gemm::split_k_sum() const {
+  return routines_.get("sum",
+                       [&] { return printer_.print(*registry_, "split_k_sum", split_k_sum_text); });
+}
+
+void Gemm::plan(LaunchPlan& plan, const Call& call, const GemmSizes& sizes, Readings readings,
                 const std::function<void(Launch&)>& bind_factors) const {
   const Binder bind = [&](Launch& launch) -> Launch& {
     epilogue_.bind(launch, call);
     bind_factors(launch);
-    return launch.set("rows", sizes.rows).set("columns", sizes.columns);
+    return launch;
   };
-  if (is_gemv(sizes)) return plan_gemv(plan, sizes, orientation, bind);
-  plan_tiles(plan, sizes, orientation, bind);
+  const Tiling tiling =
+      choose_among(plan, "gemm", Dims{sizes.batches, sizes.rows, sizes.columns, sizes.depth},
+                   tilings(sizes), &Tiling::name);
+  if (tiling.kind == Tiling::Kind::gemv) return plan_gemv(plan, sizes, readings, bind);
+  plan_tiles(plan, sizes, readings, tiling, bind);
 }
 
-void Gemm::plan_gemv(LaunchPlan& plan, const GemmSizes& sizes, Orientation orientation,
+void Gemm::plan_gemv(LaunchPlan& plan, const GemmSizes& sizes, Readings readings,
                      const Binder& bind) const {
   const int64_t row_blocks = divide_up(sizes.rows, gemv_rows_);
-  // Reads of the larger factor should coalesce.
-  const bool is_contiguous = sizes.columns > max_gemv_columns ? orientation.right_along_depth
-                                                              : orientation.left_along_depth;
-  const Subgroups subgroups = Subgroups::of(hardware_, sizes.batches * row_blocks * sizes.columns,
-                                            divide_up(sizes.depth, run_), is_contiguous);
-  bind(subgroups.add(plan, gemv_)).set("depth", sizes.depth).set("row_blocks", row_blocks);
+  const int64_t turns = divide_up(sizes.depth, factors_.codes ? factors_.codes->run() : 1);
+  // A group reads whole cache lines of the larger factor.
+  const bool is_wide = sizes.columns > max_gemv_columns;
+  const DType read = !is_wide         ? factors_.left.dtype
+                     : factors_.codes ? DType::u32
+                                      : factors_.right.dtype;
+  Subgroups subgroups = Subgroups::of(hardware_, sizes.batches * row_blocks * sizes.columns, turns,
+                                      (is_wide ? readings.right : readings.left).along_depth,
+                                      cache_line_bytes / size_of(read));
+  const int64_t groups = divide_up(subgroups.rows, group_size / subgroups.lanes);
+  const int64_t most = groups > counter_count ? 1 : turns / (subgroups.lanes * min_split_turns);
+  const int64_t usual =
+      hardware_.is_cpu ? 1 : splits_to_fill(hardware_, static_cast<double>(groups), most);
+  subgroups.parts = choose_splits(plan, sizes, usual, most);
+
+  const bool sums_itself = subgroups.parts > 1 && hardware_.dialect != Dialect::opencl;
+  const Place sums = partial_sums(plan, sizes, subgroups.parts);
+  argument::give(
+      bind(subgroups.add(plan, routine(as_gemv))),
+      GemvArguments{.partial_sums{sums},
+                    .counters{sums_itself ? Place{Place::Base::counters} : Place{}},
+                    .batches{sizes.batches},
+                    .rows{sizes.rows},
+                    .depth{sizes.depth},
+                    .columns{sizes.columns},
+                    .row_blocks{row_blocks},
+                    .left_in_runs{readings.left.along_depth && readings.left.in_chunks}});
+  if (!sums_itself) plan_sum(plan, sizes, sums, subgroups.parts, bind);
 }
 
-void Gemm::plan_tiles(LaunchPlan& plan, const GemmSizes& sizes, Orientation orientation,
-                      const Binder& bind) const {
-  const bool is_large = large_tiles_ && fills_large_tiles(sizes, hardware_);
-  const int64_t side = is_large ? large_side : small_side;
-  const int64_t splits = is_large ? 1 : k_splits(sizes, hardware_);
-  const int64_t slice = tile_elements / side;
-  const int64_t row_tiles = divide_up(sizes.rows, side);
-  const int64_t column_tiles = divide_up(sizes.columns, side);
-  const int64_t count = sizes.batches * sizes.rows * sizes.columns;
-  const Place sums =
-      splits > 1 ? plan.scratch(splits * count, size_of(epilogue_.number())) : Place{};
-  bind(plan.add(is_large ? large_tiles_ : small_tiles_,
-                sizes.batches * splits * row_tiles * column_tiles))
-      .point("partial_sums", sums)
-      .set("batches", sizes.batches)
-      .set("depth", sizes.depth)
-      .set("split_depth", divide_up(sizes.depth, splits * slice) * slice)
-      .set("k_splits", splits)
-      .set("row_tiles", row_tiles)
-      .set("column_tiles", column_tiles)
-      .set("left_along_depth", orientation.left_along_depth)
-      .set("right_along_depth", orientation.right_along_depth);
+void Gemm::plan_tiles(LaunchPlan& plan, const GemmSizes& sizes, Readings readings,
+                      const Tiling& tiling, const Binder& bind) const {
+  const double tiles = tile_count(sizes, tiling);
+  // Far more tiles than the device holds gain nothing by it, and their sums would fill its memory.
+  const int64_t most = tiles > 8 * hardware_.compute_units ? 1 : sizes.depth / min_split_depth;
+  const int64_t usual =
+      fills_large_tiles(sizes, hardware_) ? 1 : splits_to_fill(hardware_, tiles, most);
+  const int64_t splits = choose_splits(plan, sizes, usual, most);
+  const int64_t row_tiles = divide_up(sizes.rows, tiling.rows);
+  const int64_t column_tiles = divide_up(sizes.columns, tiling.columns);
+  const Place sums = partial_sums(plan, sizes, splits);
+  argument::give(
+      bind(plan.add(routine(tiling), sizes.batches * splits * row_tiles * column_tiles)),
+      TileArguments{.partial_sums{sums},
+                    .batches{sizes.batches},
+                    .rows{sizes.rows},
+                    .columns{sizes.columns},
+                    .depth{sizes.depth},
+                    .split_depth{divide_up(sizes.depth, splits * tiling.depth) * tiling.depth},
+                    .row_tiles{row_tiles},
+                    .column_tiles{column_tiles},
+                    .k_splits{splits},
+                    .left_along_depth{readings.left.along_depth},
+                    .left_in_chunks{readings.left.in_chunks},
+                    .right_along_depth{readings.right.along_depth},
+                    .right_in_chunks{readings.right.in_chunks}});
+  plan_sum(plan, sizes, sums, splits, bind);
+}
+
+Place Gemm::partial_sums(LaunchPlan& plan, const GemmSizes& sizes, int64_t splits) const {
+  if (splits == 1) return {};
+  return plan.scratch(splits * sizes.batches * sizes.rows * sizes.columns,
+                      size_of(epilogue_.number()));
+}
+
+void Gemm::plan_sum(LaunchPlan& plan, const GemmSizes& sizes, Place sums, int64_t splits,
+                    const Binder& bind) const {
   if (splits == 1) return;
-  bind(plan.add(split_k_sum_, groups_for(count)))
+  const int64_t count = sizes.batches * sizes.rows * sizes.columns;
+  bind(plan.add(split_k_sum(), groups_for(count)))
       .point("partial_sums", sums)
       .set("count", count)
-      .set("k_splits", splits);
+      .set("k_splits", splits)
+      .set("rows", sizes.rows)
+      .set("columns", sizes.columns);
 }
 
 }  // namespace ringlet::gpu::kernels

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "gpu/kernels/codegen/arguments.hpp"
 #include "gpu/kernels/families.hpp"
 #include "gpu/kernels/gemm.hpp"
 #include "gpu/kernels/weights.hpp"
@@ -25,7 +26,9 @@ DEVICE Row row_of(const Arguments p, Index batch, Index row) {
   return locate_Factors(p, result_row(p, batch, row)).a;
 }
 
-DEVICE Number left(const Arguments p, Row row, Index k) { return read_a(row + k * p.a_step); }
+DEVICE Location left_at(const Arguments p, Row row, Index k) {
+  return location_of(row + k * p.a_step, true);
+}
 )";
 
 constexpr std::string_view right_matrix_text = R"(
@@ -37,8 +40,8 @@ DEVICE Column column_of(const Arguments p, Index batch, Index column) {
   return locate_Factors(p, result_row(p, batch, 0)).b + column * p.b_column_step;
 }
 
-DEVICE Number right(const Arguments p, Column column, Index k) {
-  return read_b(column + k * p.b_step);
+DEVICE Location right_at(const Arguments p, Column column, Index k) {
+  return location_of(column + k * p.b_step, true);
 }
 )";
 
@@ -46,13 +49,6 @@ constexpr std::string_view right_codes_text = R"(
 typedef Index Column;
 
 DEVICE Column column_of(const Arguments p, Index batch, Index column) { return column; }
-
-DEVICE Number right(const Arguments p, Column column, Index k) { return weight_of(p, k, column); }
-
-DEVICE void right_run(const Arguments p, Column column, Index k, Number* run) {
-  const u32 word = word_of(p, k, column);
-  UNROLL for (int i = 0; i < CODES_IN_WORD; ++i) run[i] = weight_in(p, word, i, k, column);
-}
 )";
 
 // When one right matrix serves all the left ones, they are the rows of one product.
@@ -67,6 +63,23 @@ std::pair<GemmSizes, GemmSizes> matmul_bounds(const ir::Node& node) {
   const GemmSizes max_sizes{is_shared ? 1 : max_elements(batch), max_elements(all_rows),
                             max_elements(shape.last(1)), max_elements(right.last(2).first(1))};
   return {min_sizes, max_sizes};
+}
+
+// The last axis of `factors` is the rows of one matrix.
+Reading left_reading(const Space& factors, int64_t depth, int64_t step) {
+  Dims strides = factors.strides[0];
+  if (std::abs(step) == 1 || std::abs(strides.back()) != 1) {
+    return {true, has_chunks(depth, step, strides)};
+  }
+  const int64_t row_step = std::exchange(strides.back(), step);
+  return {false, has_chunks(factors.shape.back(), row_step, strides)};
+}
+
+Reading right_reading(Dims strides, const GemmSizes& sizes, int64_t step, int64_t column_step) {
+  const bool along_depth = std::abs(step) == 1;
+  strides.push_back(along_depth ? column_step : step);
+  return {along_depth, along_depth ? has_chunks(sizes.depth, step, strides)
+                                   : has_chunks(sizes.columns, column_step, strides)};
 }
 
 }  // namespace
@@ -86,7 +99,8 @@ Kernel kernel_of(const ir::MatMul& op, const ir::Node& node, KernelRegistry& reg
     printer.input("b", weights.dtype()).add(right_matrix_text);
   }
   const auto [min_sizes, max_sizes] = matmul_bounds(node);
-  const Gemm gemm(registry, epilogue, printer, packed ? packed->run() : 1, min_sizes, max_sizes);
+  const Factors read{{"a", node.operand(0)->dtype()}, {"b", weights.dtype()}, packed};
+  const Gemm gemm(registry, epilogue, printer, read, min_sizes, max_sizes);
 
   return planned("matmul", [=](LaunchPlan& plan, const Call& call) {
     const View& y = call.results[0];
@@ -101,14 +115,15 @@ Kernel kernel_of(const ir::MatMul& op, const ir::Node& node, KernelRegistry& reg
     const int64_t rows = is_shared ? factors.size() : y.shape[last - 1];
     const GemmSizes sizes{factors.size() / rows, rows, y.shape[last],
                           call.operands[0].shape.back()};
-    const Orientation orientation{
-        std::abs(a_step) == 1 || std::abs(space.strides[0][last - 1]) != 1,
-        !packed && std::abs(b_step) == 1};
-    gemm.plan(plan, call, sizes, orientation, [&](Launch& launch) {
-      launch.point("a", Place::operand(0)).walk("Factors", factors);
+    const Readings readings{left_reading(factors, sizes.depth, a_step),
+                            packed
+                                ? Reading{.along_depth = false}
+                                : right_reading(factors.strides[1], sizes, b_step, b_column_step)};
+    gemm.plan(plan, call, sizes, readings, [&](Launch& launch) {
+      launch.point("a", argument::readable(plan, call, 0)).walk("Factors", factors);
       launch.set("batch_rows", rows).set("a_step", a_step);
       if (packed) return packed->bind(launch, Place::operand(1));
-      launch.point("b", Place::operand(1))
+      launch.point("b", argument::readable(plan, call, 1))
           .set("b_step", b_step)
           .set("b_column_step", b_column_step);
     });

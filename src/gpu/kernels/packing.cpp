@@ -11,6 +11,7 @@
 
 #include "cpu/parallel.hpp"
 #include "gpu/kernels/weights.hpp"
+#include "gpu/passes/gpu_passes.hpp"
 #include "passes/weights.hpp"
 #include "support/files/files.hpp"
 
@@ -105,7 +106,11 @@ using PackedCache = passes::WeightCache<ir::Packed>;
 
 void pack_dequantised(ir::Node& node, size_t operand, int64_t depth_axis, PackedCache& cache,
                       ThreadPool& threads) {
-  const auto weights = passes::quantised_weights(node.operand(operand), depth_axis);
+  // A 16-bit product's weights are rounded by its kernel, if at all.
+  const ir::Value* wide =
+      node.is<ir::MatMul>() ? cast_source(node.operand(1), DType::f32) : nullptr;
+  const auto weights =
+      passes::quantised_weights(wide != nullptr ? wide : node.operand(operand), depth_axis);
   if (!weights) return;
   ir::Packed packed = cache.get(*weights, {}, [&] { return pack_codes(*weights, threads); });
   auto codes = passes::layout_from<Codes>(packed.parameters);

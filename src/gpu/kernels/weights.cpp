@@ -20,8 +20,19 @@ DEVICE u32 word_of(const Arguments p, Index k, Index column) {
   return p.codes[k / CODES_IN_WORD * p.code_columns + column];
 }
 
-// `k` is any depth in the code's block.
-DEVICE Number weight_in(const Arguments p, u32 word, int place, Index k, Index column) {
+typedef struct { f32 scale, zero; } Scaling;
+
+DEVICE Scaling scaling_of(const Arguments p, Index k, Index column) {
+  Scaling scaling = {1, 0};
+#if HAS_SCALES
+  const Index at = quotient(k, p.block) * p.code_columns + column;
+  scaling.scale = f32_of_bits(p.codes[p.scales + at]);
+  scaling.zero = f32_of_bits(HAS_ZEROS ? p.codes[p.zeros + at] : (u32)p.zero);
+#endif
+  return scaling;
+}
+
+DEVICE Number weight_in(const Arguments p, u32 word, int place, Scaling scaling) {
   const int code = (int)(word >> (place * BITS)) & ((1 << BITS) - 1);
 #if IS_LINEAR
   const Number level = (Number)((code ^ p.flip) + p.lowest);
@@ -29,16 +40,14 @@ DEVICE Number weight_in(const Arguments p, u32 word, int place, Index k, Index c
   const Number level = f32_of_bits(p.codes[p.levels + code]);
 #endif
 #if HAS_SCALES
-  const Index at = quotient(k, p.block) * p.code_columns + column;
-  const f32 zero = f32_of_bits(HAS_ZEROS ? p.codes[p.zeros + at] : (u32)p.zero);
-  return (level - zero) * f32_of_bits(p.codes[p.scales + at]);
+  return (level - scaling.zero) * scaling.scale;
 #else
   return level;
 #endif
 }
 
 DEVICE Number weight_of(const Arguments p, Index k, Index column) {
-  return weight_in(p, word_of(p, k, column), (int)(k % CODES_IN_WORD), k, column);
+  return weight_in(p, word_of(p, k, column), (int)(k % CODES_IN_WORD), scaling_of(p, k, column));
 }
 
 DEVICE Number weight_at(const Arguments p, Index offset) {

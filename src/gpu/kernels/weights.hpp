@@ -41,13 +41,16 @@ struct Codes {
   int64_t run() const {
     return block % codes_in_word() == 0 || block >= depth ? codes_in_word() : 1;
   }
+  // Whether the depth is all chunks of eight weights with one scale, as matrix cores need.
+  bool has_chunks() const { return depth % 8 == 0 && (block % 8 == 0 || block >= depth); }
   int64_t scale_count() const { return divide_up(depth, block) * columns; }
   int64_t scales_start() const { return divide_up(depth, codes_in_word()) * columns; }
   int64_t zeros_start() const { return scales_start() + (has_scales ? scale_count() : 0); }
   int64_t levels_start() const { return zeros_start() + (has_zeros ? scale_count() : 0); }
 
-  // Given a Number, prints weight_of(p, k, column), weight_in(p, word, place, k, column),
-  // word_of(p, k, column), and weight_at(p, offset) for an offset by strides().
+  // Given a Number, prints weight_of(p, k, column), weight_at(p, offset) for an offset by
+  // strides(), and their parts: word_of(p, k, column), scaling_of(p, k, column) and weight_in(p,
+  // word, place, scaling).
   void print(Printer& printer) const;
   void bind(Launch& launch, Place data) const;
   Dims strides() const { return depth_axis == 0 ? Dims{1, depth} : Dims{depth, 1}; }

@@ -3,7 +3,9 @@
 #include "gpu/kernels/windows.hpp"
 
 #include <algorithm>
+#include <utility>
 
+#include "gpu/kernels/codegen/arguments.hpp"
 #include "gpu/kernels/codegen/types.hpp"
 #include "gpu/kernels/families.hpp"
 #include "gpu/kernels/gemm.hpp"
@@ -40,7 +42,7 @@ DEVICE bool add_tap(const Arguments p, Window window, int axes, Index tap, Index
     if (axis >= axes) continue;
     const Index own = axis > 0 ? peel(&tap, p.taps[axis]) : tap;
     const Index at = window.corner[axis] + own * p.dilations[axis];
-    is_inside = is_inside && at >= 0 && at < p.inputs[axis];
+    is_inside &= (at >= 0) & (at < p.inputs[axis]);
     *offset += (is_inside ? at : 0) * p.steps[axis];
   }
   return is_inside;
@@ -112,12 +114,15 @@ DEVICE Column column_of(const Arguments p, Index batch, Index column) {
   return result_column(p, batch, column) * p.filter_step;
 }
 
-DEVICE Number left(const Arguments p, Row row, Index k) {
+DEVICE Location left_at(const Arguments p, Row row, Index k) {
   Index offset = row.start + peel(&k, p.group_channels) * p.channel_step;
-  return add_tap(p, row, AXES, k, &offset) ? (Number)read_x(offset) : 0;
+  const bool is_inside = add_tap(p, row, AXES, k, &offset);
+  return location_of(offset, is_inside);
 }
 
-DEVICE Number right(const Arguments p, Column column, Index k) { return read_w(column + k); }
+DEVICE Location right_at(const Arguments p, Column column, Index k) {
+  return location_of(column + k, true);
+}
 )";
 
 Dims on_two_axes(DimsView values, int64_t filler) {
@@ -147,11 +152,12 @@ Launch& plan_slide(LaunchPlan& plan, const Call& call, const Routine& routine,
 
 // The weights are dense, or packed with their first axis innermost. Either way one step serves all
 // the other axes.
-void bind_filters(Launch& launch, const Call& call, const Weights& weights, int64_t groups) {
+void bind_filters(LaunchPlan& plan, Launch& launch, const Call& call, const Weights& weights,
+                  int64_t groups) {
   const DimsView shape = call.operands[1].shape;
   const Dims strides = weights.strides(call, shape.size());
   const int64_t filter_step = strides[0];
-  launch.point("w", Place::operand(1)).set("filter_step", filter_step);
+  launch.point("w", argument::readable(plan, call, 1)).set("filter_step", filter_step);
   launch.set("weight_step", filter_step == 1 ? shape[0] : 1);
   launch.set("group_channels", shape.back()).set("group_features", shape[0] / groups);
 }
@@ -183,9 +189,20 @@ void Sliding::bind(LaunchPlan& plan, Launch& launch, const Call& call) const {
                std::abs(real(before)));
   }
   const Dims all_steps = broadcast_strides(call.operands[0], call.operands[0].rank());
-  launch.point("x", Place::operand(0)).set("inputs", inputs).set("dilations", dilations);
+  launch.point("x", argument::readable(plan, call, 0))
+      .set("inputs", inputs)
+      .set("dilations", dilations);
   launch.set("before", before).set("steps", steps);
   launch.set("image_step", all_steps.front()).set("channel_step", all_steps.back());
+}
+
+// An image that came channels-first is contiguous from pixel to pixel.
+Reading image_reading(const Call& call, int64_t groups) {
+  const View& x = call.operands[0];
+  Dims strides = broadcast_strides(x, x.rank());
+  const int64_t channel_step = std::exchange(strides.back(), 0);
+  const bool along_depth = std::abs(strides[x.rank() - 2]) != 1;
+  return {along_depth, has_chunks(x.shape.back() / groups, channel_step, strides)};
 }
 
 Kernel kernel_of(const ir::Pool& op, const ir::Node& node, KernelRegistry& registry) {
@@ -229,25 +246,25 @@ Kernel kernel_of(const ir::Conv& op, const ir::Node& node, KernelRegistry& regis
       Launch& launch =
           plan_slide(plan, call, routine, sliding_of(call), call.operands[1].size() == 0);
       epilogue.bind(launch, call);
-      bind_filters(launch, call, weights, groups);
+      bind_filters(plan, launch, call, weights, groups);
     });
   } else {
     const auto bound = [&](int64_t (*count)(std::span<const ir::Extent>)) {
       return GemmSizes{groups, count(shape.first(shape.size() - 1)), count(shape.last(1)) / groups,
                        count(filters.subspan(1))};
     };
-    const Gemm gemm(registry, epilogue, printer.add(conv_factors_text), 1, bound(min_elements),
+    const Factors read{{"x", node.operand(0)->dtype()}, {"w", weights.dtype()}, {}, true};
+    const Gemm gemm(registry, epilogue, printer.add(conv_factors_text), read, bound(min_elements),
                     bound(max_elements));
     kernel = planned("conv", [=](LaunchPlan& plan, const Call& call) {
       const View& y = call.results[0];
       const Sliding sliding = sliding_of(call);
       const GemmSizes sizes{groups, y.size() / y.shape.back(), y.shape.back() / groups,
                             element_count(call.operands[1].shape.subspan(1))};
-      // An image that came channels-first is contiguous from pixel to pixel.
-      const Orientation orientation{.left_along_depth = std::abs(sliding.steps.back()) != 1};
-      gemm.plan(plan, call, sizes, orientation, [&](Launch& launch) {
+      const Readings readings{image_reading(call, groups), {true, sizes.depth % 8 == 0}};
+      gemm.plan(plan, call, sizes, readings, [&](Launch& launch) {
         bind_window(plan, launch, call, sliding);
-        bind_filters(launch, call, weights, groups);
+        bind_filters(plan, launch, call, weights, groups);
       });
     });
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gpu/kernels/codegen/plan.hpp"
+#include "gpu/kernels/matrix/cores.hpp"
 #include "ir/primitives.hpp"
 
 namespace ringlet::gpu::kernels {
@@ -19,5 +20,8 @@ struct Sliding {
   static void print(Printer& printer, const ir::Window& window, DType dtype);
   void bind(LaunchPlan& plan, Launch& launch, const Call& call) const;
 };
+
+// Of a convolution's first operand, whose depth runs over taps and then a group's channels.
+Reading image_reading(const Call& call, int64_t groups);
 
 }  // namespace ringlet::gpu::kernels

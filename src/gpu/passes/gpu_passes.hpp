@@ -9,6 +9,7 @@
 namespace ringlet::gpu {
 
 void absorb_casts(ir::Function& function);
+void keep_operands_narrow(ir::Function& function);
 void narrow_products(ir::Function& function, DType narrow, bool spares_convolutions);
 void scalarise_shapes(ir::Function& function);
 void widen_between_products(ir::Function& function);

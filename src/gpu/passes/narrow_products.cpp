@@ -1,4 +1,4 @@
-// Has float32 products take 16-bit operands, which tensor cores need. Their sums, their epilogues
+// Has float32 products take 16-bit operands, which matrix cores need. Their sums, their epilogues
 // and their results stay float32.
 //
 //   %y = matmul %x, %w                 =>     %y = matmul cast<f16>(%x), %w16  epilogue={$0}

@@ -1,4 +1,4 @@
-// Has a 16-bit model compute in f32, except that its products stay narrow for the tensor cores.
+// Has a 16-bit model compute in f32, except that its products stay narrow for the matrix cores.
 //
 //   %p = matmul %x, %w  : f16               %p = matmul %x, %w  : f16
 //   %s = map mul(%p, %p)            =>      %s = map mul(cast<f32>(%p), cast<f32>(%p))

@@ -26,7 +26,8 @@ class Respeller {
   void visit(Node& node) {
     if (node.is<MatMul>()) respell(node, 1, 0);
     // A table's blocks may run along either axis.
-    if (node.is<Gather>() && !respell(node, 0, 1) && !respell(node, 0, 0)) gather_codes(node);
+    if (!node.is<Gather>() || node.operand(0)->dtype() != DType::f32) return;
+    if (!respell(node, 0, 1) && !respell(node, 0, 0)) gather_codes(node);
   }
 
  private:
@@ -56,6 +57,7 @@ class Respeller {
     Builder builder(user);
     Value* matrix = builder.insert(weights->op, values_of(operands_of(builder, *weights))).result();
     if (depth_axis == 0) matrix = builder.insert(Transpose{{1, 0}}, {matrix}).result();
+    matrix = cast({builder, matrix}, spelt->dtype()).value();  // If the product is of 16 bits.
     user.set_operand(operand, matrix);
     if (is_claimed_(user)) return true;
     user.set_operand(operand, spelt);

@@ -259,7 +259,7 @@ bool only_changes_float_type(const Value* value) {
 }  // namespace
 
 std::optional<ConstantWeights> read_quantised(const Value* matrix, int depth_axis) {
-  if (matrix->dtype() != DType::f32 || matrix->rank() != 2) return {};
+  if (!is_float(matrix->dtype()) || matrix->rank() != 2) return {};
   for (;; matrix = matrix->producer()->operand(0)) {
     if (const auto* transpose = matrix->made_by<Transpose>()) {
       depth_axis = static_cast<int>(transpose->permutation[depth_axis]);

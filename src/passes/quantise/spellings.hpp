@@ -11,6 +11,8 @@ namespace ringlet::passes {
 //   a `dequantise` of whatever is computed from constants
 //   (cast(integers) - zero) * scale, with a scale for the matrix, each output, or each block
 //   reshape(levels * scale + offset), whose operand has a block along its last axis
+//
+// The matrix is f32, or that rounded to 16 bits by an operator.
 std::optional<ConstantWeights> read_quantised(const ir::Value* matrix, int depth_axis);
 
 }  // namespace ringlet::passes

@@ -21,7 +21,6 @@ namespace {
 constexpr int invalid_context = 201;
 constexpr int compilation_failure = 6;
 constexpr std::array known_architectures{70, 80, 90};
-constexpr const char* amd_chip = "gfx90a:sramecc+:xnack-";
 
 bool is_initialised = false;
 int primary_context = 0;
@@ -34,6 +33,11 @@ int setting(const char* name, int otherwise) {
 }
 
 int chip() { return setting("MOCK_GPU_CHIP", 80); }
+
+std::string amd_chip() {
+  const char* name = std::getenv("MOCK_GPU_AMD_CHIP");
+  return name != nullptr ? name : "gfx90a:sramecc+:xnack-";
+}
 
 // As from ROCm 7, where a later success does not clear it.
 int keep_hip_error(int status) {
@@ -57,8 +61,10 @@ bool nvrtc_accepts(Program& program, const std::string& option) {
 }
 
 // As where only the runtime is installed, so that hiprtc cannot ask for the chip.
-bool hiprtc_accepts(Program& /*program*/, const std::string& option) {
-  return option == std::string("--offload-arch=") + amd_chip;
+bool hiprtc_accepts(Program& program, const std::string& option) {
+  const std::string chip = amd_chip();
+  program.flags = "-D__GFX" + chip.substr(3, chip[3] == '1' ? 2 : 1) + "__";
+  return option == "--offload-arch=" + chip;
 }
 
 std::string machine_code(const Program* program) {
@@ -241,7 +247,7 @@ HIP(hipGetDevice, (int* ordinal), give(ordinal, 0))
 HIP(hipSetDevice, (int ordinal), ordinal == 0 ? 0 : mock::invalid_value)
 HIP(hipDeviceGetName, (char* name, int, int), give_text(name, "Mock GPU"))
 HIP(hipDeviceGetAttribute, (int* value, int, int), give(value, 4))
-HIP(hipGetDevicePropertiesR0600, (Properties* properties, int), give_text(properties->gcnArchName.data(), amd_chip))
+HIP(hipGetDevicePropertiesR0600, (Properties* properties, int), give_text(properties->gcnArchName.data(), amd_chip()))
 HIP(hipDeviceTotalMem, (size_t* bytes, int), give(bytes, 1ULL << 32))
 HIP(hipModuleLoadData, (void** module, const void* image),
     (*module = mock::load_module(image)) == nullptr ? mock::invalid_value : 0)

@@ -1,6 +1,6 @@
 // Goes before a kernel's CUDA or HIP source, to make it C++ for the host. It includes no header,
 // since that would take longer than the kernel does to compile.
-static struct { unsigned x; } indices[4];
+static struct { unsigned x; } indices[5];
 static void (*barrier)();
 #define threadIdx indices[0]
 #define blockIdx indices[1]
@@ -17,6 +17,9 @@ static void (*barrier)();
 #define __double_as_longlong(x) __builtin_bit_cast(long long, (double)(x))
 #define __longlong_as_double(x) __builtin_bit_cast(double, (long long)(x))
 #define __umulhi(a, b) ((unsigned)((unsigned long long)(unsigned)(a) * (unsigned)(b) >> 32))
+#define __expf(x) __builtin_expf(x)
+#define __threadfence()
+#define atomicAdd(at, value) __sync_fetch_and_add(at, value)
 #define atomicCAS(at, old, value) __sync_val_compare_and_swap(at, old, value)
 
 // PTX for the two conversions of a half.
@@ -26,37 +29,7 @@ static void convert(unsigned short& code, float& value, bool widens) {
 }
 #define asm(...) convert((unsigned short&)code, (float&)value, #__VA_ARGS__[5] == 'f')
 
-// Lanes meet at barriers of the whole group, so every warp must take the same path.
-static float __shfl_xor_sync(unsigned, float value, int distance) {
-  static float values[256];
-  values[threadIdx.x] = value;
-  barrier();
-  value = values[threadIdx.x ^ distance];
-  barrier();
-  return value;
-}
-
-// mma.m16n8k16, with each element in the lane and the place that the PTX manual gives it.
-static void multiply_in_warp(float* c, const unsigned* a, const unsigned* b, bool is_bf16) {
-  static float as[8][16][16], bs[8][16][8];
-  const int warp = threadIdx.x / 32, group = threadIdx.x % 32 >> 2, in_group = threadIdx.x % 4;
-  const auto element = [=](const unsigned* words, int i) {
-    const unsigned short code = words[i / 2] >> (i % 2 * 16);
-    return is_bf16 ? __uint_as_float(code << 16) : (float)__builtin_bit_cast(_Float16, code);
-  };
-  for (int i = 0; i < 8; ++i) {
-    const int row = i < 2 || (i >= 4 && i < 6) ? group : group + 8;
-    as[warp][row][in_group * 2 + (i & 1) + (i >= 4 ? 8 : 0)] = element(a, i);
-  }
-  for (int i = 0; i < 4; ++i) bs[warp][in_group * 2 + (i & 1) + (i >= 2 ? 8 : 0)][group] = element(b, i);
-  barrier();
-  for (int i = 0; i < 4; ++i) {
-    const int row = i < 2 ? group : group + 8, column = in_group * 2 + (i & 1);
-    for (int k = 0; k < 16; ++k) c[i] += as[warp][row][k] * bs[warp][k][column];
-  }
-  barrier();
-}
-#define MULTIPLY_IN_WARP(...) multiply_in_warp(sums, left, right, FACTOR[0] == 'b')
+#include "waves.inc"
 
 #define UNARY(name) \
   static inline float name(float x) { return __builtin_##name##f(x); } \

@@ -43,11 +43,13 @@ State& state() {
 struct Entry {
   int parameter_count;
   void (*run)(const int64_t* words);
-  unsigned* indices;  // threadIdx, blockIdx, blockDim and gridDim.
+  // threadIdx, blockIdx, blockDim, gridDim, and the size of a wave if a thread waits only for that.
+  unsigned* indices;
   void (**barrier)();
 };
 
-// Runs a group's threads in turn, each as far as its next barrier.
+// Runs a group's threads in turn, each as far as its next barrier. A wave whose lanes have only met
+// each other goes on before the next wave starts.
 class Group {
  public:
   static void run(const Entry& entry, const int64_t* words, unsigned threads) {
@@ -67,6 +69,8 @@ class Group {
     for (group.finished_ = 0; group.finished_ == 0;) {
       for (entry.indices[0] = 0; entry.indices[0] < threads; ++entry.indices[0]) {
         swapcontext(&group.home_, &group.fibers_[entry.indices[0]].context);
+        const unsigned wave = std::exchange(entry.indices[4], 0);
+        if (wave > 0 && (entry.indices[0] + 1) % wave == 0) entry.indices[0] -= wave;
       }
     }
     if (group.finished_ == threads) return;
@@ -159,8 +163,8 @@ bool compile(Program& program) {
   }
   const size_t start = text.find("ringlet_");
   const std::string name = text.substr(start, text.find('(', start) - start);
-  const std::string stem =
-      MOCK_GPU_FOLDER "/" + name + "-" + std::to_string(std::hash<std::string>()(text));
+  const std::string stem = MOCK_GPU_FOLDER "/" + name + "-" +
+                           std::to_string(std::hash<std::string>()(text + program.flags));
   const bool has_barriers =
       std::min(text.find("sync_shared();"), text.find("sync_global();")) != std::string::npos;
   program.binary = (has_barriers ? "B" : "-") + stem + ".so";
@@ -169,8 +173,8 @@ bool compile(Program& program) {
   std::FILE* file = std::fopen((stem + ".cpp").c_str(), "w");
   std::fprintf(file, "%s\nEXPORT(%s)\n", text.c_str(), name.c_str());
   std::fclose(file);
-  const std::string command =
-      MOCK_GPU_COMPILE " '" + stem + ".cpp' -o '" + stem + ".so' 2>'" + stem + ".log'";
+  const std::string command = MOCK_GPU_COMPILE " " + program.flags + " '" + stem + ".cpp' -o '" +
+                              stem + ".so' 2>'" + stem + ".log'";
   const int status = std::system(command.c_str());  // NOLINT(bugprone-command-processor)
   program.log = read_file(stem + ".log");
   return status == 0;

@@ -5,7 +5,7 @@
 // MOCK_GPU_LOG names a file for the count of each call, MOCK_GPU_BYTES limits the memory,
 // MOCK_GPU_REFUSES makes every compilation fail, MOCK_GPU_CANNOT_CAPTURE keeps the libraries out of
 // graphs, and MOCK_GPU_NO_HANDLES keeps them from starting. MOCK_GPU_CHIP is NVIDIA's architecture,
-// and MOCK_GPU_ROCM is ROCm's release.
+// MOCK_GPU_AMD_CHIP is AMD's, and MOCK_GPU_ROCM is ROCm's release.
 #pragma once
 
 #include <array>
@@ -52,7 +52,7 @@ char* resolve(uint64_t address, size_t bytes);
 int enqueue_copy(void* stream, uint64_t device, void* host, size_t bytes, bool to_device);
 
 struct Program {
-  std::string text, log, binary;
+  std::string text, log, binary, flags;
   bool is_virtual = false;  // It has PTX alone.
 };
 bool compile(Program& program);

@@ -3,6 +3,7 @@
 namespace ringlet::gpu::kernels {
 namespace {
 
+// LOAD_BY_HERE() keeps AMD's compiler from moving each load down to its use, and waiting there.
 constexpr std::string_view common_prelude = R"(typedef signed char i8;
 typedef unsigned char u8;
 typedef short i16;
@@ -12,6 +13,11 @@ typedef unsigned int u32;
 typedef float f32;
 #define UNROLL _Pragma("unroll")
 #define NO_UNROLL _Pragma("unroll 1")
+#if defined(__AMDGCN__) && defined(__HIP__)
+#define LOAD_BY_HERE() __builtin_amdgcn_sched_barrier(0)
+#else
+#define LOAD_BY_HERE()
+#endif
 )";
 
 constexpr std::string_view opencl_prelude = R"(#pragma OPENCL FP_CONTRACT OFF
@@ -66,13 +72,19 @@ typedef unsigned long long u64;
 #define f64_of_bits(x) __longlong_as_double((i64)(x))
 )";
 
-constexpr std::string_view cuda_halves =
-    R"(#define WIDEN_HALF(value, code) asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(code))
+constexpr std::string_view cuda_prelude = R"(#define WAVE 32
+#define shuffle_xor(word, bit) __shfl_xor_sync(0xffffffffu, word, bit)
+#define WIDEN_HALF(value, code) asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(code))
 #define NARROW_HALF(code, value) asm("cvt.rn.f16.f32 %0, %1;" : "=h"(code) : "f"(value))
 )";
 
-constexpr std::string_view hip_halves =
-    R"(#define WIDEN_HALF(value, code) value = (f32)__builtin_bit_cast(_Float16, code)
+constexpr std::string_view hip_prelude = R"(#ifdef __GFX9__
+#define WAVE 64
+#else
+#define WAVE 32
+#endif
+#define shuffle_xor(word, bit) __shfl_xor(word, bit)
+#define WIDEN_HALF(value, code) value = (f32)__builtin_bit_cast(_Float16, code)
 #define NARROW_HALF(code, value) code = __builtin_bit_cast(u16, (_Float16)value)
 )";
 
@@ -82,7 +94,7 @@ std::string prelude(Dialect dialect) {
   std::string text(common_prelude);
   if (dialect == Dialect::opencl) return text.append(opencl_prelude);
   text += cuda_and_hip_prelude;
-  return text.append(dialect == Dialect::cuda ? cuda_halves : hip_halves);
+  return text.append(dialect == Dialect::cuda ? cuda_prelude : hip_prelude);
 }
 
 }  // namespace ringlet::gpu::kernels

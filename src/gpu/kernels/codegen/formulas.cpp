@@ -144,6 +144,12 @@ bool is_worth_a_literal(const ir::Formula& formula, int32_t index) {
   });
 }
 
+std::string offset_parameters(Terms::Walks walks) {
+  std::string text;
+  for (const std::string_view walk : walks) text += fmt::format(", {0} at_{0}", walk);
+  return text;
+}
+
 }  // namespace
 
 std::string applied(ScalarOp op, DType dtype, std::string_view a, std::string_view b) {
@@ -243,27 +249,52 @@ Space Terms::space(const Call& call, DimsView shape, std::vector<Dims> own) cons
   return {{shape.begin(), shape.end()}, std::move(own)};
 }
 
-void Terms::print(Printer& printer, std::initializer_list<std::string_view> walks) const {
+std::string Terms::element(Printer& printer, size_t instruction, Walks walks) const {
+  const Read& read = reads_.at(instruction);
+  std::string offset = "0";
+  for (const std::string_view walk : walks) {
+    if (!read.is_scalar) offset += fmt::format(" + at_{}.{}", walk, read.name);
+  }
+  printer.input(read.name, formula_.code[instruction].dtype);
+  return fmt::format("p.{}[{}]", read.name, offset);
+}
+
+void Terms::print_formula(Printer& printer, std::string_view parameters,
+                          const std::function<std::string(size_t instruction)>& read) const {
   std::string text = fmt::format("DEVICE {} formula(const Arguments p", c_name(dtype()));
   if (given_ != DType::undefined) text += fmt::format(", {} given", c_name(given_));
-  for (const std::string_view walk : walks) text += fmt::format(", {0} at_{0}", walk);
-  text += ") {\n";
+  text += fmt::format("{}) {{\n", parameters);
   text += statements_of(formula_, [&](size_t i) -> std::string {
     const ir::Instruction& instruction = formula_.code[i];
-    if (const auto found = reads_.find(i); found != reads_.end()) {
-      const Read& read = found->second;
-      std::string offset = "0";
-      for (const std::string_view walk : walks) {
-        if (!read.is_scalar) offset += fmt::format(" + at_{}.{}", walk, read.name);
-      }
-      printer.input(read.name, instruction.dtype);
-      return fmt::format("p.{}[{}]", read.name, offset);
-    }
+    if (reads_.contains(i)) return read(i);
     if (!constants_.contains(i)) return instruction.op == ScalarOp::operand ? "given" : "";
     printer.add(fmt::format("PARAMETER i64 constant{};", i));
     return from_bits(instruction.dtype, fmt::format("p.constant{}", i));
   });
   printer.add(text + fmt::format("  return v{};\n}}\n", formula_.code.size() - 1));
+}
+
+void Terms::print(Printer& printer, Walks walks) const {
+  print_formula(printer, offset_parameters(walks),
+                [&](size_t i) { return element(printer, i, walks); });
+}
+
+void Terms::print_apart(Printer& printer, Walks walks) const {
+  std::string members = " int none;";  // C has no empty struct.
+  std::string elements = "0";
+  for (const auto& [i, read] : reads_) {
+    if (read.is_scalar) continue;
+    members += fmt::format(" {} {};", c_name(formula_.code[i].dtype), read.name);
+    elements += ", " + element(printer, i, walks);
+  }
+  printer.add(fmt::format("typedef struct {{{} }} Reads;", members));
+  printer.add(
+      fmt::format("DEVICE Reads read_terms(const Arguments p{}) {{\n"
+                  "  const Reads reads = {{{}}};\n  return reads;\n}}",
+                  offset_parameters(walks), elements));
+  print_formula(printer, ", Reads reads", [&](size_t i) {
+    return reads_.at(i).is_scalar ? element(printer, i, walks) : "reads." + reads_.at(i).name;
+  });
 }
 
 void Terms::bind(Launch& launch) const {

@@ -43,7 +43,11 @@ class Terms {
   Space space(const Call& call, DimsView shape, std::vector<Dims> own) const;
 
   // Follows the printing of the walks.
-  void print(Printer& printer, std::initializer_list<std::string_view> walks) const;
+  using Walks = std::initializer_list<std::string_view>;
+  void print(Printer& printer, Walks walks) const;
+  // For a kernel that asks memory for several elements' operands before it uses any. This prints
+  // read_terms(p, offsets...), which gives Reads, and formula(p, [given,] reads).
+  void print_apart(Printer& printer, Walks walks) const;
   void bind(Launch& launch) const;
 
  private:
@@ -54,6 +58,9 @@ class Terms {
   };
 
   void gather(const ir::Node& node, int64_t skipped);
+  std::string element(Printer& printer, size_t instruction, Walks walks) const;
+  void print_formula(Printer& printer, std::string_view parameters,
+                     const std::function<std::string(size_t instruction)>& read) const;
 
   ir::Formula formula_;
   DType given_ = DType::undefined;

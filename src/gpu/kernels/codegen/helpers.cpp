@@ -43,6 +43,56 @@ DEVICE Index peel(Index* position, Divisor extent) {
 
 DEVICE Index lesser(Index a, Index b) { return b < a ? b : a; }
 
+// An element of a tensor, or a zero from outside it.
+typedef struct { Index offset; bool is_inside; } Location;
+
+DEVICE Location location_of(Index offset, bool is_inside) {
+  const Location location = {offset, is_inside};
+  return location;
+}
+
+DEVICE Location inside_if(Location at, bool holds) { return location_of(at.offset, at.is_inside & holds); }
+
+// A load behind a branch of its own is waited for at once. So what is outside is read from here.
+DEVICE Index offset_or_first(Location at) { return at.is_inside ? at.offset : 0; }
+
+#ifdef WAVE
+// The value of the lane whose number differs in this bit.
+template <class Value> DEVICE Value exchanged(Value value, int bit) {
+  union { Value whole; u32 words[sizeof(Value) / 4]; } own = {value};
+  UNROLL for (int i = 0; i < (int)sizeof(Value) / 4; ++i) own.words[i] = shuffle_xor(own.words[i], bit);
+  return own.whole;
+}
+#endif
+
+#ifdef WAVE
+// For HOLD. AMD's compiler loads arguments sixteen registers at a time, and keeps all sixteen while
+// one is needed. A kernel with many has room only for copies.
+template <class Value> DEVICE Value in_own_registers(Value value) {
+  union { Value whole; u32 words[sizeof(Value) / 4]; } copy = {value};
+#ifdef __AMDGCN__
+  UNROLL for (u32& word : copy.words) __asm__("s_mov_b32 %0, %1" : "=s"(word) : "s"(word));
+#endif
+  return copy.whole;
+}
+#endif
+
+#ifdef WAVE
+// True in just one of `count` groups, which then sees all that the others wrote before they came.
+DEVICE bool is_last_to_arrive(int* counter, Index count) {
+  SHARED int is_last;
+  sync_shared();
+  if (THREAD == 0) {
+    __threadfence();
+    is_last = atomicAdd(counter, 1) == count - 1;
+    if (is_last) *counter = 0;
+    __threadfence();
+  }
+  sync_shared();
+  return is_last;
+}
+#endif
+
 // The arithmetic of extents.
 DEVICE i64 floor_quotient(i64 a, i64 b) {
   return div_i64(a, b) - (rem_i64(a, b) != 0 && (a < 0) != (b < 0) ? 1 : 0);

@@ -40,6 +40,7 @@ const std::byte* address_of(const Place& place, const Call& call, const std::byt
     case Place::Base::operand: return call.operands[place.index].data + place.offset;
     case Place::Base::result: return call.results[place.index].data + place.offset;
     case Place::Base::scratch: return scratch + place.offset;
+    case Place::Base::counters: return counters_address(call);
     case Place::Base::fault: return fault_address(call);
     default: return nullptr;
   }

@@ -17,7 +17,7 @@ using runtime::View;
 
 // An address that is known only when run.
 struct Place {
-  enum class Base : uint8_t { nowhere, operand, result, scratch, fault };
+  enum class Base : uint8_t { nowhere, operand, result, scratch, counters, fault };
 
   Base base = Base::nowhere;
   size_t index = 0;

@@ -181,9 +181,10 @@ void Printer::declare(std::string_view type, std::string_view name, int64_t coun
   signature_.parameters.push_back({std::string(name), kind, std::abs(count), slot});
   members_ += fmt::format("  {} {};\n", type, element(count));
   for (int64_t i = 0; i < std::abs(count); ++i, slot += kind == divisor ? 2 : 1) {
-    unpacking_ += kind == divisor
-                      ? fmt::format("  p.{} = divisor_of(n{}, n{});\n", element(i), slot, slot + 1)
-                      : fmt::format("  p.{} = ({})n{};\n", element(i), type, slot);
+    unpacking_ +=
+        kind == divisor
+            ? fmt::format("  p.{} = HOLD(divisor_of(n{}, n{}));\n", element(i), slot, slot + 1)
+            : fmt::format("  p.{} = HOLD(({})n{});\n", element(i), type, slot);
   }
 }
 
@@ -193,6 +194,7 @@ Routine Printer::print(KernelRegistry& registry, std::string_view name,
   whole.add(text).add("PARAMETER Index first_group;");
   whole.define("THREADS", group_size);
   if (!numbers_.contains("RESIDENT_GROUPS")) whole.define("RESIDENT_GROUPS", 0);
+  if (!definitions_.contains("HOLD")) whole.define("HOLD(number)", "number");
   whole.define("MAX_INDEX", "(Index)(~(u64)0 >> (65 - 8 * sizeof(Index)))");
   whole.define("GROUP", "(p.first_group + (Index)GROUP_ID)");
   whole.define("ITEM", "(GROUP * THREADS + THREAD)");

@@ -9,7 +9,8 @@
 // A parameter is an `Index`, a `Divisor`, an `int`, an `i64` or a pointer. An Index has 32 bits
 // unless the launch needs more. A group has THREADS threads, and a kernel finds its place from
 // GROUP and THREAD, or from ITEM, which counts threads over all groups. Defining RESIDENT_GROUPS
-// limits its registers so that this many groups fit on a multiprocessor.
+// limits its registers so that this many groups fit on a multiprocessor. Each parameter that is
+// not a pointer passes through HOLD(number), if that is defined.
 //
 // Comments are dropped, and so are the definitions and helpers that nothing names, so that kernels
 // which do the same have the same source and are compiled once.

@@ -9,7 +9,6 @@ namespace {
 // A multiprocessor hides memory's latency with about this many groups, half of what it can hold.
 constexpr int64_t busy_groups_per_unit = 4;
 constexpr int64_t warp_size = 32;
-constexpr int64_t sector_elements = 8;  // Memory is read 32 bytes at a time.
 // A lane should read enough to repay combining, and a part enough to repay a second launch.
 constexpr int64_t min_lane_elements = 4;
 constexpr int64_t min_split_lane_elements = 16;
@@ -28,6 +27,28 @@ typedef struct { int own, count, shift; } Lanes;
 
 #define SLOT_OF(lanes, lane) (THREAD + ((lane) - lanes.own) * (1 << lanes.shift))
 
+#ifdef WAVE
+// Lanes of one wave meet in registers. Only those of several waves need the slots.
+#define COMBINE_LANES(combine, total, slots, lanes)                             \
+  {                                                                             \
+    const int limit = lanes.count << lanes.shift;                               \
+    int bit = 1 << lanes.shift;                                                 \
+    for (; bit < limit && bit < WAVE; bit *= 2) {                               \
+      const auto other = exchanged(total, bit);                                 \
+      total = combine(total, other);                                            \
+    }                                                                           \
+    if (bit < limit) {                                                          \
+      const int first_slot = THREAD & ~(limit - bit);                           \
+      slots[THREAD] = total;                                                    \
+      sync_shared();                                                            \
+      total = slots[first_slot];                                                \
+      for (int slot = first_slot + bit; slot < first_slot + limit; slot += bit) { \
+        total = combine(total, slots[slot]);                                    \
+      }                                                                         \
+      sync_shared();                                                            \
+    }                                                                           \
+  }
+#else
 #define COMBINE_LANES(combine, total, slots, lanes)                             \
   {                                                                             \
     int reach = lanes.count;                                                    \
@@ -42,6 +63,7 @@ typedef struct { int own, count, shift; } Lanes;
     total = slots[SLOT_OF(lanes, 0)];                                           \
     sync_shared();                                                              \
   }
+#endif
 )";
 
 const std::string_view subgroups_text = R"(
@@ -75,14 +97,14 @@ DEVICE Subgroup join_subgroup(const Arguments p) {
   for (Index i = subgroup.begin + subgroup.lanes.own; i < subgroup.end; i += subgroup.lanes.count)
 )";
 
-Subgroups Subgroups::of(const Hardware& hardware, int64_t rows, int64_t length,
-                        bool is_contiguous) {
+Subgroups Subgroups::of(const Hardware& hardware, int64_t rows, int64_t length, bool is_contiguous,
+                        int64_t neighbours) {
   const int64_t busy_threads = hardware.compute_units * busy_groups_per_unit * group_size;
   const int64_t wanted = threads_for(divide_up(busy_threads, std::max<int64_t>(rows, 1)));
   const int64_t useful = threads_for(divide_up(length, min_lane_elements));
   const int64_t lanes =
-      is_contiguous ? std::max(wanted, warp_size)
-                    : std::min(wanted, group_size / threads_for(std::min(rows, sector_elements)));
+      is_contiguous ? std::max({wanted, warp_size, neighbours})
+                    : std::min(wanted, group_size / threads_for(std::min(rows, neighbours)));
   return {rows, length, is_contiguous, std::min(lanes, useful)};
 }
 

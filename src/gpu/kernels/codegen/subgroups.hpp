@@ -26,7 +26,9 @@ struct Subgroups {
   int64_t lanes = 1;
   int64_t parts = 1;
 
-  static Subgroups of(const Hardware& hardware, int64_t rows, int64_t length, bool is_contiguous);
+  // At least `neighbours` threads read side by side, if there is that much. Eight fill a sector.
+  static Subgroups of(const Hardware& hardware, int64_t rows, int64_t length, bool is_contiguous,
+                      int64_t neighbours = 8);
   Subgroups split(const Hardware& hardware) const;
 
   Launch& add(LaunchPlan& plan, const Routine& routine) const;
