@@ -9,28 +9,33 @@ import importlib.util
 import os
 import re
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-import ringlet
+from ringlet._check.processes import (
+    PROGRAM,
+    Outcome,
+    Words,
+    flags_of,
+    for_each,
+    kernel_switches,
+    kinds_launched,
+    report,
+    run,
+    suits,
+)
 
 ROOT = Path(__file__).parents[1]
-PROGRAM = Path(ringlet.__file__).parent / "bin" / "ringlet"
 SANITIZER_TOOLS = ("memcheck", "racecheck", "synccheck")
 TIMED = ("recurrence", "fixed-point", "mamba", "resnet50", "bert")
 TIMED_ON_CPU = ("recurrence", "fixed-point", "mamba", "resnet50")
 MATRIX_CORES = {"gemm_cores", "attention_cores"}
 OPENCL_ONLY = {"attention_merge"}
-KERNEL_SWITCHES = "lazy,units=4,no_host_floats"
-
-Words = Sequence[str | Path]
 
 
 def kernel_kinds() -> set[str]:
@@ -39,58 +44,6 @@ def kernel_kinds() -> set[str]:
     return set(
         re.findall(r'(?:(?:print\(\s*\*?registry_?,|reduction\()\s*"|\{"ringlet_)(\w+)"', text)
     )
-
-
-def kernel_switches(folder: Path) -> str:
-    """A kernel model is so small that it would be fused, which only some are meant to be."""
-    return KERNEL_SWITCHES + ("" if folder.name.startswith("fused") else ",skip=fuse_steps")
-
-
-def kinds_in(code: bytes) -> set[str]:
-    """The kernels that some sources or binaries define."""
-    return {name.decode() for name in re.findall(rb"ringlet_(\w+)", code)} & kernel_kinds()
-
-
-@dataclass(frozen=True)
-class Outcome:
-    failure: str
-    """Empty if there was none."""
-    printed: str = ""
-
-
-def run(words: Words, seconds: float, deadline: float, **settings: str) -> Outcome:
-    seconds = min(seconds, deadline - time.monotonic())
-    if seconds <= 0:
-        return Outcome("was not run, as the time is up")
-    with subprocess.Popen(
-        words,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        errors="replace",
-        env=os.environ | settings,
-        process_group=0,
-    ) as process:
-        try:
-            printed = process.communicate(timeout=seconds)[0]
-        except subprocess.TimeoutExpired:
-            os.killpg(process.pid, signal.SIGKILL)
-            return Outcome(f"was stopped after {seconds:.0f} s", process.communicate()[0])
-    status = process.returncode
-    if status < 0:
-        return Outcome(f"died of {signal.Signals(-status).name}", printed)
-    return Outcome(f"ended with status {status}" if status else "", printed)
-
-
-def report(title: str, outcomes: dict[str, Outcome]) -> bool:
-    """Only the first few failures are told in full, as one fault may fail every model."""
-    failed = {name: outcome for name, outcome in outcomes.items() if outcome.failure}
-    print(f"{title}: {len(outcomes) - len(failed)} of {len(outcomes)} passed")
-    for number, (name, outcome) in enumerate(failed.items()):
-        print(f"  {name} {outcome.failure}")
-        for line in outcome.printed.splitlines()[: 12 if number < 4 else 0]:
-            print(f"    {line[:200]}")
-    return not failed
 
 
 @dataclass(frozen=True)
@@ -106,7 +59,7 @@ class Checker:
         words: Words = [sys.executable, ROOT / "tests" / "cases" / f"{maker}.py", out]
         subprocess.run(words, check=True, stdout=subprocess.DEVNULL)
         folders = sorted(path.parent for path in out.glob("*/model.onnx"))
-        return [each for each in folders if self.is_cuda or "tf32" not in flags_of(each)]
+        return [each for each in folders if suits(each, self.target)]
 
     @property
     def is_cuda(self) -> bool:
@@ -127,14 +80,12 @@ class Checker:
             }
             return run([*under, *words], self.seconds_each, deadline or self.deadline, **settings)
 
-        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-            return dict(zip([each.name for each in folders], pool.map(one, folders), strict=True))
+        return for_each(folders, one)
 
     def check_kernels(self, folders: list[Path]) -> bool:
         """It comes first: the cache then has only these kernels, and only those that launched."""
         is_right = report("Kernel models", self.verify(folders, kernel_switches))
-        files = (path for path in (self.scratch / "cache").rglob("*") if path.is_file())
-        launched = kinds_in(b"\0".join(path.read_bytes() for path in files))
+        launched = kinds_launched(self.scratch / "cache")
         wanted = kernel_kinds() - (
             MATRIX_CORES if self.target.startswith("opencl") else OPENCL_ONLY
         )
@@ -193,11 +144,6 @@ class Checker:
                 print(name, outcome.failure)
                 is_right = False
         return is_right
-
-
-def flags_of(folder: Path) -> list[str]:
-    path = folder / "flags.txt"
-    return path.read_text().split() if path.exists() else []
 
 
 def main() -> int:

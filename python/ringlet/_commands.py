@@ -135,6 +135,12 @@ def _bench(given: _Arguments) -> None:
     print(json.dumps(result) if "json" in given.last else _bench.describe(result))
 
 
+def _devices(given: _Arguments) -> None:
+    from ringlet._check.command import main
+
+    sys.exit(main(given.every("target"), given.last["devices"], as_json="json" in given.last))
+
+
 def main(command: str, *words: str) -> None:
     """Carry out a command, and exit with the status that docs/cli.md gives."""
     warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
@@ -143,7 +149,13 @@ def main(command: str, *words: str) -> None:
         sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
         sys.stdin.reconfigure(errors="surrogateescape")  # type: ignore[union-attr]
     try:
-        commands = {"generate": _generate, "chat": _chat, "serve": _serve, "bench": _bench}
+        commands = {
+            "generate": _generate,
+            "chat": _chat,
+            "serve": _serve,
+            "bench": _bench,
+            "devices": _devices,
+        }
         commands[command](_Arguments(words))
     except KeyboardInterrupt:
         print(file=sys.stderr)

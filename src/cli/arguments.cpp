@@ -221,6 +221,8 @@ void add_commands(CLI::App& app, Arguments& arguments) {
       ->add_option("--report", arguments.report, "Write the report here, not to standard error")
       ->type_name("FILE");
 
+  surveying->add_flag("--check", arguments.check, "Run every kind of GPU kernel against the CPU");
+
   for (CLI::App* command : {running, timing, profiling, verifying, reducing}) {
     add_input_flags(*command, settings.given);
     command->add_flag("--calibrate-on-inputs", arguments.calibrates_on_inputs,

@@ -36,6 +36,7 @@ struct Arguments {
   std::string stage;               // compile
   // For the commands of in_python.hpp: by name, as they were typed.
   std::vector<std::pair<std::string, std::string>> python_flags;
+  bool check = false;  // devices
 };
 
 // Gives nothing after it has answered --help or --version. Throws UsageError.

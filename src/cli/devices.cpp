@@ -1,6 +1,10 @@
 // `ringlet devices`: lists the targets that can be used here, and says why the others cannot.
+// With --check it then hands over to python/ringlet/_check/, which runs every kind of kernel.
 #include "gpu/devices.hpp"
 
+#include <set>
+
+#include "cli/in_python.hpp"
 #include "cli/report.hpp"
 #include "cpu/isa.hpp"
 
@@ -50,6 +54,27 @@ std::string describe_sighting(const Sighting& sighting) {
   return join(parts, "; ");
 }
 
+// The one that was asked for, or else one GPU of each kind.
+std::vector<std::string> targets_to_check(const Arguments& arguments,
+                                          std::span<const Sighting> sightings) {
+  if (arguments.options_as_typed.contains("target")) {
+    const std::optional<gpu::DeviceName> name = gpu::parse_device_name(arguments.options.target);
+    if (!name) throw UsageError("--check takes only a cuda, hip or opencl target");
+    gpu::open_device(*name);
+    return {arguments.options.target};
+  }
+  std::vector<std::string> targets;
+  std::set<std::pair<gpu::Dialect, std::string>> kinds;
+  for (const Sighting& each : sightings) {
+    const std::optional<gpu::DeviceName> name = gpu::parse_device_name(each.target);
+    if (name && !each.error && kinds.emplace(name->dialect, each.name).second) {
+      targets.push_back(each.target);
+    }
+  }
+  if (targets.empty()) fail(ErrorKind::unsupported, "there is no GPU to check");
+  return targets;
+}
+
 }  // namespace
 
 Status devices(const Arguments& arguments) {
@@ -73,11 +98,11 @@ Status devices(const Arguments& arguments) {
                                {"error", each.error ? Json(*each.error) : Json()}}));
     rows.push_back({each.target, each.error ? "no" : "yes", describe_sighting(each)});
   }
-  if (arguments.json) {
-    print_json(Json::object({{"devices", entries}}));
-  } else {
-    print_table(rows);
-  }
+  const Json listed = Json::object({{"devices", entries}});
+  if (!arguments.json) print_table(rows);
+  if (arguments.check)
+    return check_gpus(arguments, listed.dump(), targets_to_check(arguments, sightings));
+  if (arguments.json) print_json(listed);
   return Status::success;
 }
 

@@ -84,4 +84,12 @@ Status bench_clients(const Arguments& arguments) {
   return hand_to_python("bench", arguments, more);
 }
 
+Status check_gpus(const Arguments& arguments, const std::string& devices_json,
+                  std::span<const std::string> targets) {
+  std::vector<std::pair<std::string, std::string>> more{{"devices", devices_json}};
+  for (const std::string& target : targets) more.emplace_back("target", target);
+  std::fflush(stdout);
+  return hand_to_python("devices", arguments, more);
+}
+
 }  // namespace ringlet::cli

@@ -1,4 +1,5 @@
-// The commands that the Python package carries out: generate, chat, serve and bench --clients.
+// The commands that the Python package carries out: generate, chat, serve, bench --clients and
+// devices --check.
 #pragma once
 
 #include <span>
@@ -18,5 +19,7 @@ Status generate(const Arguments& arguments);
 Status chat(const Arguments& arguments);
 Status serve(const Arguments& arguments);
 Status bench_clients(const Arguments& arguments);
+Status check_gpus(const Arguments& arguments, const std::string& devices_json,
+                  std::span<const std::string> targets);
 
 }  // namespace ringlet::cli

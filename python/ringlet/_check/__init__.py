@@ -1,0 +1,1 @@
+"""`ringlet devices --check`: runs every kind of GPU kernel against the CPU."""
