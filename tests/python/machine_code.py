@@ -29,7 +29,7 @@ from harness import save
 
 ARCHITECTURES = ["gfx90a", "gfx942", "gfx1100", "gfx1151", "gfx1201", "sm_80", "sm_90"]
 
-GEMM = """main ({0}[m, k] x, {0}[k, n] w, {0}[n] b) => (y) {{
+GEMM = """main ({0}[m, k] x, {0}[k, 768] w, {0}[768] b) => (y) {{
     p = MatMul (x, w)
     s = Add (p, b)
     y = Gelu (s)

@@ -36,15 +36,17 @@ def case_of(text, runs, dtype, **weights):
 
 
 def products(draw, dtype):
-    """Each factor lies along its depth, across it, or off a 16-byte boundary."""
-    text = """main (T[m, k] a, T[k, n] b, T[k, m] at, T[n, k] bt, T[n] bias)
-        => (y, turned, shifted) {
+    """Each factor lies along its depth, across it, or off a 16-byte boundary. A bias has
+    its product's own extent, so that it is added in the epilogue."""
+    text = """main (T[m, k] a, T[k, n] b, T[k, m] at, T[n, k] bt) => (y, turned, shifted) {
+        bias = ReduceSum <keepdims = 0> (b, zero)
+        other_bias = ReduceSum <keepdims = 0> (bt, one)
         p = MatMul (a, b)
         y = Add (p, bias)
         left = Transpose (at)
         right = Transpose (bt)
         q = MatMul (left, right)
-        turned = Add (q, bias)
+        turned = Add (q, other_bias)
         inner_a = Slice (a, start, end, one)
         inner_b = Slice (b, start, end, zero)
         r = MatMul (inner_a, inner_b)
@@ -52,7 +54,7 @@ def products(draw, dtype):
     }"""
     sizes = [(24, 72, 40), (67, 37, 9), (136, 40, 136), (129, 11, 131), (16, 264, 8), (9, 0, 9)]
     sizes += [(1, 530, 37), (6, 300, 5)]  # Several groups share a GEMV's depth.
-    runs = [[draw(m, k), draw(k, n) / 8, draw(k, m), draw(n, k) / 8, draw(n)] for m, k, n in sizes]
+    runs = [[draw(m, k), draw(k, n) / 8, draw(k, m), draw(n, k) / 8] for m, k, n in sizes]
     axes = {"start": i64([1]), "end": i64([-7]), "zero": i64([0]), "one": i64([1])}
     return case_of(text, runs, dtype, **axes)
 
