@@ -7,8 +7,7 @@ import machine_code
 import ringlet
 from casekit import Case, i64, parse
 from compile_kernels import target_of
-from gpu_kit import IS_WHOLE
-from make_kernel_models import codes
+from gpu_kit import IS_WHOLE, only_in_whole
 from test_gpu_drivers import machine, mock_library  # noqa: F401
 
 CHIPS = ["sm_80", "gfx90a", "gfx1100", "gfx1201"]
@@ -33,6 +32,10 @@ def case_of(text, runs, dtype, **weights):
         return list(reference.run(feed).values())
 
     return Case(model, expect, [list(map(typed, run)) for run in runs])
+
+
+def codes(draw, *shape):
+    return (draw(*shape) * 64 + 128).astype(np.uint8) ^ (draw(*shape) * 8 + 16).astype(np.uint8)
 
 
 def products(draw, dtype):
@@ -109,14 +112,34 @@ def causal_attention(draw, dtype):
     return case_of(text, runs, dtype)
 
 
-MODELS = [products, convolutions, quantised, masked_attention, causal_attention]
+def decoder(draw, dtype):
+    """A prompt after a past, and then a token. A query sees a window of the keys, and a sink."""
+    text = """main (T[1, m, 64] x, T[1, 2, n, 16] keys, T[1, 2, n, 16] values,
+                    int32[1] last, int32 total) => (y, all_keys, all_values) {
+        q = MatMul (x, wq)
+        k = MatMul (x, wk)
+        v = MatMul (x, wv)
+        y, all_keys, all_values = com.microsoft.GroupQueryAttention
+            <num_heads = 4, kv_num_heads = 2, local_window_size = 45>
+            (q, k, v, keys, values, last, total, "", "", "", "", sinks)
+    }"""
+
+    def operands(m, n):
+        lengths = np.array([m + n - 1], np.int32), np.array(m + n, np.int32)
+        return draw(1, m, 64), draw(1, 2, n, 16), draw(1, 2, n, 16), *lengths
+
+    weights = {"wq": draw(64, 64) / 8, "wk": draw(64, 32) / 8, "wv": draw(64, 32) / 8}
+    return case_of(text, [operands(70, 59), operands(1, 141)], dtype, sinks=draw(4), **weights)
+
+
+MODELS = [decoder, products, convolutions, quantised, masked_attention, causal_attention]
 # A kernel takes a second or two to compile for the mock, so by default each model meets one chip.
 SAMPLE = [
     (products, "gfx90a", "f16"),
     (convolutions, "gfx1201", "f16"),
     (quantised, "sm_80", "f16"),
     (masked_attention, "sm_80", "f16"),
-    (causal_attention, "gfx1100", "f16"),
+    (decoder, "gfx1100", "f16"),
 ]
 WHOLE = [(model, chip, kind) for model in MODELS for chip in CHIPS for kind in ("f16", "bf16")]
 
@@ -150,6 +173,22 @@ def test_chip_with_no_matrix_cores_has_the_portable_kernels(machine):  # noqa: F
     machine.verify(case, "--atol", 0, "--rtol", 0, target="hip", MOCK_GPU_AMD_CHIP="gfx1030")
     launched = b"".join(path.read_bytes() for path in (machine.folder / "cache/kernels").iterdir())
     assert b"ringlet_gemm_tiles" in launched
+
+
+@only_in_whole
+@pytest.mark.parametrize("chip", CHIPS)
+def test_every_variant_agrees_with_the_default(machine, chip):  # noqa: F811
+    """Tuning runs each, and says if one differs."""
+
+    def case(draw):
+        text = "main (T[m, k] a, T[k, n] b) => (y) { y = MatMul (a, b) }"
+        runs = [[draw(m, k), draw(k, n) / 8] for m, k, n in [(72, 104, 67), (9, 680, 16)]]
+        return case_of(text, runs, np.float16)
+
+    debug = "lazy,skip=cublas,skip=fuse_steps"
+    machine.verify(case, "--tune", target=target_of(chip), debug=debug, MOCK_GPU_AMD_CHIP=chip)
+    assert machine.printed.count("tuned matmul") == 2
+    assert "will not use" not in machine.printed
 
 
 def needs_tools(architecture):
