@@ -1,4 +1,5 @@
 // ringlet._core: models, streams and tools. The modules in ringlet/ give them their public faces.
+#include "event.hpp"
 #include "gil.hpp"
 #include "operators.hpp"
 #include "ports.hpp"
@@ -179,6 +180,31 @@ class Model {
     std::vector<size_t> wanted;
     for (const nb::handle name : names) wanted.push_back(outputs_.index_of(name));
     return run(stream, values, wanted, out, on_device, timeout);
+  }
+
+  // Gives the outputs, which stay on the device, and the run's Event.
+  nb::tuple enqueue(const nb::dict& values, const nb::list& names, double timeout,
+                    uintptr_t device_stream) {
+    std::vector<size_t> wanted;
+    for (const nb::handle name : names) wanted.push_back(outputs_.index_of(name));
+    std::unique_ptr<Call> call = take_call();
+    RingletCall* const handle = call->handle.get();
+    set_inputs(*call, values);
+    ringlet_call_set_timeout(handle, timeout);
+    RingletEvent* made = nullptr;
+    without_gil(
+        [&] { return ringlet_call_enqueue(handle, std::bit_cast<void*>(device_stream), &made); });
+    Event event(made);
+    event.hold(call->loans);
+
+    nb::dict results;
+    for (const size_t index : wanted) {
+      if (is_map(*ringlet_model_output(this->handle(), index))) event.wait();
+      results[outputs_.name(index)] = outputs_.convert(index, ringlet_call_output(handle, index));
+    }
+    call->clear();
+    idle_calls_.push_back(std::move(call));
+    return nb::make_tuple(results, std::move(event));
   }
 
   // `names` holds bytes.
@@ -368,6 +394,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the 
               bool on_device, double timeout) {
              return model.run_with(nullptr, values, names, out, on_device, timeout);
            })
+      .def("enqueue", &Model::enqueue)
       .def("watch", &Model::watch)
       .def("stream", &Stream::create);
   nb::class_<DeviceTensor>(module, "DeviceTensor")
@@ -379,6 +406,10 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the 
       .def("device", &DeviceTensor::device)
       .def("capsule", &DeviceTensor::capsule)
       .def("numpy", copy_to_numpy);
+  nb::class_<Event>(module, "Event")
+      .def("has_passed", &Event::has_passed)
+      .def("precede", &Event::precede)
+      .def("wait", &Event::wait);
   nb::class_<Stream>(module, "Stream")
       .def("fork", &Stream::fork)
       .def("links", &Stream::links)

@@ -276,6 +276,25 @@ void ringlet_call_clear(RingletCall* call);
 
 RingletStatus ringlet_call_run(RingletCall* call);
 
+/* The end of a run that may still be under way on its device. Any thread may use it. */
+typedef struct RingletEvent RingletEvent;
+
+/* Runs the call in its turn on `device_stream`, a cudaStream_t or hipStream_t of the model's
+ * device, and returns without waiting for the device. Null is the default stream. The outputs stay
+ * on the device, and later work on that stream may read them. Inputs on the device must hold still
+ * until the event has passed, and those on the host only until this returns.
+ *
+ * It waits after all for what the host needs, such as a size that the device computes or an output
+ * that is bound to host memory, and on OpenCL, where the stream must be null. An error that the
+ * device finds, such as a bad index, comes from ringlet_event_wait(). */
+RingletStatus ringlet_call_enqueue(RingletCall* call, void* device_stream, RingletEvent** event);
+bool ringlet_event_has_passed(const RingletEvent* event);
+/* Gives the run's status, each time that it is called. Only then may the host read an output. */
+RingletStatus ringlet_event_wait(const RingletEvent* event);
+/* Has another stream's later work come after the run. Keep an output until that work is done. */
+RingletStatus ringlet_event_precede(const RingletEvent* event, void* device_stream);
+void ringlet_event_free(RingletEvent* event);
+
 /* Null past the last. A result lasts until the call is cleared or freed, or its next run has
  * succeeded, so it may be an input of that run. */
 const RingletResult* ringlet_call_output(const RingletCall* call, size_t output);

@@ -29,6 +29,21 @@ class Runtime {
   std::shared_ptr<RingletRuntime> handle_;
 };
 
+// The end of a run that may still be under way on its device. Copies share it.
+class Event {
+ public:
+  explicit Event(RingletEvent* owned) : handle_(owned, ringlet_event_free) {}
+
+  bool has_passed() const { return ringlet_event_has_passed(get()); }
+  void wait() const { check(ringlet_event_wait(get())); }
+  void precede(void* device_stream) const { check(ringlet_event_precede(get(), device_stream)); }
+
+  const RingletEvent* get() const { return handle_.get(); }
+
+ private:
+  std::shared_ptr<RingletEvent> handle_;
+};
+
 // Copies share the compiled model. Any number of threads may use it at once.
 class Model {
  public:
@@ -161,6 +176,12 @@ class Call {
   void resume() const { ringlet_call_resume(get()); }
 
   void run() { finish(ringlet_call_run(get())); }
+  // As ringlet_call_enqueue().
+  Event enqueue(void* device_stream) {
+    RingletEvent* event = nullptr;
+    finish(ringlet_call_enqueue(get(), device_stream, &event));
+    return Event(event);
+  }
 
   // Each stays valid after later runs, unless it is bound.
   Value output(const std::string& name) const {

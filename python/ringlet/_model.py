@@ -9,8 +9,10 @@ from typing import Any, Protocol, runtime_checkable
 
 from ringlet import _core
 from ringlet._arguments import as_dict, as_names, encode_option, encode_path, encode_text
+from ringlet._device import note_run
 from ringlet._errors import InvalidInput, ModelWarning
 from ringlet._operators import Callback, Operator, as_operators, encode_operators
+from ringlet._pending import PendingRun, PendingRuns, handle_of, on_stream
 from ringlet._runtime import Runtime
 from ringlet._sighting import Sighting
 from ringlet._stream import Stream
@@ -49,6 +51,7 @@ class Model:
         self._options = options
         self._runtime = runtime
         self._callbacks = callbacks
+        self._pending = PendingRuns()
 
     @property
     def threads(self) -> int:
@@ -102,6 +105,34 @@ class Model:
             bool(on_device),
             float(timeout or 0),
         )
+
+    def enqueue(
+        self,
+        inputs: Mapping[str, Any],
+        device_stream: object = 0,
+        outputs: Iterable[str] | None = None,
+        *,
+        timeout: float | None = None,
+    ) -> dict[str, Any]:
+        """As `run` with `on_device`, but in its turn on a CUDA or HIP stream, and without waiting.
+
+        `device_stream` is a stream of PyTorch's or CuPy's, or its handle. An error that the device
+        finds, such as a bad index, is raised by an output's `numpy()`, by `wait()`, or else by the
+        first `enqueue` on that stream after the run has finished.
+        """
+        stream = handle_of(device_stream)
+        self._pending.settle(stream)
+        values = {name: on_stream(x, stream) for name, x in as_dict(inputs, "the inputs").items()}
+        names = [port.name for port in self.outputs] if outputs is None else as_names(outputs)
+        results, event = self._core.enqueue(values, names, float(timeout or 0), stream)
+        run = PendingRun(event, stream)
+        self._pending.add(run)
+        note_run(results, run)
+        return results
+
+    def wait(self) -> None:
+        """Wait for the runs that `enqueue` started, and raise the first error not yet raised."""
+        self._pending.settle(None)
 
     def watch(
         self,

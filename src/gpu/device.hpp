@@ -17,6 +17,7 @@ class Libraries;
 struct Function {
   std::string name;
   int threads = 0;  // In each group. Zero for a routine.
+  bool takes_table = false;
 
   bool is_routine() const { return threads == 0; }
 };
@@ -26,13 +27,15 @@ struct Command {
   const Function* function;
   Grid grid;
   int64_t pointer_count;
-  DimsView words;  // The pointers, and then the numbers.
+  DimsView words;                    // The pointers, and then the numbers.
+  const std::byte* table = nullptr;  // If it is set, the kernel reads its words there instead.
 
   std::byte* pointer(size_t index) const { return std::bit_cast<std::byte*>(words[index]); }
   // Lists where each word is, which is how CUDA and HIP take arguments.
   void** list_words(std::vector<void*>& list) const {
     list.clear();
     for (const int64_t& word : words) list.push_back(const_cast<int64_t*>(&word));
+    if (function->takes_table) list.push_back(const_cast<const std::byte**>(&table));
     return list.data();
   }
 };
@@ -45,9 +48,32 @@ class Graph {
   Graph& operator=(const Graph&) = delete;
   virtual ~Graph() = default;
 
-  // Gives a kernel another grid and other words, for later launches.
-  virtual void update(size_t index, const Command& command) = 0;
   virtual void launch() = 0;
+};
+
+// A place in a stream's work. It may outlive the stream, and any thread may use it.
+class Marker {
+ public:
+  Marker() = default;
+  Marker(const Marker&) = delete;
+  Marker& operator=(const Marker&) = delete;
+  virtual ~Marker() = default;
+
+  virtual bool has_passed() = 0;
+  virtual void wait() = 0;
+  virtual void precede(void* native_stream) = 0;  // What it is given from now on comes after.
+};
+
+// One compiled unit of kernels. Its functions last only as long as it does.
+class Module {
+ public:
+  Module() = default;
+  Module(const Module&) = delete;
+  Module& operator=(const Module&) = delete;
+  virtual ~Module() = default;
+
+  // `symbol` is the name that the unit gave to the source's kernel.
+  virtual std::shared_ptr<const Function> find(const Source& source, const std::string& symbol) = 0;
 };
 
 // Work that runs in order, for one thread at a time. Only synchronise() is sure to wait for it.
@@ -67,6 +93,10 @@ class CommandStream {
   // Only if Device::has_graphs. Runs nothing.
   virtual std::unique_ptr<Graph> record(std::span<const Command> /*commands*/) { return nullptr; }
   virtual Libraries* libraries() { return nullptr; }
+
+  // Only if Device::shares_streams. Later work comes after what the caller's has been given so far.
+  virtual void follow(void* /*native_stream*/) {}
+  virtual std::unique_ptr<Marker> mark() { return nullptr; }  // After the work so far.
 };
 
 // A device address as other libraries know it: in OpenCL a `cl_mem`, and elsewhere a pointer.
@@ -90,11 +120,13 @@ class Device {
   // With the name, this tells apart all that would give other binaries: versions and options.
   std::string compiler;
   bool has_graphs = false;
+  bool shares_streams = false;  // A caller may have streams of its own there.
+  bool compiles_in_parallel = true;
 
   virtual std::vector<std::string> libraries() { return {}; }  // Those found, with their versions.
 
-  virtual std::string compile(const Source& source) = 0;  // Gives a binary.
-  virtual std::shared_ptr<const Function> load(const Source& source, std::string_view binary) = 0;
+  virtual std::string compile(const Source& unit) = 0;  // Gives a binary.
+  virtual std::shared_ptr<Module> load(std::string_view binary) = 0;
 
   // Null if the device is full.
   virtual std::shared_ptr<std::byte> allocate(int64_t bytes) = 0;

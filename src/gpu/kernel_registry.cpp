@@ -1,106 +1,31 @@
 #include "gpu/kernel_registry.hpp"
 
 #include <algorithm>
-#include <filesystem>
-#include <map>
-#include <mutex>
 
-#include "gpu/cache_folder.hpp"
+#include "gpu/kernel_cache.hpp"
 #include "support/debug.hpp"
-#include "support/files/user_files.hpp"
 
 namespace ringlet::gpu {
-namespace {
-
-constexpr size_t digest_length = 32;
-
-constexpr int64_t kernel_cache_limit = 512 << 20;
-
-std::string digest_of(std::string_view bytes, const HashKey* key = nullptr) {
-  const auto [low, high] = hash_of(bytes, key);
-  return fmt::format("{:016x}{:016x}", high, low);
-}
-
-// It covers the file's name, so that one kernel cannot stand in for another.
-std::string seal_of(const std::string& path, const std::string& binary) {
-  const HashKey key = user_key();
-  return digest_of(path.substr(path.size() - digest_length) + binary, &key);
-}
-
-// A file is a seal and then the binary, so that a driver is given only what this user compiled.
-std::shared_ptr<const Function> load_cached(Device& device, const Source& source,
-                                            const std::string& path) {
-  try {
-    const Bytes file = read_file(path, ErrorKind::invalid_input);
-    if (file.view.size() <= digest_length) return nullptr;
-    const std::string binary(file.view.substr(digest_length));
-    if (!file.view.starts_with(seal_of(path, binary))) return nullptr;
-    mark_as_used(path);
-    return device.load(source, binary);
-  } catch (const Error&) {
-    return nullptr;
-  }
-}
-
-// A folder that cannot be written costs only time.
-bool store_cached(const std::string& folder, const std::string& path, const std::string& binary) {
-  std::error_code ignored;
-  std::filesystem::create_directories(folder, ignored);
-  try {
-    write_file(path, seal_of(path, binary) + binary);
-    // Listing the folder takes a while, and a few dozen kernels are a small part of the limit.
-    static std::atomic<int64_t> stored = 0;
-    if (stored++ % 64 == 0) evict_entries(folder, "", kernel_cache_limit);
-    return true;
-  } catch (const Error&) {
-    return false;
-  }
-}
-
-std::shared_ptr<const Function> build_function(Device& device, const Source& source,
-                                               const std::string& key) {
-  const std::string folder = user_cache_folder("kernels");
-  const std::string path = folder + "/" + key;
-  if (!folder.empty()) {
-    if (auto cached = load_cached(device, source, path)) return cached;
-  }
-  const std::string binary = device.compile(source);
-  std::shared_ptr<const Function> function = device.load(source, binary);
-  if (!folder.empty()) store_cached(folder, path, binary);
-  return function;
-}
-
-}  // namespace
-
-const Function& function_for(Device& device, const Source& source) {
-  struct Entry {
-    std::mutex mutex;
-    std::shared_ptr<const Function> function;
-  };
-  // Never destroyed, as the devices are not.
-  static auto& entries = *new std::map<std::pair<const Device*, std::string>, Entry>;
-  static std::mutex mutex;
-
-  const std::string key = digest_of(
-      fmt::format("{}\n{}\n{}\n{}", device.name, device.compiler, source.threads, source.text));
-  std::unique_lock table_lock(mutex);
-  Entry& entry = entries[{&device, key}];
-  table_lock.unlock();
-  const std::scoped_lock lock(entry.mutex);
-  if (!entry.function) entry.function = build_function(device, source, key);
-  return *entry.function;
-}
 
 const Source& source_of(const KernelSource* kernel) { return kernel->source; }
 
-const Function& KernelSource::compile_with_variants(Device& device) const {
-  if (registry_ != nullptr && !debug_switches().lazy_kernels) {
-    for (const KernelSource* variant : registry_->variants_of(this))
-      function_for(device, variant->source);
+void KernelSource::load(Device& device, std::span<const KernelSource* const> kernels,
+                        ThreadPool* threads) {
+  std::vector<const Source*> sources;
+  const auto place_of = [&](const KernelSource* kernel) {
+    const size_t place = std::ranges::find(sources, &kernel->source) - sources.begin();
+    if (place == sources.size()) sources.push_back(&kernel->source);
+    return place;
+  };
+  for (const KernelSource* kernel : kernels) {
+    place_of(kernel);
+    if (kernel->registry_ == nullptr || debug_switches().lazy_kernels) continue;
+    std::ranges::for_each(kernel->registry_->variants_of(kernel), place_of);
   }
-  const Function& function = function_for(device, source);
-  function_.store(&function, std::memory_order_release);
-  return function;
+  const std::vector<const Function*> functions = functions_for(device, sources, threads);
+  for (const KernelSource* kernel : kernels) {
+    kernel->function_.store(functions[place_of(kernel)], std::memory_order_release);
+  }
 }
 
 const KernelSource* ModelKernels::add(Source source) {

@@ -1,4 +1,4 @@
-// The sources of a model's kernels, and how each comes to be compiled only once.
+// The sources of a model's kernels, and which of them are compiled together.
 #pragma once
 
 #include <atomic>
@@ -12,9 +12,6 @@
 
 namespace ringlet::gpu {
 
-// Looks in this process, then on disk, and only then compiles. The function lasts for good.
-const Function& function_for(Device& device, const Source& source);
-
 class ModelKernels;
 
 class KernelSource {
@@ -24,15 +21,14 @@ class KernelSource {
 
   const Source source;
 
-  // The first call compiles all the variants of the steps that have this kernel.
-  const Function& function(Device& device) const {
-    const Function* known = function_.load(std::memory_order_acquire);
-    return known != nullptr ? *known : compile_with_variants(device);
+  // Compiles these, with all the variants of the steps that have them.
+  static void load(Device& device, std::span<const KernelSource* const> kernels,
+                   ThreadPool* threads = nullptr);
+  const Function* function() const {  // Null until then.
+    return function_.load(std::memory_order_acquire);
   }
 
  private:
-  const Function& compile_with_variants(Device& device) const;
-
   const ModelKernels* registry_;
   mutable std::atomic<const Function*> function_ = nullptr;
 };

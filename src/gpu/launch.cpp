@@ -14,8 +14,7 @@ void launch(const runtime::Call& call, const KernelSource* kernel, const Grid& g
     fail(ErrorKind::run_error, "the tensors are too large for the GPU: {} needs a grid of {}",
          kernel->source.name, to_string(grid));
   }
-  DeviceQueue& queue = DeviceQueue::of(call);
-  queue.enqueue(kernel->function(queue.device()), grid, pointers, numbers);
+  DeviceQueue::of(call).enqueue(*kernel, grid, pointers, numbers);
 }
 
 std::byte* device_scratch(const runtime::Call& call, int64_t bytes) {

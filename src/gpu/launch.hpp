@@ -24,7 +24,8 @@ namespace ringlet::gpu {
 struct Source {
   std::string name;  // Of the kernel's function.
   std::string text;
-  int threads = 256;  // In each group, all along the first axis.
+  int threads = 256;         // In each group, all along the first axis.
+  bool takes_table = false;  // It has one more parameter: see kernels/codegen/table.hpp.
 };
 
 // A source, which is compiled once however many steps and models have it.

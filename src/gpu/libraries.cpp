@@ -1,13 +1,19 @@
-// The choice is made for each shape. A library writes the bare product, and the epilogue follows as
-// a printed map, so the two ways give the same values but for the order of their sums.
+// The choice is made for each shape. A library adds a bias and a residual and applies ReLU by
+// itself. For any other epilogue it writes the bare product, and a printed map follows.
 #include "gpu/libraries.hpp"
 
 #include <algorithm>
+#include <cmath>
+#include <map>
 
 #include "gpu/kernels/kernels.hpp"
+#include "gpu/library_epilogue.hpp"
 #include "gpu/passes/gpu_passes.hpp"
 #include "gpu/queue.hpp"
+#include "gpu/tuning/choices.hpp"
 #include "ir/builder/builder.hpp"
+#include "runtime/frame.hpp"
+#include "support/element.hpp"
 
 namespace ringlet::gpu {
 namespace {
@@ -22,6 +28,7 @@ constexpr int64_t fewest_library_rows = 8;
 constexpr double fewest_library_products = 1 << 20;
 
 constexpr int64_t workspace_alignment = 256;
+constexpr size_t max_probed_problems = 1024;
 
 // One stride that steps through all the leading axes of the result, if there is one.
 std::optional<int64_t> batch_stride(const View& operand, const View& result) {
@@ -51,21 +58,15 @@ std::optional<MatrixProblem::Operand> as_matrices(const View& operand, const Vie
   return {};
 }
 
-std::optional<MatrixProblem> matrix_problem(Arithmetic arithmetic, DType written,
-                                            const Call& call) {
+std::optional<MatrixProblem> matrix_problem(Arithmetic arithmetic, const Call& call) {
   const View& result = call.results[0];
   const auto a = as_matrices(call.operands[0], result);
   const auto b = as_matrices(call.operands[1], result);
   if (!a || !b) return {};
   const DimsView shape = result.shape.last(2);
-  MatrixProblem problem{arithmetic,
-                        result.size() / (shape[0] * shape[1]),
-                        shape[0],
-                        shape[1],
-                        call.operands[0].shape.back(),
-                        *a,
-                        *b,
-                        written == DType::f32};
+  MatrixProblem problem{arithmetic, result.size() / (shape[0] * shape[1]), shape[0],
+                        shape[1],   call.operands[0].shape.back(),         *a,
+                        *b};
   // Matrices that follow each other and share their weights are one taller matrix.
   if (problem.rows == 1 && b->batch_stride == 0 && a->batch_stride >= problem.depth &&
       a->batch_stride <= INT32_MAX && a->is_transposed == 0) {
@@ -76,8 +77,7 @@ std::optional<MatrixProblem> matrix_problem(Arithmetic arithmetic, DType written
     problem.rows *= std::exchange(problem.batch, 1);
     problem.a.batch_stride = 0;
   }
-  const bool is_worthwhile = problem.rows >= fewest_library_rows && problem.columns > 1;
-  return is_worthwhile && problem.batch <= UINT16_MAX ? std::optional(problem) : std::nullopt;
+  return problem.columns > 1 && problem.batch <= UINT16_MAX ? std::optional(problem) : std::nullopt;
 }
 
 // A convolution of one axis is one of two whose first has extent 1.
@@ -106,21 +106,75 @@ std::optional<ConvolutionProblem> convolution_problem(Arithmetic arithmetic, con
   return problem;
 }
 
+// A routine, and the problem that it is for.
+struct LibraryCall {
+  using Addresses = std::array<const std::byte*, Routine::pointer_count>;
+
+  Routine routine;
+  Dims problem;
+
+  // Gives so many bytes of scratch memory, which follow the workspace.
+  std::byte* reserve(const Call& call, Addresses& pointers, int64_t bytes) const {
+    const int64_t workspace = (routine.workspace_bytes + workspace_alignment - 1) /
+                              workspace_alignment * workspace_alignment;
+    std::byte* scratch = device_scratch(call, workspace + bytes);
+    pointers[Routine::workspace] = scratch;
+    return scratch + workspace;
+  }
+
+  void enqueue(const Call& call, const Addresses& pointers) const {
+    DeviceQueue::of(call).enqueue(*routine.function, pointers, problem);
+  }
+
+  // A vendor's ReLU may turn NaN into zero, on some chips and shapes, and cuDNN tells only by
+  // failing that it lacks an epilogue. So this tries it, with a bias whose first element alone is
+  // NaN. The second column shows that what the result held before is not read.
+  bool is_faithful(const Call& call, Addresses pointers) const {
+    const View& result = call.results[0];
+    const int64_t size = size_of(result.dtype);
+    if (result.shape.back() < 2) return false;
+    std::vector<std::byte> row(result.shape.back() * size);
+    std::vector<std::byte> pair(2 * size, std::byte{0xFF});
+    std::fill_n(row.begin(), size, std::byte{0xFF});
+    std::byte* bias = reserve(call, pointers, std::ssize(row));
+    pointers[Routine::bias] = bias;
+    call.frame->queue().upload(bias, row.data(), std::ssize(row));
+    call.frame->queue().upload(result.data, pair.data(), std::ssize(pair));
+    call.frame->wait();  // An earlier step's error is not the library's.
+    try {
+      enqueue(call, pointers);
+      read_back(call, pair.data(), result.data, std::ssize(pair));
+    } catch (const Error&) {
+      return false;
+    }
+    return std::isnan(load_real(result.dtype, pair.data())) &&
+           !std::isnan(load_real(result.dtype, pair.data() + size));
+  }
+};
+
 class LibraryGemm {
  public:
-  LibraryGemm(const ir::Node& node, Arithmetic arithmetic, DType written, Kernel printed,
-              std::optional<Kernel> epilogue)
+  LibraryGemm(const ir::Node& node, const ir::Formula& formula, Arithmetic arithmetic,
+              DType written, Kernel printed, std::optional<Kernel> epilogue)
       : arithmetic_(arithmetic),
         written_(written),
         printed_(std::move(printed)),
         epilogue_(std::move(epilogue)) {
     if (const auto* conv = node.as<ir::Conv>()) conv_ = *conv;
+    if (epilogue_) simple_ = simple_epilogue(node, formula);
   }
 
   void prepare(const Call& call) {
-    printed_.state.prepare(call_for_printed(call));
-    routine_ = find_routine(call);
-    if (!routine_ || !epilogue_) return;
+    bare_ = whole_ = std::nullopt;
+    is_printed_prepared_ = false;
+    if (conv_) {
+      const DimsView before = call.scalars.last(conv_->window.before.size());
+      find_calls(call, convolution_problem(arithmetic_, *conv_, before, call));
+    } else {
+      find_calls(call, matrix_problem(arithmetic_, call));
+    }
+    if (!bare_ && !whole_) return prepare_printed(call);
+    if (!bare_ || !epilogue_) return;
     views_.assign(call.operands.begin() + 1, call.operands.end());
     views_[0] = call.results[0];
     views_[0].dtype = written_;
@@ -128,31 +182,65 @@ class LibraryGemm {
   }
 
   void run(Call& call) {
-    const View& result = call.results[0];
-    std::array<const std::byte*, 4> pointers{nullptr, call.operands[0].data, call.operands[1].data,
-                                             epilogue_ ? nullptr : result.data};
-    const auto is_aligned = [](const std::byte* pointer) {
-      return std::bit_cast<uint64_t>(pointer) % Routine::alignment == 0;
-    };
-    if (!routine_ || !std::ranges::all_of(pointers, is_aligned)) {
-      Call inner = call_for_printed(call);
-      return printed_.state.run(inner);
-    }
-    const int64_t workspace = (routine_->workspace_bytes + workspace_alignment - 1) /
-                              workspace_alignment * workspace_alignment;
-    const int64_t product = epilogue_ ? byte_count(written_, result.shape) : 0;
-    std::byte* scratch = device_scratch(call, workspace + product);
-    pointers[0] = scratch;
-    if (epilogue_) pointers[3] = scratch + workspace;
-    DeviceQueue::of(call).enqueue(*routine_->function, {}, pointers, problem_);
-    if (!epilogue_) return;
-    views_[0].data = scratch + workspace;
-    std::ranges::copy(call.operands.subspan(2), views_.begin() + 1);
-    Call inner = call_for_epilogue(call);
-    epilogue_->state.run(inner);
+    if (try_whole(call) || try_bare(call)) return;
+    prepare_printed(call);
+    Call inner = call_for_printed(call);
+    printed_.state.run(inner);
   }
 
  private:
+  using Addresses = LibraryCall::Addresses;
+
+  static bool are_aligned(const Addresses& pointers) {
+    return std::ranges::all_of(pointers, [](const std::byte* pointer) {
+      return std::bit_cast<uint64_t>(pointer) % Routine::alignment == 0;
+    });
+  }
+
+  bool try_whole(const Call& call) {
+    const auto data_of = [&](size_t operand) {
+      return operand > 0 ? call.operands[operand].data : nullptr;
+    };
+    Addresses pointers{
+        nullptr,        call.operands[0].data, call.operands[1].data, call.results[0].data,
+        data_of(bias_), data_of(residual_)};
+    if (!whole_ || !are_aligned(pointers)) return false;
+    if (conv_ || simple_->has_relu) {
+      auto found = faithful_.find(whole_->problem);
+      if (found == faithful_.end()) {
+        if (faithful_.size() == max_probed_problems) faithful_.clear();
+        found = faithful_.emplace(whole_->problem, whole_->is_faithful(call, pointers)).first;
+      }
+      if (!found->second) return false;
+    }
+    whole_->reserve(call, pointers, 0);
+    whole_->enqueue(call, pointers);
+    return true;
+  }
+
+  bool try_bare(const Call& call) {
+    const View& result = call.results[0];
+    Addresses pointers{nullptr, call.operands[0].data, call.operands[1].data,
+                       epilogue_ ? nullptr : result.data};
+    if (!bare_ || !are_aligned(pointers)) return false;
+    std::byte* product =
+        bare_->reserve(call, pointers, epilogue_ ? byte_count(written_, result.shape) : 0);
+    if (epilogue_) pointers[Routine::result] = product;
+    bare_->enqueue(call, pointers);
+    if (!epilogue_) return true;
+    views_[0].data = product;
+    std::ranges::copy(call.operands.subspan(2), views_.begin() + 1);
+    Call inner = call_for_epilogue(call);
+    epilogue_->state.run(inner);
+    return true;
+  }
+
+  // Only if it is to run, so that tuning does not try its variants in vain.
+  void prepare_printed(const Call& call) {
+    if (!is_printed_prepared_) printed_.state.prepare(call_for_printed(call));
+    is_printed_prepared_ = true;
+  }
+
   // The scalars are the printed kernel's, then the epilogue's, then a convolution's padding.
   Call call_for_printed(Call call) const {
     call.scalars = call.scalars.first(printed_.scalars.size());
@@ -165,38 +253,80 @@ class LibraryGemm {
     return call;
   }
 
-  std::optional<Routine> find_routine(const Call& call) {
+  bool chooses_library(const Call& call, int64_t rows) const {
     const View& weights = call.operands[1];
     const int64_t depth =
         conv_ ? element_count(weights.shape.subspan(1)) : weights.shape[weights.rank() - 2];
     const int64_t size = call.results[0].size();
-    if (static_cast<double>(size) * static_cast<double>(depth) < fewest_library_products ||
-        call.operands[0].size() == 0 ||
+    if (call.operands[0].size() == 0 ||
         std::max({size, call.operands[0].size(), weights.size()}) > INT32_MAX) {
-      return {};
+      return false;
     }
-    if (!conv_) return ask(call, matrix_problem(arithmetic_, written_, call));
-    const DimsView before = call.scalars.last(conv_->window.before.size());
-    return ask(call, convolution_problem(arithmetic_, *conv_, before, call));
+    std::array<std::string, 2> variants{"library", "kernel"};
+    if (static_cast<double>(size) * static_cast<double>(depth) < fewest_library_products ||
+        (!conv_ && rows < fewest_library_rows)) {
+      std::ranges::reverse(variants);
+    }
+    const int64_t columns = call.results[0].shape.back();
+    return variants[choose("by", std::array{size / columns, columns, depth}, variants)] ==
+           "library";
+  }
+
+  // Says which addend is the bias and which the residual. False if one is neither.
+  bool sort_addends(const Call& call) {
+    const View& result = call.results[0];
+    bias_ = residual_ = 0;
+    for (const size_t operand : simple_->addends) {
+      const View& addend = call.operands[operand];
+      if (addend.rank() == 0 || addend.shape.back() != result.shape.back() ||
+          !is_dense(addend.shape, addend.strides)) {
+        return false;
+      }
+      if (bias_ == 0 && addend.size() == result.shape.back()) {
+        bias_ = operand;
+      } else if (residual_ == 0 && addend.size() == result.size()) {
+        residual_ = operand;
+      } else {
+        return false;
+      }
+    }
+    return bias_ > 0 || !(conv_ || simple_->has_relu);
   }
 
   template <class Problem>
-  std::optional<Routine> ask(const Call& call, const std::optional<Problem>& problem) {
+  void find_calls(const Call& call, std::optional<Problem> problem) {
+    constexpr bool is_matrix = std::is_same_v<Problem, MatrixProblem>;
     Libraries* libraries = DeviceQueue::of(call).libraries();
-    if (!problem || libraries == nullptr) return {};
-    const auto words = std::bit_cast<WordsOf<Problem>>(*problem);
-    problem_.assign(words.begin(), words.end());
-    return libraries->find(*problem);
+    if (!problem || libraries == nullptr) return;
+    int64_t rows = 0;
+    if constexpr (is_matrix) rows = problem->rows;
+    if (!chooses_library(call, rows)) return;
+    const auto ask = [&](DType written) -> std::optional<LibraryCall> {
+      if constexpr (is_matrix) problem->gives_sums = written == DType::f32;
+      if (!is_matrix && written != call.operands[0].dtype) return {};
+      const std::optional<Routine> routine = libraries->find(*problem);
+      if (!routine) return {};
+      const auto words = std::bit_cast<WordsOf<Problem>>(*problem);
+      return LibraryCall{*routine, {words.begin(), words.end()}};
+    };
+    bare_ = ask(written_);
+    if (!simple_ || !sort_addends(call)) return;
+    problem->epilogue = {bias_ > 0, residual_ > 0, simple_->has_relu};
+    whole_ = ask(call.results[0].dtype);
   }
 
   Arithmetic arithmetic_;
-  DType written_;  // By the library.
+  DType written_;  // By the library, if it leaves out the epilogue.
   std::optional<ir::Conv> conv_;
   Kernel printed_;
   std::optional<Kernel> epilogue_;
-  std::optional<Routine> routine_;
-  Dims problem_;
-  std::vector<View> views_;  // The epilogue's operands.
+  std::optional<SimpleEpilogue> simple_;
+
+  bool is_printed_prepared_ = false;
+  std::optional<LibraryCall> bare_, whole_;  // Without the epilogue, and with it.
+  size_t bias_ = 0, residual_ = 0;           // Operands, or zero.
+  std::map<Dims, bool> faithful_;            // By problem.
+  std::vector<View> views_;                  // The epilogue's operands.
 };
 
 std::optional<Arithmetic> library_arithmetic(const ir::Node& node, bool allows_tf32) {
@@ -261,10 +391,12 @@ Kernel kernel_with_libraries(const ir::Node& node, KernelRegistry& registry, boo
   const auto* conv = node.as<ir::Conv>();
   const ir::Formula& formula = conv != nullptr ? conv->epilogue : node.as<ir::MatMul>()->epilogue;
   const DType written = written_type(formula, node.operand(0)->dtype());
-  if (conv != nullptr && written != node.operand(0)->dtype()) return printed;
+  if (conv != nullptr && written != node.operand(0)->dtype() && !simple_epilogue(node, formula)) {
+    return printed;
+  }
   const std::optional<Kernel> epilogue = epilogue_kernel(node, formula, written, registry);
 
-  Kernel kernel = Kernel::of(LibraryGemm(node, *arithmetic, written, printed, epilogue));
+  Kernel kernel = Kernel::of(LibraryGemm(node, formula, *arithmetic, written, printed, epilogue));
   kernel.name = printed.name;
   kernel.needs = printed.needs;
   kernel.needs.resize(node.operands().size(), runtime::Needs::any_strides);

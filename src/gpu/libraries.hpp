@@ -13,6 +13,12 @@ namespace ringlet::gpu {
 // numbers.
 enum class Arithmetic : int64_t { f32, tf32, f16, bf16 };
 
+// What a library does to the sums: relu(sum + residual + bias), in any part. The bias is a row, the
+// residual lies as the result does, and both have the result's type.
+struct LibraryEpilogue {
+  int64_t has_bias = 0, has_residual = 0, has_relu = 0;
+};
+
 // `batch` products of [rows, depth] by [depth, columns], into a dense result.
 struct MatrixProblem {
   struct Operand {
@@ -23,6 +29,7 @@ struct MatrixProblem {
   int64_t batch, rows, columns, depth;
   Operand a, b;
   int64_t gives_sums;  // The result is f32, rather than of the operands' type.
+  LibraryEpilogue epilogue;
 };
 
 // Dense and channels-last, with the same padding on both sides. The result has the operands' type.
@@ -31,13 +38,15 @@ struct ConvolutionProblem {
   Arithmetic arithmetic;
   int64_t batch, groups, input_channels, output_channels;
   Pair input, output, taps, strides, dilations, padding;
+  LibraryEpilogue epilogue;
 };
 
 template <class Problem>
 using WordsOf = std::array<int64_t, sizeof(Problem) / sizeof(int64_t)>;
 
-// Its pointers are a workspace, the two operands and the result, and its numbers are the problem.
+// Its numbers are the problem.
 struct Routine {
+  enum Pointer : uint8_t { workspace, left, right, result, bias, residual, pointer_count };
   static constexpr int64_t alignment = 16;  // Of each tensor.
   const Function* function;
   int64_t workspace_bytes;

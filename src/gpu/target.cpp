@@ -53,8 +53,7 @@ GpuTarget::GpuTarget(DeviceName name, Precision precision, bool will_run)
       will_run_(will_run),
       device_(will_run || name.dialect == Dialect::opencl ? &open_device(name) : nullptr),
       registry_(hardware_for(name.dialect, device_, narrow_)) {
-  registry_.add(strided_copy_source(name.dialect));
-  registry_.add(store_source(name.dialect));
+  print_transfers(registry_);
 }
 
 void GpuTarget::start_tuning(std::string_view build) {
@@ -151,10 +150,7 @@ std::unique_ptr<runtime::Queue> GpuTarget::make_queue() const {
 // kernels when it first runs.
 void GpuTarget::compile_kernels(ThreadPool& threads) const {
   if (device_->hardware.is_cpu || debug_switches().lazy_kernels) return;
-  const std::vector<const KernelSource*> kernels = registry_.all();
-  threads.run(std::ssize(kernels), [&](int64_t index, int /*worker*/) {
-    function_for(*device_, kernels[index]->source);
-  });
+  KernelSource::load(*device_, registry_.all(), &threads);
 }
 
 std::string GpuTarget::list_kernels() const {

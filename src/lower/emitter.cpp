@@ -270,6 +270,11 @@ Emitter::Location Emitter::dense_copy(const ir::Value* value) {
   launch(target_.copy_kernel(value->dtype(), value->type.memory), {source}, {access(value, copy)});
 
   const auto step = std::prev(unlinked_.steps.end());
+  // A transpose moves nothing when an axis has one element, as a decoder's sequence has. On a
+  // device that saves a launch.
+  const auto is_constant = [](const ir::Extent& extent) { return extent.is_constant(); };
+  std::get<step::Launch>(step->action).may_share =
+      is_on_device(value) && !std::ranges::all_of(value->shape(), is_constant);
   size_t home = open_.size() - 1;
   for (size_t depth = home; depth > 0 && open_[depth].region != &value->region(); --depth) {
     const std::optional<Position>& entry = open_[depth].entry;

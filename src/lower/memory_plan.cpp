@@ -8,6 +8,7 @@
 // slot to itself. Its buffer is handed on by the last step that reads it, or else released.
 #include <algorithm>
 #include <map>
+#include <ranges>
 
 #include "lower/unlinked_program.hpp"
 
@@ -29,6 +30,11 @@ std::span<const Access> kept_reads(const Step& step) {
                          std::holds_alternative<step::SequenceErase>(action) ||
                          std::holds_alternative<step::Retype>(action);
   return std::span(step.reads).first(keeps_all ? step.reads.size() : 0);
+}
+
+bool may_share(const Step& step) {
+  const auto* launch = std::get_if<step::Launch>(&step.action);
+  return launch != nullptr && launch->may_share;
 }
 
 class MemoryPlanner {
@@ -160,6 +166,14 @@ class MemoryPlanner {
       leader.is_passing |= !unlinked_.storages[storage].bytes || life.is_kept;
       if (!unlinked_.storages[storage].constant)
         leader.last = std::max(leader.last, death_of(storage));
+    }
+    // A copy that may share its operand's buffer lets go of it before that slot is written again.
+    for (const auto& step : std::views::reverse(steps_)) {
+      if (!may_share(*step)) continue;
+      Life& copy = leader_of(step->writes[0].slot);
+      Life& operand = leader_of(step->reads[0].slot);
+      copy.is_passing = true;
+      operand.last = std::max(operand.last, copy.last);
     }
   }
 

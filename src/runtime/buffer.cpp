@@ -18,6 +18,8 @@ constexpr int64_t largest = int64_t{1} << 48;  // More than any processor can ad
 
 // A caller usually drops one run's outputs just after the next run returns.
 constexpr uint64_t runs_on_loan = 3;
+// One who does not wait for the device keeps them until it has caught up, a few runs later.
+constexpr uint64_t runs_on_loan_from_device = 8;
 // Long enough that a few input sizes in rotation keep their buffers.
 constexpr uint64_t runs_idle = 16;
 // Less than this is not worth a fresh frame.
@@ -115,7 +117,8 @@ void BufferPool::begin_run() {
       buffer->memory = std::shared_ptr(buffer->memory);
       return true;
     }
-    if (run_ - buffer->last_run < runs_on_loan) return false;
+    const uint64_t term = device_ != nullptr ? runs_on_loan_from_device : runs_on_loan;
+    if (run_ - buffer->last_run < term) return false;
     discard(std::move(buffer));
     return true;
   });

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "runtime/execute.hpp"
+#include "runtime/pending_run.hpp"
 
 namespace ringlet::runtime {
 namespace {
@@ -13,6 +14,15 @@ Element moved_element(Frame& frame, const Element& element, bool to_device) {
   moved.address = {frame.pool(to_device).acquire(bytes), 0};
   frame.copy_rows({moved.address}, {element.address}, 1, bytes);
   return moved;
+}
+
+void refuse_bad_index(const LinkedProgram& plan, const std::optional<BadIndex>& bad) {
+  if (!bad) return;
+  const ir::Origins& origins = plan.steps.at(bad->step).origins;
+  throw Error(
+      ErrorKind::run_error,
+      fmt::format("index {} is out of range for an axis of extent {}", bad->index, bad->extent),
+      ir::traceback_of({origins.at(bad->origin)}));  // Its iteration may be long past.
 }
 
 }  // namespace
@@ -35,14 +45,20 @@ void execute(const step::Move& action, const Step& step, Frame& frame) {
   if (!write.on_device) frame.wait();
 }
 
-void Frame::wait_for_device() {
-  const std::optional<BadIndex> bad = queue_->wait();
-  if (!bad) return;
-  const ir::Origins& origins = plan_.steps.at(bad->step).origins;
-  throw Error(
-      ErrorKind::run_error,
-      fmt::format("index {} is out of range for an axis of extent {}", bad->index, bad->extent),
-      ir::traceback_of({origins.at(bad->origin)}));  // Its iteration may be long past.
+void Frame::wait_for_device() { refuse_bad_index(plan_, queue_->wait()); }
+
+// A stream's run must know that it has succeeded before the stream moves on.
+bool Frame::leave_to_device() {
+  PendingRun* pending = control_->pending;
+  if (pending == nullptr || !queue_ || control_->feedback != nullptr) return false;
+  pending->event = queue_->hand_over();
+  pending->plan = &plan_;
+  if (pending->event) pending->event->precede(pending->device_stream);
+  return pending->event != nullptr;
+}
+
+void PendingRun::wait() const {
+  if (event) refuse_bad_index(*plan, event->wait());
 }
 
 void Frame::copy_device_rows(const StridedRows& to, const StridedRows& from, int64_t count,

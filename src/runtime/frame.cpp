@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <new>
 
+#include "runtime/pending_run.hpp"
 #include "support/budget.hpp"
 #include "support/clock.hpp"
 
@@ -56,6 +57,14 @@ Frame::Frame(const LinkedProgram& plan, ThreadPool& threads)
   }
 }
 
+// The device may still be at work in the frame's memory.
+Frame::~Frame() {
+  try {
+    wait();
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the device is lost, and its work too.
+  }
+}
+
 std::vector<Datum> Frame::run(std::span<const Datum> inputs, const RunControl& control) {
   control_ = &control;
   iterations_ = 0;
@@ -65,6 +74,7 @@ std::vector<Datum> Frame::run(std::span<const Datum> inputs, const RunControl& c
   if (control.place_output) places_.assign(plan_.outputs.size(), std::nullopt);
   std::vector<Datum> outputs;
   try {
+    if (queue_ && control.pending != nullptr) queue_->follow(control.pending->device_stream);
     for (size_t i = 0; i < inputs.size(); ++i) take_input(i, inputs[i]);
     run_steps();
     outputs.reserve(plan_.outputs.size());
@@ -93,7 +103,7 @@ void Frame::enter_budget() {
 // A bad index on the device came before any error on the host, and so takes its place.
 void Frame::end_run(bool has_failed) {
   try {
-    wait();
+    if (has_failed || !leave_to_device()) wait();
   } catch (...) {
     restore_saved_rows();
     clear();

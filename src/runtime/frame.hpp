@@ -78,6 +78,9 @@ std::vector<bool> late_upload_slots(const LinkedProgram& plan);
 class Frame {
  public:
   Frame(const LinkedProgram& plan, ThreadPool& threads);
+  Frame(const Frame&) = delete;
+  Frame& operator=(const Frame&) = delete;
+  ~Frame();
 
   // Leaves the frame fit for another run, whether it returns or throws.
   std::vector<Datum> run(std::span<const Datum> inputs, const RunControl& control);
@@ -188,6 +191,7 @@ class Frame {
 
   // device_steps.cpp
   void wait_for_device();
+  bool leave_to_device();  // False if the run must wait for it instead.
   void copy_device_rows(const StridedRows& to, const StridedRows& from, int64_t count,
                         int64_t row_bytes);
 

@@ -1,5 +1,6 @@
 #include "runtime/frame_pool.hpp"
 
+#include <algorithm>
 #include <mutex>
 
 #include "runtime/frame.hpp"
@@ -20,12 +21,16 @@ void retire(std::unique_ptr<Frame> frame) { frame->release_pages(); }
 FramePool::FramePool() = default;
 FramePool::~FramePool() = default;
 
-FramePool::Lease::Lease(FramePool& pool) : pool_(pool) {
+FramePool::Lease::Lease(FramePool& pool, const void* device_stream)
+    : pool_(pool), device_stream_(device_stream) {
   const std::scoped_lock lock(pool.mutex_);
-  if (pool.idle_.empty()) return;
-  frame = std::move(pool.idle_.back().frame);
-  history_ = pool.idle_.back().history;
-  pool.idle_.pop_back();
+  std::vector<Idle>& idle = pool.idle_;
+  const auto last =
+      std::ranges::find(idle.rbegin(), idle.rend(), device_stream, &Idle::device_stream);
+  if (last == idle.rend()) return;
+  frame = std::move(last->frame);
+  history_ = last->history;
+  idle.erase(std::next(last).base());
 }
 
 FramePool::Lease::~Lease() {
@@ -48,7 +53,7 @@ FramePool::Lease::~Lease() {
       stale.push_back(std::move(idle.front().frame));
       idle.erase(idle.begin());
     }
-    idle.push_back({std::move(frame), history_});
+    idle.push_back({std::move(frame), history_, device_stream_});
   }
   for (std::unique_ptr<Frame>& each : stale) retire(std::move(each));
 }

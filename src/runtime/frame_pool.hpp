@@ -21,10 +21,12 @@ class FramePool {
     int64_t runs_since_review = 0;
   };
 
-  // Borrows the frame that was used last. If there is none, the holder makes one.
+  // Borrows the frame that was used last on a caller's device stream, or on none. If there is no
+  // such frame, the holder makes one. A frame keeps to its stream, since it reuses the memory of
+  // dropped outputs, which work on that stream may still be reading.
   class Lease {
    public:
-    explicit Lease(FramePool& pool);
+    Lease(FramePool& pool, const void* device_stream);
     Lease(const Lease&) = delete;
     Lease& operator=(const Lease&) = delete;
     ~Lease();
@@ -33,6 +35,7 @@ class FramePool {
 
    private:
     FramePool& pool_;
+    const void* device_stream_;
     History history_;
   };
 
@@ -45,6 +48,7 @@ class FramePool {
   struct Idle {
     std::unique_ptr<Frame> frame;
     History history;
+    const void* device_stream;
   };
 
   ForkSafeMutex mutex_;

@@ -74,6 +74,11 @@ void execute(const step::Launch& action, const Step& step, Frame& frame) {
 
   View* view = state.views.data();
   for (const Access& read : step.reads) point(*view++, frame.slot(read).tensor, frame[read.offset]);
+  if (action.may_share && is_dense(state.views[0].shape, state.views[0].strides)) {
+    Address& result = frame.slot(step.writes[0]).tensor = frame.slot(step.reads[0]).tensor;
+    result.offset += frame[step.reads[0].offset];
+    return point(*view, result, 0);
+  }
   if (!action.binds) {
     const int64_t* bytes = state.result_bytes.data();
     for (const Access& write : step.writes) {

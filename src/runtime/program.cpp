@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runtime/execute.hpp"
+#include "runtime/pending_run.hpp"
 
 namespace ringlet::runtime {
 namespace {
@@ -43,7 +44,8 @@ std::vector<Datum> Program::run(std::span<const Datum> inputs, const RunControl&
   if (Frame* frame = control.observer != nullptr ? control.observer->frame_for(plan_) : nullptr) {
     return frame->run(inputs, control);
   }
-  FramePool::Lease lease(frames_);
+  FramePool::Lease lease(frames_,
+                         control.pending != nullptr ? control.pending->device_stream : nullptr);
   if (!lease.frame) lease.frame = std::make_unique<Frame>(plan_, *threads_);
   return lease.frame->run(inputs, control);
 }

@@ -17,6 +17,19 @@ struct BadIndex {
   int64_t origin = 0;  // Which of the step's origins had it.
 };
 
+// The end of one run's work on a device. It may outlive its queue, and any thread may use it.
+class Event {
+ public:
+  Event() = default;
+  Event(const Event&) = delete;
+  Event& operator=(const Event&) = delete;
+  virtual ~Event() = default;
+
+  virtual bool has_passed() = 0;
+  virtual std::optional<BadIndex> wait() = 0;
+  virtual void precede(void* device_stream) = 0;  // What it is given from now on comes after.
+};
+
 class Queue {
  public:
   Queue() = default;
@@ -41,6 +54,11 @@ class Queue {
   virtual bool end_iteration() = 0;
   // Returns when all the work has finished.
   virtual std::optional<BadIndex> wait() = 0;
+
+  // Starts a run: its work comes after what a stream of the caller's has been given so far.
+  virtual void follow(void* device_stream) = 0;
+  // Ends one, in place of wait(). Null if the host must wait after all, as for a download.
+  virtual std::shared_ptr<Event> hand_over() = 0;
 };
 
 }  // namespace ringlet::runtime

@@ -89,6 +89,7 @@ struct Launch {
   Registers watched;   // If none of these has changed, the kernel is still prepared.
   bool binds = false;  // The kernel gives its results their shapes.
   std::string_view primitive;  // Of its node. Empty for a copy that the runtime added.
+  bool may_share = false;  // A copy whose result is its operand's memory, if that turns out dense.
 };
 
 struct ToHost { Registers values; };

@@ -13,6 +13,7 @@ class Noise;
 namespace runtime {
 class Feedback;
 class Observer;
+struct PendingRun;
 }  // namespace runtime
 
 struct RunControl {
@@ -34,6 +35,8 @@ struct RunControl {
   std::function<bool(size_t output, DType dtype, DimsView shape, const std::byte* data)>
       is_bound_over;
   bool outputs_on_device = false;  // Leaves there the outputs that a device computed.
+  // Orders the run on a device stream of the caller's, and lets it return before it has finished.
+  runtime::PendingRun* pending = nullptr;
 
   runtime::Observer* observer = nullptr;
   runtime::Feedback* feedback = nullptr;  // Set by a stream.

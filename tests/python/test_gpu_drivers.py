@@ -207,14 +207,46 @@ def test_run_waits_only_at_its_end(machine, target, wait):
     assert calls[wait] == 3  # For the weights, and for each of two runs.
 
 
-def test_loop_is_replayed_as_a_graph_with_new_arguments(machine):
-    plain = machine.verify(selective_scan, debug="lazy,skip=fuse_steps,skip=graphs")
-    replayed = machine.verify(selective_scan, debug="lazy,skip=fuse_steps")
-    assert plain["cuGraphLaunch"] == 0
-    assert plain["cuStreamSynchronize"] == replayed["cuStreamSynchronize"] == 3
-    assert replayed["cuGraphInstantiateWithFlags"] == 1
-    assert replayed["cuGraphExecKernelNodeSetParams_v2"] > 0
-    assert replayed["cuLaunchKernel"] + replayed["cuGraphLaunch"] < plain["cuLaunchKernel"] / 2
+@pytest.mark.parametrize(
+    ("target", "prefix", "launch"),
+    [("cuda", "cu", "cuLaunchKernel"), ("hip", "hip", "hipModuleLaunchKernel")],
+)
+def test_loop_is_replayed_with_its_offsets_in_a_table(machine, target, prefix, launch):
+    plain = machine.verify(selective_scan, target=target, debug="lazy,skip=fuse_steps,skip=graphs")
+    calls = machine.verify(selective_scan, target=target, debug="lazy,skip=fuse_steps")
+    graphs = calls[f"{prefix}GraphLaunch"]
+    assert plain[f"{prefix}GraphLaunch"] == plain["launch_from_table"] == 0
+    assert plain[f"{prefix}StreamSynchronize"] == calls[f"{prefix}StreamSynchronize"] == 3
+    assert calls[f"{prefix}GraphInstantiateWithFlags"] == 1
+    assert calls["launch_from_table"] > 8 * graphs
+    assert calls[launch] - calls["captured_launch"] + graphs < plain[launch] / 2
+
+
+@pytest.mark.parametrize(("target", "prefix"), [("cuda", "cu"), ("hip", "hip")])
+def test_graph_serves_changing_lengths_with_one_copy(machine, target, prefix):
+    text = """main (float[n, 300] x) => (float[n, 300] y) {
+        a = Softmax (x)
+        b = Exp (a)
+        c = Softmax <axis = 0> (b)
+        d = Sqrt (c)
+        y = Softmax (d)
+    }"""
+
+    def counts(runs):
+        def growing(draw):
+            case = evaluated(text, [(1, 300)])(draw)
+            return Case(case.model, case.expect, [[draw(2 + i % 7, 300)] for i in range(runs)])
+
+        return machine.verify(growing, target=target, debug="lazy,skip=fuse_steps")
+
+    fewer = counts(14)
+    more = counts(21) - fewer
+    assert more[f"{prefix}GraphLaunch"] == more[f"{prefix}StreamSynchronize"] == 7
+    copies = sum(count for name, count in more.items() if "HtoD" in name)
+    assert copies == 2 * 7  # The input, and the table.
+    assert [name for name in more if "Graph" in name or "Kernel" in name] == [
+        f"{prefix}GraphLaunch"
+    ]
 
 
 @pytest.mark.parametrize(
@@ -248,29 +280,81 @@ def evaluated(text, shapes, runs=1, **weights):
     return products
 
 
-def layers(runs=1):
-    text = """main (float[1, 16, h, w] x) => (float[1, h, w, 128] y) {
+def layers(runs=1, first="Relu", second="Identity"):
+    text = f"""main (float[1, 16, h, w] x) => (float[1, h, w, 128] y) {{
         a = Conv <pads = [1, 1, 1, 1]> (x, filters, bias)
-        b = Relu (a)
+        b = {first} (a)
         pixels = Transpose <perm = [0, 2, 3, 1]> (b)
         c = MatMul (pixels, matrix)
-        y = Add (c, shift)
-    }"""
+        d = Add (c, shift)
+        y = {second} (d)
+    }}"""
     weights = {"filters": (32, 16, 3, 3), "bias": (32,), "matrix": (32, 128), "shift": (128,)}
     return evaluated(text, [(1, 16, 10, 32)], runs, **weights)
 
 
 def test_library_that_cannot_be_captured_is_called_plainly(machine):
-    calls = machine.verify(layers(runs=8), MOCK_GPU_CANNOT_CAPTURE=1)
+    calls = machine.verify(layers(8, "Tanh", "Tanh"), MOCK_GPU_CANNOT_CAPTURE=1)
     assert calls["cuStreamBeginCapture_v2"] == calls["cuStreamEndCapture"] > 0
     assert (calls["cuGraphLaunch"], calls["f32_product"]) == (0, 8)
 
 
 def test_whole_run_is_replayed_with_its_library_calls(machine):
-    calls = machine.verify(layers(runs=8))
+    calls = machine.verify(layers(8, "Tanh", "Tanh"))
     assert calls["cuGraphLaunch"] >= 4
-    assert calls["cuGraphAddChildGraphNode"] >= 2
     assert 0 < calls["f32_product"] == calls["f32_convolution"] < 8
+
+
+def residual_block(draw):
+    text = """main (float[1, 16, h, w] x) => (float[1, h, w, 128] y) {
+        a = Conv <pads = [1, 1, 1, 1]> (x, first, first_bias)
+        b = Conv <pads = [1, 1, 1, 1]> (a, second, second_bias)
+        c = Add (b, a)
+        d = Relu (c)
+        pixels = Transpose <perm = [0, 2, 3, 1]> (d)
+        e = MatMul (pixels, up)
+        f = Add (e, shift)
+        g = Relu (f)
+        h = MatMul (g, square)
+        i = Add (h, g)
+        y = Add (i, shift)
+    }"""
+    weights = {"first": (32, 16, 3, 3), "second": (32, 32, 3, 3), "up": (32, 128)}
+    weights |= {"square": (128, 128), "first_bias": (32,), "second_bias": (32,), "shift": (128,)}
+    case = evaluated(text, [(1, 16, 10, 32)], 2, **weights)(draw)
+    case.inputs[1][0][0, 3, 4, 5] = np.nan
+    return case
+
+
+@pytest.mark.parametrize(("settings", "passes"), [({}, 0), ({"MOCK_GPU_LOSES_NAN": 1}, 2)])
+def test_libraries_apply_an_epilogue_if_it_keeps_nan(machine, settings, passes):
+    machine.verify(residual_block, "--atol", 1e-4, **settings)
+    folder = machine.folder / "residual_block"
+    words = ["--data", folder / "test_data_set_0", "--target", "cuda", "--runs", 1, "--json"]
+    machine.run("profile", folder / "model.onnx", *words, debug="lazy", **settings)
+    assert json.loads(machine.printed)["launches"] == 1 + 4 + passes  # The first transposes.
+
+
+def test_epilogue_that_cudnn_refuses_is_a_second_pass(machine):
+    text = """main (float[2, 16, 20, 30] x) => (float[2, 32, 18, 28] y) {
+        a = Conv <group = 2> (x, w, b)
+        y = Relu (a)
+    }"""
+    case = evaluated(text, [(2, 16, 20, 30)], 2, w=(32, 8, 3, 3), b=(32,))
+    assert machine.verify(case)["f32_convolution"] == 2
+
+
+def test_tuning_tries_the_library_against_the_kernel(machine):
+    text = "main (float[4, 128] x) => (float[4, 128] y) { y = MatMul (x, w) }"
+    case = evaluated(text, [(4, 128)], w=(128, 128))
+    assert machine.verify(case)["f32_product"] == 0
+    assert machine.verify(case, "--tune")["f32_product"] > 0
+
+
+@pytest.mark.parametrize("target", ["cuda", "hip"])
+def test_runs_on_a_stream_of_the_callers(machine, target):
+    script = Path(__file__).with_name("device_streams.py")
+    machine.run("-W", "error", script, target, program=sys.executable, debug="lazy")
 
 
 @pytest.mark.parametrize(
@@ -360,16 +444,26 @@ def test_convolution_of_any_window(machine, shape, filters, attributes, is_taken
     assert machine.verify(evaluated(text, [shape], w=filters))["f32_convolution"] == is_taken
 
 
-def test_kernels_are_compiled_at_load_and_only_once_ever(machine):
-    path = casekit.write(machine.folder, merged_decoder) / "model.onnx"
-    first = machine.run("compile", path, "--target", "cuda")["nvrtcCompileProgram"]
-    files = sorted((machine.folder / "cache" / "kernels").iterdir())
-    assert first == len(files) > 2
-    assert machine.verify(merged_decoder, debug="")["nvrtcCompileProgram"] == 0
+@pytest.mark.parametrize(
+    ("target", "prefix", "units"), [("cuda", "nvrtc", 2), ("hip", "hiprtc", 1)]
+)
+def test_kernels_are_compiled_together_at_load_and_only_once_ever(machine, target, prefix, units):
+    def compilations():
+        flags = "--threads", 2
+        return machine.verify(merged_decoder, *flags, target=target, debug="")[compiling]
 
-    files[0].write_bytes(files[0].read_bytes()[:-2])
-    files[1].write_bytes(b"")
-    assert machine.verify(merged_decoder, debug="")["nvrtcCompileProgram"] == 2
+    compiling = f"{prefix}CompileProgram"
+    path = casekit.write(machine.folder, merged_decoder) / "model.onnx"
+    assert machine.run("compile", path, "--target", target, "--threads", 2)[compiling] == units
+    files = sorted((machine.folder / "cache" / "kernels").iterdir(), key=os.path.getsize)
+    assert len(files) > units + 2
+    assert compilations() == 0
+
+    # The smallest file names a kernel's unit, and the largest is a unit.
+    for file, kept in (files[0], 0), (files[-1], -2):
+        file.write_bytes(file.read_bytes()[:kept])
+        assert 0 < compilations() <= units
+        assert compilations() == 0
 
 
 @pytest.mark.parametrize("target", ["cuda", "hip"])
@@ -405,9 +499,11 @@ needs_nvrtc = pytest.mark.skipif(
 def binaries_for(machine, target, **settings):
     model = parse("main (float[n] x) => (float[n] y) { y = Tanh (x) }")
     path = save(machine.folder, model)
-    calls = machine.run("compile", path, "--target", target, **settings)
-    binaries = [file.read_bytes() for file in (machine.folder / "cache" / "kernels").iterdir()]
-    assert len(binaries) == calls["cuModuleLoadData"] + calls["hipModuleLoadData"] > 2
+    calls = machine.run("compile", path, "--target", target, "--threads", 1, **settings)
+    files = [file.read_bytes() for file in (machine.folder / "cache" / "kernels").iterdir()]
+    binaries = [content for content in files if len(content) > 200]
+    assert len(binaries) == calls["cuModuleLoadData"] + calls["hipModuleLoadData"] == 1
+    assert len(files) > 3
     return binaries
 
 

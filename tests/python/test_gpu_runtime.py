@@ -150,6 +150,17 @@ def test_output_is_written_to_its_array_while_others_stay_on_the_device():
     assert_same(outputs["z"].numpy(), x)
 
 
+def test_enqueue_needs_a_stream_that_the_target_has():
+    model, x = load(NEGATE), draw(2, 3)
+    assert_same(model.enqueue({"x": x})["y"].numpy(), -x)
+    with pytest.raises(ringlet.Unsupported, match="on OpenCL the device stream must be 0"):
+        model.enqueue({"x": x}, 4096)
+    with pytest.raises(ringlet.InvalidInput, match="must be a stream or its handle, not 'main'"):
+        model.enqueue({"x": x}, "main")
+    with pytest.raises(ringlet.Unsupported, match='needs a GPU target, but the target is "cpu"'):
+        ringlet.load(parse(NEGATE)).enqueue({"x": x})
+
+
 def test_device_array_is_refused_by_the_cpu():
     with pytest.raises(ringlet.Unsupported, match=r"device type 4.*must be in host memory"):
         ringlet.load(parse(NEGATE)).run({"x": to_device(draw(1, 1))})

@@ -4,6 +4,7 @@
 #include "api/c/errors.hpp"
 #include "api/c/handles.hpp"
 #include "gpu/tensors.hpp"
+#include "runtime/pending_run.hpp"
 
 using namespace ringlet;
 
@@ -180,11 +181,23 @@ void RingletCall::run(Stream* stream) {
   std::vector<Datum> outputs = stream != nullptr ? stream->run(inputs, control_, wanted_)
                                                  : model_.run(inputs, control_, wanted_);
 
+  if (control_.pending != nullptr && !bindings_.empty()) control_.pending->wait();
   for (const Binding& binding : bindings_) fill(binding, outputs[binding.output]);
   for (size_t i = 0; i < results_.size(); ++i) {
     const bool is_kept = wanted_.empty() || wanted_[i];
     results_[i].assign(is_kept ? std::move(outputs[i]) : Datum(), model_.device());
   }
+}
+
+void RingletCall::enqueue(runtime::PendingRun& pending) {
+  const bool kept_on_device = std::exchange(control_.outputs_on_device, true);
+  control_.pending = &pending;
+  const auto restore = [&](RunControl* control) {
+    control->outputs_on_device = kept_on_device;
+    control->pending = nullptr;
+  };
+  const std::unique_ptr<RunControl, decltype(restore)> restorer(&control_, restore);
+  run(nullptr);
 }
 
 const RingletResult* RingletCall::output(size_t index) const {

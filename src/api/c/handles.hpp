@@ -34,6 +34,7 @@ struct RingletCall {
   void clear();
   // `stream` may be null.
   void run(ringlet::Stream* stream);
+  void enqueue(ringlet::runtime::PendingRun& pending);
   const RingletResult* output(size_t index) const;
 
   const ringlet::Model& model() const { return model_; }

@@ -31,7 +31,8 @@ OwnedHandle create(Create function, Status (*destroy)(Handle), Arguments... argu
 // The value's type is the one that the attribute is documented to have.
 template <class Setter, class T>
 void set(Setter setter, const OwnedHandle& descriptor, int what, T value) {
-  check(setter(descriptor.get(), what, &value, sizeof(T)), "setting an attribute");
+  check(setter(descriptor.get(), what, static_cast<const void*>(&value), sizeof(T)),
+        "setting an attribute");
 }
 
 int operand_type(const MatrixProblem& problem) {
@@ -60,6 +61,11 @@ OwnedHandle product_of(const MatrixProblem& problem) {
   const auto setter = api().cublasLtMatmulDescSetAttribute;
   set(setter, product, first_operation, problem.b.is_transposed != 0 ? transposed : as_is);
   set(setter, product, second_operation, problem.a.is_transposed != 0 ? transposed : as_is);
+  if (problem.epilogue.has_bias != 0) {
+    set(setter, product, epilogue_kind,
+        problem.epilogue.has_relu != 0 ? then_bias_and_relu : then_bias);
+    set(setter, product, bias_address, Routine::alignment);  // The heuristic reads its alignment.
+  }
   return product;
 }
 
@@ -87,12 +93,18 @@ class Multiplier final : public cuda::Library {
   void enqueue(const Command& command, Handle stream) const override {
     const GemmPlan& plan = plan_for(command.words.subspan(command.pointer_count)).value();
     const float one = 1;
-    const float zero = 0;
-    std::byte* result = command.pointer(3);
-    check(api().cublasLtMatmul(handle_.get(), plan.product.get(), &one, command.pointer(2),
-                               plan.b.get(), command.pointer(1), plan.a.get(), &zero, result,
-                               plan.result.get(), result, plan.result.get(), &plan.choice.algo,
-                               command.pointer(0), plan.choice.workspaceSize, stream),
+    const std::byte* residual = command.pointer(Routine::residual);
+    const float beta = residual != nullptr ? 1 : 0;
+    std::byte* result = command.pointer(Routine::result);
+    if (const std::byte* bias = command.pointer(Routine::bias)) {
+      set(api().cublasLtMatmulDescSetAttribute, plan.product, bias_address, bias);
+    }
+    check(api().cublasLtMatmul(
+              handle_.get(), plan.product.get(), &one, command.pointer(Routine::right),
+              plan.b.get(), command.pointer(Routine::left), plan.a.get(), &beta,
+              residual != nullptr ? residual : result, plan.result.get(), result, plan.result.get(),
+              &plan.choice.algo, command.pointer(Routine::workspace), plan.choice.workspaceSize,
+              stream),
           name);
   }
 
@@ -107,6 +119,7 @@ class Multiplier final : public cuda::Library {
   }
 
   std::optional<GemmPlan> make_plan(const MatrixProblem& problem) const {
+    if (problem.epilogue.has_relu > problem.epilogue.has_bias) return {};
     const MatrixProblem::Operand dense{0, problem.columns, problem.rows * problem.columns};
     const int type = operand_type(problem);
     const int result_type = problem.gives_sums != 0 ? real_f32 : type;

@@ -11,24 +11,28 @@ namespace ringlet::gpu::cublas {
 using cuda::Handle;
 using cuda::Status;
 
-constexpr int real_f32 = 0;            // CUDA_R_32F
-constexpr int real_f16 = 2;            // CUDA_R_16F
-constexpr int real_bf16 = 14;          // CUDA_R_16BF
-constexpr int compute_f32 = 68;        // CUBLAS_COMPUTE_32F
-constexpr int compute_tf32 = 77;       // CUBLAS_COMPUTE_32F_FAST_TF32
-constexpr int32_t as_is = 0;           // CUBLAS_OP_N
-constexpr int32_t transposed = 1;      // CUBLAS_OP_T
-constexpr int first_operation = 3;     // CUBLASLT_MATMUL_DESC_TRANSA
-constexpr int second_operation = 4;    // CUBLASLT_MATMUL_DESC_TRANSB
-constexpr int batch_count = 5;         // CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT
-constexpr int batch_offset = 6;        // CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET
-constexpr int workspace_limit = 1;     // CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES
-constexpr int reduction_schemes = 3;   // CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK
-constexpr int alignment_a = 5;         // CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES
-constexpr int alignment_b = 6;         // CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES
-constexpr int alignment_c = 7;         // CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES
-constexpr int alignment_d = 8;         // CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES
-constexpr uint32_t reduce_in_f32 = 2;  // CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE
+constexpr int real_f32 = 0;                 // CUDA_R_32F
+constexpr int real_f16 = 2;                 // CUDA_R_16F
+constexpr int real_bf16 = 14;               // CUDA_R_16BF
+constexpr int compute_f32 = 68;             // CUBLAS_COMPUTE_32F
+constexpr int compute_tf32 = 77;            // CUBLAS_COMPUTE_32F_FAST_TF32
+constexpr int32_t as_is = 0;                // CUBLAS_OP_N
+constexpr int32_t transposed = 1;           // CUBLAS_OP_T
+constexpr int first_operation = 3;          // CUBLASLT_MATMUL_DESC_TRANSA
+constexpr int second_operation = 4;         // CUBLASLT_MATMUL_DESC_TRANSB
+constexpr int epilogue_kind = 7;            // CUBLASLT_MATMUL_DESC_EPILOGUE
+constexpr int bias_address = 8;             // CUBLASLT_MATMUL_DESC_BIAS_POINTER
+constexpr uint32_t then_bias = 4;           // CUBLASLT_EPILOGUE_BIAS
+constexpr uint32_t then_bias_and_relu = 6;  // CUBLASLT_EPILOGUE_RELU_BIAS
+constexpr int batch_count = 5;              // CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT
+constexpr int batch_offset = 6;             // CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET
+constexpr int workspace_limit = 1;          // CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES
+constexpr int reduction_schemes = 3;        // CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK
+constexpr int alignment_a = 5;              // CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES
+constexpr int alignment_b = 6;              // CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES
+constexpr int alignment_c = 7;              // CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES
+constexpr int alignment_d = 8;              // CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES
+constexpr uint32_t reduce_in_f32 = 2;       // CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE
 
 struct Algorithm {  // cublasLtMatmulAlgo_t
   std::array<uint64_t, 8> data;

@@ -3,6 +3,7 @@
 
 #include "gpu/devices.hpp"
 #include "gpu/drivers/cuda_libraries.hpp"
+#include "gpu/units.hpp"
 
 namespace ringlet::gpu {
 namespace cuda {
@@ -89,44 +90,40 @@ std::shared_ptr<std::byte> own(void* resource, Handle context, Release release) 
 
 struct Kernel : Function {
   Handle handle = nullptr;
+  Handle from_table = nullptr;
 };
 
-KernelNode node_for(const Command& command, std::vector<void*>& parameters) {
-  const auto& kernel = static_cast<const Kernel&>(*command.function);
-  const auto [x, y, z] = command.grid;
-  return {.func = kernel.handle,
-          .gridDimX = static_cast<unsigned>(x),
-          .gridDimY = static_cast<unsigned>(y),
-          .gridDimZ = static_cast<unsigned>(z),
-          .blockDimX = static_cast<unsigned>(kernel.threads),
-          .blockDimY = 1,
-          .blockDimZ = 1,
-          .kernelParams = command.list_words(parameters)};
-}
-
-void call_library(const Command& command, Handle stream) {
-  static_cast<const Library&>(*command.function).enqueue(command, stream);
-}
-
-// A chain of nodes. A routine's node is a child graph, of whatever its library enqueued.
-class Chain final : public Graph {
+class CudaModule final : public Module {
  public:
-  Chain(Handle context, Handle stream, std::span<const Command> commands)
-      : context_(context), stream_(stream) {
+  CudaModule(Handle context, std::string_view binary) : context_(context) {
     const Current current(context);
-    Handle made = nullptr;
-    check(api().cuGraphCreate(&made, 0), "cuGraphCreate");
-    graph_ = own(made, context, api().cuGraphDestroy);
-    for (const Command& command : commands) nodes_.push_back(add_node(command));
-    check(api().cuGraphInstantiateWithFlags(&made, graph_.get(), 0), "cuGraphInstantiate");
-    executable_ = own(made, context, api().cuGraphExecDestroy);
+    check(api().cuModuleLoadData(&module_, binary.data()), "cuModuleLoadData");
   }
 
-  void update(size_t index, const Command& command) override {
+  std::shared_ptr<const Function> find(const Source& source, const std::string& symbol) override {
     const Current current(context_);
-    const KernelNode node = node_for(command, parameters_);
-    check(api().cuGraphExecKernelNodeSetParams_v2(executable_.get(), nodes_[index], &node),
-          "cuGraphExecKernelNodeSetParams");
+    auto kernel = std::make_shared<Kernel>(
+        Kernel{{source.name, source.threads, source.takes_table}, handle_of(symbol)});
+    if (source.takes_table) kernel->from_table = handle_of(table_symbol(symbol));
+    return kernel;
+  }
+
+ private:
+  Handle handle_of(const std::string& symbol) const {
+    Handle found = nullptr;
+    check(api().cuModuleGetFunction(&found, module_, symbol.c_str()), "cuModuleGetFunction");
+    return found;
+  }
+
+  Handle context_, module_ = nullptr;
+};
+
+class CudaGraph final : public Graph {
+ public:
+  CudaGraph(Handle context, Handle stream, Handle captured) : context_(context), stream_(stream) {
+    Handle made = nullptr;
+    check(api().cuGraphInstantiateWithFlags(&made, captured, 0), "cuGraphInstantiate");
+    executable_ = own(made, context, api().cuGraphExecDestroy);
   }
 
   void launch() override {
@@ -135,64 +132,48 @@ class Chain final : public Graph {
   }
 
  private:
-  Handle add_node(const Command& command) {
-    const size_t count = nodes_.empty() ? 0 : 1;
-    const Handle* after = nodes_.empty() ? nullptr : &nodes_.back();
-    Handle added = nullptr;
-    if (command.function->is_routine()) {
-      check(api().cuGraphAddChildGraphNode(&added, graph_.get(), after, count,
-                                           capture(command).get()),
-            "cuGraphAddChildGraphNode");
-    } else {
-      const KernelNode node = node_for(command, parameters_);
-      check(api().cuGraphAddKernelNode_v2(&added, graph_.get(), after, count, &node),
-            command.function->name);
-    }
-    return added;
-  }
-
-  // On a stream that ignores the default one, which other threads may then go on using.
-  OwnedHandle capture(const Command& command) {
-    Handle made = nullptr;
-    if (!capturing_) {
-      check(api().cuStreamCreate(&made, ignores_default), "cuStreamCreate");
-      capturing_ = own(made, context_, api().cuStreamDestroy_v2);
-    }
-    check(api().cuStreamBeginCapture_v2(capturing_.get(), relaxed_capture), "cuStreamBeginCapture");
-    try {
-      call_library(command, capturing_.get());
-    } catch (...) {
-      if (api().cuStreamEndCapture(capturing_.get(), &made) == 0) api().cuGraphDestroy(made);
-      throw;
-    }
-    check(api().cuStreamEndCapture(capturing_.get(), &made), "cuStreamEndCapture");
-    return {made, api().cuGraphDestroy};
-  }
-
   Handle context_, stream_;
-  // The graph stays, as its nodes name those of the executable.
-  std::shared_ptr<std::byte> capturing_, graph_, executable_;
-  std::vector<Handle> nodes_;
-  std::vector<void*> parameters_;
+  std::shared_ptr<std::byte> executable_;
+};
+
+class CudaMarker final : public Marker {
+ public:
+  CudaMarker(Handle context, Handle stream) : context_(context) {
+    const Current current(context);
+    Handle made = nullptr;
+    check(api().cuEventCreate(&made, untimed), "cuEventCreate");
+    event_ = own(made, context, api().cuEventDestroy_v2);
+    check(api().cuEventRecord(made, stream), "cuEventRecord");
+  }
+
+  bool has_passed() override {
+    const Current current(context_);
+    return api().cuEventQuery(event_.get()) != not_ready;  // wait() tells of any failure.
+  }
+
+  void wait() override {
+    const Current current(context_);
+    check(api().cuEventSynchronize(event_.get()), "cuEventSynchronize");
+  }
+
+  void precede(void* native_stream) override {
+    const Current current(context_);
+    check(api().cuStreamWaitEvent(native_stream, event_.get(), 0), "cuStreamWaitEvent");
+  }
+
+ private:
+  Handle context_;
+  std::shared_ptr<std::byte> event_;
 };
 
 // It is ordered with the default stream, which is where DLPack's producers and consumers meet.
 class CudaStream final : public CommandStream, public Libraries {
  public:
-  explicit CudaStream(Handle context) : context_(context) {
-    const Current current(context);
-    Handle made = nullptr;
-    check(api().cuStreamCreate(&made, follows_default), "cuStreamCreate");
-    stream_ = own(made, context, api().cuStreamDestroy_v2);
-  }
+  explicit CudaStream(Handle context) : context_(context), stream_(create(follows_default)) {}
 
   void launch(const Command& command) override {
     const Current current(context_);
-    if (command.function->is_routine()) return call_library(command, stream_.get());
-    const KernelNode node = node_for(command, parameters_);
-    check(api().cuLaunchKernel(node.func, node.gridDimX, node.gridDimY, node.gridDimZ,
-                               node.blockDimX, 1, 1, 0, stream_.get(), node.kernelParams, nullptr),
-          command.function->name);
+    launch_on(stream_.get(), command);
   }
 
   void upload(std::byte* to, const std::byte* from, int64_t bytes) override {
@@ -212,8 +193,28 @@ class CudaStream final : public CommandStream, public Libraries {
     check(api().cuStreamSynchronize(stream_.get()), "cuStreamSynchronize");
   }
 
+  // On a stream that ignores the default one, which other threads may then go on using.
   std::unique_ptr<Graph> record(std::span<const Command> commands) override {
-    return std::make_unique<Chain>(context_, stream_.get(), commands);
+    const Current current(context_);
+    if (!capturing_) capturing_ = create(ignores_default);
+    check(api().cuStreamBeginCapture_v2(capturing_.get(), relaxed_capture), "cuStreamBeginCapture");
+    Handle made = nullptr;
+    try {
+      for (const Command& command : commands) launch_on(capturing_.get(), command);
+    } catch (...) {
+      if (api().cuStreamEndCapture(capturing_.get(), &made) == 0) api().cuGraphDestroy(made);
+      throw;
+    }
+    check(api().cuStreamEndCapture(capturing_.get(), &made), "cuStreamEndCapture");
+    const OwnedHandle captured(made, api().cuGraphDestroy);
+    return std::make_unique<CudaGraph>(context_, stream_.get(), made);
+  }
+
+  void follow(void* native_stream) override {
+    CudaMarker(context_, native_stream).precede(stream_.get());
+  }
+  std::unique_ptr<Marker> mark() override {
+    return std::make_unique<CudaMarker>(context_, stream_.get());
   }
 
   Libraries* libraries() override { return this; }
@@ -227,6 +228,25 @@ class CudaStream final : public CommandStream, public Libraries {
  private:
   // Empty until it is first needed, and then null if the library cannot be used.
   using LibrarySlot = std::optional<std::shared_ptr<std::byte>>;
+
+  std::shared_ptr<std::byte> create(unsigned flags) const {
+    const Current current(context_);
+    Handle made = nullptr;
+    check(api().cuStreamCreate(&made, flags), "cuStreamCreate");
+    return own(made, context_, api().cuStreamDestroy_v2);
+  }
+
+  void launch_on(Handle stream, const Command& command) {
+    if (command.function->is_routine()) {
+      return static_cast<const Library&>(*command.function).enqueue(command, stream);
+    }
+    const auto& kernel = static_cast<const Kernel&>(*command.function);
+    const auto [x, y, z] = command.grid;
+    check(api().cuLaunchKernel(command.table != nullptr ? kernel.from_table : kernel.handle, x, y,
+                               z, kernel.threads, 1, 1, 0, stream, command.list_words(parameters_),
+                               nullptr),
+          kernel.name);
+  }
 
   std::optional<Routine> ask(LibrarySlot& slot, std::unique_ptr<Library> (*make)(),
                              DimsView problem) {
@@ -245,7 +265,7 @@ class CudaStream final : public CommandStream, public Libraries {
   }
 
   Handle context_;
-  std::shared_ptr<std::byte> stream_;
+  std::shared_ptr<std::byte> stream_, capturing_;
   LibrarySlot cublas_, cudnn_;
   std::vector<void*> parameters_;
 };
@@ -273,6 +293,7 @@ class CudaDevice final : public Device {
                 .has_matrix_cores = toolchain_.architecture >= 80,
                 .compute_units = attribute(device, multiprocessor_count)};
     has_graphs = !is_switched_off("graphs");
+    shares_streams = true;
 
     int major = 0;
     int minor = 0;
@@ -313,14 +334,8 @@ class CudaDevice final : public Device {
     return read(nvrtc().nvrtcGetCUBINSize, nvrtc().nvrtcGetCUBIN);
   }
 
-  std::shared_ptr<const Function> load(const Source& source, std::string_view binary) override {
-    const Current current(context_);
-    Handle module = nullptr;
-    check(api().cuModuleLoadData(&module, binary.data()), "cuModuleLoadData");
-    auto kernel = std::make_shared<Kernel>(Kernel{{source.name, source.threads}});
-    check(api().cuModuleGetFunction(&kernel->handle, module, source.name.c_str()),
-          "cuModuleGetFunction");
-    return kernel;
+  std::shared_ptr<Module> load(std::string_view binary) override {
+    return std::make_shared<CudaModule>(context_, binary);
   }
 
   std::shared_ptr<std::byte> allocate(int64_t bytes) override {

@@ -14,23 +14,14 @@ using Handle = void*;
 using DevicePointer = uint64_t;
 
 constexpr Status out_of_memory = 2;       // CUDA_ERROR_OUT_OF_MEMORY
+constexpr Status not_ready = 600;         // CUDA_ERROR_NOT_READY
 constexpr int multiprocessor_count = 16;  // CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT
 constexpr int capability_major = 75;      // CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR
 constexpr int capability_minor = 76;      // CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR
 constexpr unsigned follows_default = 0;   // CU_STREAM_DEFAULT
 constexpr unsigned ignores_default = 1;   // CU_STREAM_NON_BLOCKING
 constexpr int relaxed_capture = 2;        // CU_STREAM_CAPTURE_MODE_RELAXED
-
-struct KernelNode {  // CUDA_KERNEL_NODE_PARAMS_v2
-  Handle func;
-  unsigned gridDimX, gridDimY, gridDimZ;
-  unsigned blockDimX, blockDimY, blockDimZ;
-  unsigned sharedMemBytes;
-  void** kernelParams;
-  void** extra;
-  Handle kern;
-  Handle ctx;
-};
+constexpr unsigned untimed = 2;           // CU_EVENT_DISABLE_TIMING
 
 struct Api {
   SharedLibrary library{"the NVIDIA driver", {"libcuda.so.1"}};
@@ -70,19 +61,19 @@ struct Api {
                            unsigned shared_bytes, Handle stream, void** parameters,
                            void** extra) = library["cuLaunchKernel"];
 
+  Status (*cuEventCreate)(Handle* event, unsigned flags) = library["cuEventCreate"];
+  Status (*cuEventDestroy_v2)(Handle event) = library["cuEventDestroy_v2"];
+  Status (*cuEventRecord)(Handle event, Handle stream) = library["cuEventRecord"];
+  Status (*cuEventQuery)(Handle event) = library["cuEventQuery"];
+  Status (*cuEventSynchronize)(Handle event) = library["cuEventSynchronize"];
+  Status (*cuStreamWaitEvent)(Handle stream, Handle event,
+                              unsigned flags) = library["cuStreamWaitEvent"];
+
   Status (*cuStreamBeginCapture_v2)(Handle stream, int mode) = library["cuStreamBeginCapture_v2"];
   Status (*cuStreamEndCapture)(Handle stream, Handle* graph) = library["cuStreamEndCapture"];
-  Status (*cuGraphCreate)(Handle* graph, unsigned flags) = library["cuGraphCreate"];
   Status (*cuGraphDestroy)(Handle graph) = library["cuGraphDestroy"];
-  Status (*cuGraphAddKernelNode_v2)(Handle* node, Handle graph, const Handle* after, size_t count,
-                                    const KernelNode* kernel) = library["cuGraphAddKernelNode_v2"];
-  Status (*cuGraphAddChildGraphNode)(Handle* node, Handle graph, const Handle* after, size_t count,
-                                     Handle child) = library["cuGraphAddChildGraphNode"];
   Status (*cuGraphInstantiateWithFlags)(Handle* executable, Handle graph,
                                         uint64_t flags) = library["cuGraphInstantiateWithFlags"];
-  Status (*cuGraphExecKernelNodeSetParams_v2)(Handle executable, Handle node,
-                                              const KernelNode* kernel) =
-      library["cuGraphExecKernelNodeSetParams_v2"];
   Status (*cuGraphLaunch)(Handle executable, Handle stream) = library["cuGraphLaunch"];
   Status (*cuGraphExecDestroy)(Handle executable) = library["cuGraphExecDestroy"];
 };

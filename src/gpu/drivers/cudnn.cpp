@@ -66,6 +66,20 @@ OwnedHandle window_of(const ConvolutionProblem& problem) {
   return window;
 }
 
+OwnedHandle bias_of(ConvolutionProblem problem) {
+  problem.batch = 1;
+  return image_of(problem, problem.output_channels, {1, 1});
+}
+
+OwnedHandle activation_of(const ConvolutionProblem& problem) {
+  OwnedHandle activation =
+      create(api().cudnnCreateActivationDescriptor, api().cudnnDestroyActivationDescriptor);
+  const int mode = problem.epilogue.has_relu != 0 ? relu : no_activation;
+  check(api().cudnnSetActivationDescriptor(activation.get(), mode, keeps_nan, 0),
+        "cudnnSetActivationDescriptor");
+  return activation;
+}
+
 class Convolver final : public cuda::Library {
  public:
   Convolver() { name = "cudnnConvolutionForward"; }
@@ -80,16 +94,30 @@ class Convolver final : public cuda::Library {
     const float one = 1;
     const float zero = 0;
     check(api().cudnnSetStream(handle_.get(), stream), "cudnnSetStream");
-    check(api().cudnnConvolutionForward(handle_.get(), &one, plan.x.get(), command.pointer(1),
-                                        plan.filter.get(), command.pointer(2), plan.window.get(),
-                                        plan.algorithm, command.pointer(0), plan.workspace_bytes,
-                                        &zero, plan.y.get(), command.pointer(3)),
+    const std::byte* x = command.pointer(Routine::left);
+    const std::byte* weights = command.pointer(Routine::right);
+    const std::byte* bias = command.pointer(Routine::bias);
+    const std::byte* residual = command.pointer(Routine::residual);
+    std::byte* workspace = command.pointer(Routine::workspace);
+    std::byte* y = command.pointer(Routine::result);
+    if (bias == nullptr) {
+      return check(
+          api().cudnnConvolutionForward(handle_.get(), &one, plan.x.get(), x, plan.filter.get(),
+                                        weights, plan.window.get(), plan.algorithm, workspace,
+                                        plan.workspace_bytes, &zero, plan.y.get(), y),
           name);
+    }
+    check(api().cudnnConvolutionBiasActivationForward(
+              handle_.get(), &one, plan.x.get(), x, plan.filter.get(), weights, plan.window.get(),
+              plan.algorithm, workspace, plan.workspace_bytes, residual != nullptr ? &one : &zero,
+              plan.y.get(), residual != nullptr ? residual : y, plan.bias.get(), bias,
+              plan.activation.get(), plan.y.get(), y),
+          "cudnnConvolutionBiasActivationForward");
   }
 
  private:
   struct ConvPlan {
-    OwnedHandle x, filter, window, y;
+    OwnedHandle x, filter, window, y, bias, activation;
     int algorithm = 0;
     size_t workspace_bytes = 0;
   };
@@ -101,8 +129,14 @@ class Convolver final : public cuda::Library {
   // Takes the first algorithm, in cuDNN's order, that works with this arithmetic and fits. Those
   // by Fourier's or Winograd's transform would let a pixel harm results that do not see it.
   std::optional<ConvPlan> make_plan(const ConvolutionProblem& problem) const {
-    ConvPlan plan{image_of(problem, problem.input_channels, problem.input), filter_of(problem),
-                  window_of(problem), image_of(problem, problem.output_channels, problem.output)};
+    ConvPlan plan{image_of(problem, problem.input_channels, problem.input),
+                  filter_of(problem),
+                  window_of(problem),
+                  image_of(problem, problem.output_channels, problem.output),
+                  bias_of(problem),
+                  activation_of(problem)};
+    // A bias with no activation is documented only for one algorithm.
+    const bool has_one_algorithm = problem.epilogue.has_bias > problem.epilogue.has_relu;
     std::array<Candidate, 2 * algorithm_count> candidates{};  // With and without tensor cores.
     int count = 0;
     const Status status = api().cudnnGetConvolutionForwardAlgorithm_v7(
@@ -112,6 +146,7 @@ class Convolver final : public cuda::Library {
     for (const Candidate& candidate : std::span(candidates).first(count)) {
       plan.algorithm = candidate.algo;
       if (candidate.status == 0 && candidate.algo < first_transform &&
+          (!has_one_algorithm || candidate.algo == precomputed_gemm) &&
           api().cudnnGetConvolutionForwardWorkspaceSize(
               handle_.get(), plan.x.get(), plan.filter.get(), plan.window.get(), plan.y.get(),
               plan.algorithm, &plan.workspace_bytes) == 0 &&

@@ -18,6 +18,10 @@ constexpr int channels_last = 1;      // CUDNN_TENSOR_NHWC
 constexpr int cross_correlation = 1;  // CUDNN_CROSS_CORRELATION
 constexpr int tensor_cores = 1;       // CUDNN_TENSOR_OP_MATH
 constexpr int no_tensor_cores = 3;    // CUDNN_FMA_MATH
+constexpr int relu = 1;               // CUDNN_ACTIVATION_RELU
+constexpr int no_activation = 5;      // CUDNN_ACTIVATION_IDENTITY
+constexpr int keeps_nan = 1;          // CUDNN_PROPAGATE_NAN
+constexpr int precomputed_gemm = 1;   // CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM
 constexpr int first_transform = 4;    // CUDNN_CONVOLUTION_FWD_ALGO_FFT
 constexpr int algorithm_count = 8;    // CUDNN_CONVOLUTION_FWD_ALGO_COUNT
 
@@ -62,6 +66,13 @@ struct Api {
                                         int math) = library["cudnnSetConvolutionMathType"];
   Status (*cudnnDestroyConvolutionDescriptor)(Handle window) =
       library["cudnnDestroyConvolutionDescriptor"];
+  Status (*cudnnCreateActivationDescriptor)(Handle* activation) =
+      library["cudnnCreateActivationDescriptor"];
+  Status (*cudnnSetActivationDescriptor)(Handle activation, int mode, int nan_option,
+                                         double coefficient) =
+      library["cudnnSetActivationDescriptor"];
+  Status (*cudnnDestroyActivationDescriptor)(Handle activation) =
+      library["cudnnDestroyActivationDescriptor"];
 
   Status (*cudnnGetConvolutionForwardAlgorithm_v7)(
       Handle handle, Handle x, Handle filter, Handle window, Handle y, int room, int* count,
@@ -74,6 +85,12 @@ struct Api {
                                     Handle window, int algorithm, void* workspace,
                                     size_t workspace_bytes, const void* beta, Handle y_tensor,
                                     void* y) = library["cudnnConvolutionForward"];
+  Status (*cudnnConvolutionBiasActivationForward)(
+      Handle handle, const void* alpha, Handle x_tensor, const void* x, Handle filter,
+      const void* weights, Handle window, int algorithm, void* workspace, size_t workspace_bytes,
+      const void* z_scale, Handle z_tensor, const void* z, Handle bias_tensor, const void* bias,
+      Handle activation, Handle y_tensor,
+      void* y) = library["cudnnConvolutionBiasActivationForward"];
 };
 
 }  // namespace ringlet::gpu::cudnn

@@ -75,26 +75,86 @@ std::shared_ptr<std::byte> own(void* resource, Status (*release)(void*)) {
 
 struct Kernel : Function {
   Handle handle = nullptr;
-  std::string image;  // HIP may read it for as long as the module is loaded.
+};
+
+class HipModule final : public Module {
+ public:
+  HipModule(int ordinal, std::string_view binary) : ordinal_(ordinal), image_(binary) {
+    const Current current(ordinal);
+    Handle made = nullptr;
+    check(api().hipModuleLoadData(&made, image_.data()), "hipModuleLoadData");
+    module_ = own(made, api().hipModuleUnload);
+  }
+
+  std::shared_ptr<const Function> find(const Source& source, const std::string& symbol) override {
+    const Current current(ordinal_);
+    auto kernel =
+        std::make_shared<Kernel>(Kernel{{source.name, source.threads, source.takes_table}});
+    check(api().hipModuleGetFunction(&kernel->handle, module_.get(), symbol.c_str()),
+          "hipModuleGetFunction");
+    return kernel;
+  }
+
+ private:
+  int ordinal_;
+  std::string image_;  // HIP may read it for as long as the module is loaded.
+  std::shared_ptr<std::byte> module_;
+};
+
+class HipGraph final : public Graph {
+ public:
+  HipGraph(int ordinal, Handle stream, Handle captured)
+      : ordinal_(ordinal), stream_(stream), captured_(own(captured, api().hipGraphDestroy)) {
+    Handle made = nullptr;
+    check(api().hipGraphInstantiateWithFlags(&made, captured, 0), "hipGraphInstantiate");
+    executable_ = own(made, api().hipGraphExecDestroy);
+  }
+
+  void launch() override {
+    const Current current(ordinal_);
+    check(api().hipGraphLaunch(executable_.get(), stream_), "hipGraphLaunch");
+  }
+
+ private:
+  int ordinal_;
+  Handle stream_;
+  std::shared_ptr<std::byte> captured_, executable_;
+};
+
+class HipMarker final : public Marker {
+ public:
+  HipMarker(int ordinal, Handle stream) : ordinal_(ordinal) {
+    const Current current(ordinal);
+    Handle made = nullptr;
+    check(api().hipEventCreateWithFlags(&made, untimed), "hipEventCreate");
+    event_ = own(made, api().hipEventDestroy);
+    check(api().hipEventRecord(made, stream), "hipEventRecord");
+  }
+
+  bool has_passed() override {
+    return claim(api().hipEventQuery(event_.get())) != not_ready;  // wait() tells of any failure.
+  }
+
+  void wait() override { check(api().hipEventSynchronize(event_.get()), "hipEventSynchronize"); }
+
+  void precede(void* native_stream) override {
+    const Current current(ordinal_);
+    check(api().hipStreamWaitEvent(native_stream, event_.get(), 0), "hipStreamWaitEvent");
+  }
+
+ private:
+  int ordinal_;
+  std::shared_ptr<std::byte> event_;
 };
 
 // It is ordered with the default stream, which is where DLPack's producers and consumers meet.
 class HipStream final : public CommandStream {
  public:
-  explicit HipStream(int ordinal) : ordinal_(ordinal) {
-    const Current current(ordinal);
-    Handle made = nullptr;
-    check(api().hipStreamCreate(&made), "hipStreamCreate");
-    stream_ = own(made, api().hipStreamDestroy);
-  }
+  explicit HipStream(int ordinal) : ordinal_(ordinal), stream_(create(follows_default)) {}
 
   void launch(const Command& command) override {
     const Current current(ordinal_);
-    const auto& kernel = static_cast<const Kernel&>(*command.function);
-    const auto [x, y, z] = command.grid;
-    check(api().hipModuleLaunchKernel(kernel.handle, x, y, z, kernel.threads, 1, 1, 0,
-                                      stream_.get(), command.list_words(parameters_), nullptr),
-          kernel.name);
+    launch_on(stream_.get(), command);
   }
 
   void upload(std::byte* to, const std::byte* from, int64_t bytes) override {
@@ -114,9 +174,49 @@ class HipStream final : public CommandStream {
     check(api().hipStreamSynchronize(stream_.get()), "hipStreamSynchronize");
   }
 
+  // On a stream that ignores the default one, which other threads may then go on using.
+  std::unique_ptr<Graph> record(std::span<const Command> commands) override {
+    const Current current(ordinal_);
+    if (!capturing_) capturing_ = create(ignores_default);
+    check(api().hipStreamBeginCapture(capturing_.get(), relaxed_capture), "hipStreamBeginCapture");
+    Handle made = nullptr;
+    try {
+      for (const Command& command : commands) launch_on(capturing_.get(), command);
+    } catch (...) {
+      if (claim(api().hipStreamEndCapture(capturing_.get(), &made)) == 0) {
+        claim(api().hipGraphDestroy(made));
+      }
+      throw;
+    }
+    check(api().hipStreamEndCapture(capturing_.get(), &made), "hipStreamEndCapture");
+    return std::make_unique<HipGraph>(ordinal_, stream_.get(), made);
+  }
+
+  void follow(void* native_stream) override {
+    HipMarker(ordinal_, native_stream).precede(stream_.get());
+  }
+  std::unique_ptr<Marker> mark() override {
+    return std::make_unique<HipMarker>(ordinal_, stream_.get());
+  }
+
  private:
+  std::shared_ptr<std::byte> create(unsigned flags) const {
+    const Current current(ordinal_);
+    Handle made = nullptr;
+    check(api().hipStreamCreateWithFlags(&made, flags), "hipStreamCreate");
+    return own(made, api().hipStreamDestroy);
+  }
+
+  void launch_on(Handle stream, const Command& command) {
+    const auto& kernel = static_cast<const Kernel&>(*command.function);
+    const auto [x, y, z] = command.grid;
+    check(api().hipModuleLaunchKernel(kernel.handle, x, y, z, kernel.threads, 1, 1, 0, stream,
+                                      command.list_words(parameters_), nullptr),
+          kernel.name);
+  }
+
   int ordinal_;
-  std::shared_ptr<std::byte> stream_;
+  std::shared_ptr<std::byte> stream_, capturing_;
   std::vector<void*> parameters_;
 };
 
@@ -129,6 +229,9 @@ class HipDevice final : public Device {
     size_t bytes = 0;
     check(api().hipDeviceTotalMem(&bytes, number), "hipDeviceTotalMem");
     memory_bytes = static_cast<int64_t>(bytes);
+    has_graphs = !is_switched_off("graphs");
+    shares_streams = true;
+    compiles_in_parallel = false;  // hiprtc holds one lock for the whole of a compilation.
     hardware.dialect = Dialect::hip;
     check(api().hipDeviceGetAttribute(&hardware.compute_units, multiprocessor_count, number),
           "hipDeviceGetAttribute");
@@ -165,15 +268,8 @@ class HipDevice final : public Device {
     return read(hiprtc().hiprtcGetCodeSize, hiprtc().hiprtcGetCode);
   }
 
-  std::shared_ptr<const Function> load(const Source& source, std::string_view binary) override {
-    const Current current(ordinal);
-    auto kernel = std::make_shared<Kernel>(
-        Kernel{{source.name, source.threads}, nullptr, std::string(binary)});
-    Handle module = nullptr;
-    check(api().hipModuleLoadData(&module, kernel->image.data()), "hipModuleLoadData");
-    check(api().hipModuleGetFunction(&kernel->handle, module, source.name.c_str()),
-          "hipModuleGetFunction");
-    return kernel;
+  std::shared_ptr<Module> load(std::string_view binary) override {
+    return std::make_shared<HipModule>(ordinal, binary);
   }
 
   std::shared_ptr<std::byte> allocate(int64_t bytes) override {

@@ -14,6 +14,11 @@ using Status = int;
 using Handle = void*;
 
 constexpr Status out_of_memory = 2;       // hipErrorOutOfMemory
+constexpr Status not_ready = 600;         // hipErrorNotReady
+constexpr unsigned follows_default = 0;   // hipStreamDefault
+constexpr unsigned ignores_default = 1;   // hipStreamNonBlocking
+constexpr int relaxed_capture = 2;        // hipStreamCaptureModeRelaxed
+constexpr unsigned untimed = 2;           // hipEventDisableTiming
 constexpr int multiprocessor_count = 63;  // hipDeviceAttributeMultiprocessorCount
 
 struct Properties {  // hipDeviceProp_tR0600
@@ -43,6 +48,7 @@ struct Api {
   Status (*hipDeviceTotalMem)(size_t* bytes, int device) = library["hipDeviceTotalMem"];
 
   Status (*hipModuleLoadData)(Handle* module, const void* image) = library["hipModuleLoadData"];
+  Status (*hipModuleUnload)(Handle module) = library["hipModuleUnload"];
   Status (*hipModuleGetFunction)(Handle* function, Handle module,
                                  const char* name) = library["hipModuleGetFunction"];
 
@@ -51,7 +57,8 @@ struct Api {
   Status (*hipHostMalloc)(void** pointer, size_t bytes, unsigned flags) = library["hipHostMalloc"];
   Status (*hipHostFree)(void* pointer) = library["hipHostFree"];
 
-  Status (*hipStreamCreate)(Handle* stream) = library["hipStreamCreate"];
+  Status (*hipStreamCreateWithFlags)(Handle* stream,
+                                     unsigned flags) = library["hipStreamCreateWithFlags"];
   Status (*hipStreamDestroy)(Handle stream) = library["hipStreamDestroy"];
   Status (*hipStreamSynchronize)(Handle stream) = library["hipStreamSynchronize"];
   Status (*hipMemcpyHtoDAsync)(void* to, void* from, size_t bytes,
@@ -63,6 +70,23 @@ struct Api {
                                   unsigned block_z, unsigned shared_bytes, Handle stream,
                                   void** parameters,
                                   void** extra) = library["hipModuleLaunchKernel"];
+
+  Status (*hipEventCreateWithFlags)(Handle* event,
+                                    unsigned flags) = library["hipEventCreateWithFlags"];
+  Status (*hipEventDestroy)(Handle event) = library["hipEventDestroy"];
+  Status (*hipEventRecord)(Handle event, Handle stream) = library["hipEventRecord"];
+  Status (*hipEventQuery)(Handle event) = library["hipEventQuery"];
+  Status (*hipEventSynchronize)(Handle event) = library["hipEventSynchronize"];
+  Status (*hipStreamWaitEvent)(Handle stream, Handle event,
+                               unsigned flags) = library["hipStreamWaitEvent"];
+
+  Status (*hipStreamBeginCapture)(Handle stream, int mode) = library["hipStreamBeginCapture"];
+  Status (*hipStreamEndCapture)(Handle stream, Handle* graph) = library["hipStreamEndCapture"];
+  Status (*hipGraphDestroy)(Handle graph) = library["hipGraphDestroy"];
+  Status (*hipGraphInstantiateWithFlags)(Handle* executable, Handle graph,
+                                         uint64_t flags) = library["hipGraphInstantiateWithFlags"];
+  Status (*hipGraphLaunch)(Handle executable, Handle stream) = library["hipGraphLaunch"];
+  Status (*hipGraphExecDestroy)(Handle executable) = library["hipGraphExecDestroy"];
 };
 
 struct CompilerApi {

@@ -172,6 +172,26 @@ struct Kernel : Function {
   mutable std::mutex mutex;  // A kernel keeps its arguments between setting and enqueueing.
 };
 
+using Program = std::unique_ptr<_cl_program, decltype(&clReleaseProgram)>;
+
+class OpenClModule final : public Module {
+ public:
+  explicit OpenClModule(Program program) : program_(std::move(program)) {}
+
+  std::shared_ptr<const Function> find(const Source& source, const std::string& symbol) override {
+    auto kernel = std::make_shared<Kernel>();
+    kernel->name = source.name;
+    kernel->threads = source.threads;
+    cl_int status = CL_SUCCESS;
+    kernel->handle = api().clCreateKernel(program_.get(), symbol.c_str(), &status);
+    check(status, "clCreateKernel");
+    return kernel;
+  }
+
+ private:
+  Program program_;
+};
+
 class OpenClStream final : public CommandStream {
  public:
   OpenClStream(cl_context context, cl_device_id device, const AddressSpace& addresses)
@@ -287,22 +307,17 @@ class OpenclDevice final : public Device {
     return binary;
   }
 
-  std::shared_ptr<const Function> load(const Source& source, std::string_view binary) override {
+  std::shared_ptr<Module> load(std::string_view binary) override {
     const size_t size = binary.size();
     const auto* start = reinterpret_cast<const unsigned char*>(binary.data());
     cl_int status = CL_SUCCESS;
-    const Program program(
+    Program program(
         api().clCreateProgramWithBinary(context_, 1, &device_, &size, &start, nullptr, &status),
         api().clReleaseProgram);
     check(status, "clCreateProgramWithBinary");
-    build(program, source);
-
-    auto kernel = std::make_shared<Kernel>();
-    kernel->name = source.name;
-    kernel->threads = source.threads;
-    kernel->handle = api().clCreateKernel(program.get(), source.name.c_str(), &status);
-    check(status, "clCreateKernel");
-    return kernel;
+    check(api().clBuildProgram(program.get(), 1, &device_, options_.c_str(), nullptr, nullptr),
+          "clBuildProgram");
+    return std::make_shared<OpenClModule>(std::move(program));
   }
 
   std::shared_ptr<std::byte> allocate(int64_t bytes) override {
@@ -340,8 +355,6 @@ class OpenclDevice final : public Device {
   }
 
  private:
-  using Program = std::unique_ptr<_cl_program, decltype(&clReleaseProgram)>;
-
   void build(const Program& program, const Source& source) const {
     const cl_int status =
         api().clBuildProgram(program.get(), 1, &device_, options_.c_str(), nullptr, nullptr);

@@ -6,19 +6,19 @@
 #include <set>
 #include <utility>
 
-#include "gpu/drivers/cuda_api.hpp"
 #include "gpu/drivers/hip_api.hpp"
 #include "machine.hpp"
 
+using mock::Event;
 using mock::Graph;
 using mock::Program;
 using mock::Stream;
-using ringlet::gpu::cuda::KernelNode;
 using ringlet::gpu::hip::Properties;
 
 namespace {
 
 constexpr int invalid_context = 201;
+constexpr int not_ready = 600;
 constexpr int compilation_failure = 6;
 constexpr std::array known_architectures{70, 80, 90};
 
@@ -76,27 +76,20 @@ std::set<void*>& pinned() {
   return blocks;
 }
 
-mock::Work bind_node(const KernelNode* node) {
-  if (node->blockDimY != 1 || node->blockDimZ != 1 || node->extra != nullptr) return {};
-  return mock::bind(static_cast<mock::Kernel*>(node->func),
-                    {node->gridDimX, node->gridDimY, node->gridDimZ}, node->blockDimX,
-                    node->kernelParams);
-}
-
-int launch(const KernelNode& node, void* stream) {
-  mock::Work work = bind_node(&node);
-  if (!work || stream == nullptr) return mock::invalid_value;
-  static_cast<Stream*>(stream)->add(std::move(work));
+int launch(void* kernel, std::array<unsigned, 3> grid, std::array<unsigned, 3> block, void* stream,
+           void** arguments, void** extra) {
+  if (block[1] != 1 || block[2] != 1 || extra != nullptr || stream == nullptr)
+    return mock::invalid_value;
+  mock::Work work = mock::bind(static_cast<mock::Kernel*>(kernel), grid, block[0], arguments);
+  if (!work) return mock::invalid_value;
+  if (Stream::of(stream)->capture != nullptr) static_cast<void>(mock::Call("captured_launch"));
+  Stream::of(stream)->add(std::move(work));
   return 0;
 }
 
-// A node's handle is its position plus one. Any graph but a chain would let its nodes race.
-int add_node(size_t* node, Graph* graph, const size_t* after, size_t count, mock::Work work) {
-  const bool is_chained =
-      graph->nodes.empty() ? count == 0 : count == 1 && *after == graph->nodes.size();
-  if (!work || !is_chained) return mock::invalid_value;
-  graph->nodes.push_back(std::move(work));
-  *node = graph->nodes.size();
+// The event may be recorded again, or destroyed, before the stream gets that far.
+int wait_in(void* stream, const Event* event) {
+  Stream::of(stream)->add([copy = *event] { copy.wait(); });
   return 0;
 }
 
@@ -145,6 +138,11 @@ int synchronise(Stream* stream) {
   return 0;
 }
 
+int begin_capture(Stream* stream) {
+  if (stream->capture != nullptr || stream->follows_default) return mock::invalid_value;
+  return give(&stream->capture, new Graph);
+}
+
 int destroy_stream(Stream* stream) {
   if (!stream->pending.empty()) std::abort();
   return destroy(stream);
@@ -190,7 +188,7 @@ IN_CONTEXT(cuMemFree_v2, (uint64_t address), mock::release(address))
 IN_CONTEXT(cuMemAllocHost_v2, (void** pointer, size_t bytes), allocate_pinned(pointer, bytes))
 IN_CONTEXT(cuMemFreeHost, (void* pointer), free_pinned(pointer))
 
-IN_CONTEXT(cuStreamCreate, (Stream** stream, unsigned), give(stream, new Stream))
+IN_CONTEXT(cuStreamCreate, (Stream** stream, unsigned flags), give(stream, new Stream{flags == 0}))
 IN_CONTEXT(cuStreamDestroy_v2, (Stream* stream), destroy_stream(stream))
 IN_CONTEXT(cuStreamSynchronize, (Stream* stream), synchronise(stream))
 IN_CONTEXT(cuMemcpyHtoDAsync_v2, (uint64_t to, void* from, size_t bytes, void* stream),
@@ -198,23 +196,28 @@ IN_CONTEXT(cuMemcpyHtoDAsync_v2, (uint64_t to, void* from, size_t bytes, void* s
 IN_CONTEXT(cuMemcpyDtoHAsync_v2, (void* to, uint64_t from, size_t bytes, void* stream),
            mock::enqueue_copy(stream, from, to, bytes, false))
 IN_CONTEXT(cuLaunchKernel, (void* kernel, unsigned x, unsigned y, unsigned z, unsigned block_x, unsigned block_y,
-                            unsigned block_z, unsigned shared, void* stream, void** arguments, void** extra),
-           launch({kernel, x, y, z, block_x, block_y, block_z, shared, arguments, extra}, stream))
+                            unsigned block_z, unsigned, void* stream, void** arguments, void** extra),
+           launch(kernel, {x, y, z}, {block_x, block_y, block_z}, stream, arguments, extra))
 
-IN_CONTEXT(cuStreamBeginCapture_v2, (Stream* stream, int),
-           stream->capture != nullptr ? mock::invalid_value : give(&stream->capture, new Graph))
-IN_CONTEXT(cuStreamEndCapture, (Stream* stream, Graph** graph), give(graph, std::exchange(stream->capture, nullptr)))
-IN_CONTEXT(cuGraphCreate, (Graph** graph, unsigned), give(graph, new Graph))
-IN_CONTEXT(cuGraphDestroy, (Graph* graph), destroy(graph))
-IN_CONTEXT(cuGraphAddKernelNode_v2, (size_t* node, Graph* graph, const size_t* after, size_t count, const KernelNode* kernel),
-           add_node(node, graph, after, count, bind_node(kernel)))
-IN_CONTEXT(cuGraphAddChildGraphNode, (size_t* node, Graph* graph, const size_t* after, size_t count, Graph* child),
-           add_node(node, graph, after, count, whole(*child)))
-IN_CONTEXT(cuGraphInstantiateWithFlags, (Graph** executable, Graph* graph, uint64_t), give(executable, new Graph(*graph)))
-IN_CONTEXT(cuGraphExecKernelNodeSetParams_v2, (Graph* executable, size_t node, const KernelNode* kernel),
-           (executable->nodes.at(node - 1) = bind_node(kernel)) ? 0 : mock::invalid_value)
-IN_CONTEXT(cuGraphLaunch, (Graph* executable, Stream* stream), stream->add(whole(*executable)), 0)
-IN_CONTEXT(cuGraphExecDestroy, (Graph* executable), destroy(executable))
+// The two drivers differ here only in their names.
+#define GRAPHS(DEFINE, prefix, begin)                                                                       \
+  DEFINE(begin, (Stream* stream, int), begin_capture(stream))                                              \
+  DEFINE(prefix##StreamEndCapture, (Stream* stream, Graph** graph), give(graph, std::exchange(stream->capture, nullptr))) \
+  DEFINE(prefix##GraphDestroy, (Graph* graph), destroy(graph))                                             \
+  DEFINE(prefix##GraphInstantiateWithFlags, (Graph** made, Graph* graph, uint64_t), give(made, new Graph(*graph))) \
+  DEFINE(prefix##GraphLaunch, (Graph* executable, Stream* stream), stream->add(whole(*executable)), 0)     \
+  DEFINE(prefix##GraphExecDestroy, (Graph* executable), destroy(executable))
+#define EVENTS(DEFINE, prefix, create, release)                                                             \
+  DEFINE(create, (Event** event, unsigned), give(event, new Event))                                        \
+  DEFINE(release, (Event* event), destroy(event))                                                          \
+  DEFINE(prefix##EventRecord, (Event* event, void* stream), give(event, Event::recorded_in(Stream::of(stream)))) \
+  DEFINE(prefix##EventQuery, (Event* event), *event->has_passed ? 0 : not_ready)                           \
+  DEFINE(prefix##EventSynchronize, (Event* event), event->wait(), 0)                                       \
+  DEFINE(prefix##StreamWaitEvent, (void* stream, Event* event, unsigned), wait_in(stream, event))
+GRAPHS(IN_CONTEXT, cu, cuStreamBeginCapture_v2)
+GRAPHS(HIP, hip, hipStreamBeginCapture)
+EVENTS(IN_CONTEXT, cu, cuEventCreate, cuEventDestroy_v2)
+EVENTS(HIP, hip, hipEventCreateWithFlags, hipEventDestroy)
 
 #define COMPILER(prefix, binary_name)                                                                       \
   extern "C" const char* prefix##GetErrorString(int) { return "an error of the mock"; }                    \
@@ -229,7 +232,7 @@ IN_CONTEXT(cuGraphExecDestroy, (Graph* executable), destroy(executable))
     static_cast<void>(mock::Call(#prefix "CompileProgram"));                                               \
     const auto is_good = [&](const char* option) { return prefix##_accepts(*program, option); };           \
     if (std::none_of(options, options + count, is_good)) return compilation_failure;                       \
-    return mock::compile(*program) ? 0 : compilation_failure;                                              \
+    return mock::compile_unit(*program) ? 0 : compilation_failure;                                              \
   }
 COMPILER(nvrtc, CUBIN)
 COMPILER(hiprtc, Code)
@@ -256,7 +259,8 @@ HIP(hipMalloc, (uint64_t* address, size_t bytes), allocate(address, bytes))
 HIP(hipFree, (uint64_t address), mock::release(address))
 HIP(hipHostMalloc, (void** pointer, size_t bytes, unsigned), allocate_pinned(pointer, bytes))
 HIP(hipHostFree, (void* pointer), free_pinned(pointer))
-HIP(hipStreamCreate, (Stream** stream), give(stream, new Stream))
+HIP(hipStreamCreateWithFlags, (Stream** stream, unsigned flags), give(stream, new Stream{flags == 0}))
+HIP(hipModuleUnload, (std::string* module), destroy(module))
 HIP(hipStreamDestroy, (Stream* stream), destroy_stream(stream))
 HIP(hipStreamSynchronize, (Stream* stream), synchronise(stream))
 HIP(hipMemcpyHtoDAsync, (uint64_t to, void* from, size_t bytes, void* stream),
@@ -264,6 +268,6 @@ HIP(hipMemcpyHtoDAsync, (uint64_t to, void* from, size_t bytes, void* stream),
 HIP(hipMemcpyDtoHAsync, (void* to, uint64_t from, size_t bytes, void* stream),
     mock::enqueue_copy(stream, from, to, bytes, false))
 HIP(hipModuleLaunchKernel, (void* kernel, unsigned x, unsigned y, unsigned z, unsigned block_x, unsigned block_y,
-                            unsigned block_z, unsigned shared, void* stream, void** arguments, void** extra),
-    launch({kernel, x, y, z, block_x, block_y, block_z, shared, arguments, extra}, stream))
+                            unsigned block_z, unsigned, void* stream, void** arguments, void** extra),
+    launch(kernel, {x, y, z}, {block_x, block_y, block_z}, stream, arguments, extra))
 // clang-format on

@@ -7,6 +7,7 @@ static void (*barrier)();
 #define blockDim indices[2]
 #define gridDim indices[3]
 #define __global__
+#define address_space(number)
 #define __device__
 #define __shared__ static
 #define __launch_bounds__(...)
@@ -48,15 +49,21 @@ template <class T> T cospi(T x) { return __builtin_cosl(x * 3.141592653589793238
 template <class T> T min(T a, T b) { return b < a ? b : a; }
 template <class T> T max(T a, T b) { return a < b ? b : a; }
 
-// A pointer loses the bit that keeps the host from using it, and one that lacked it gains it.
-static char* take(const long*& word, char*) { return (char*)(*word++ ^ (1L << 52)); }
+static const long* kernel_arguments;
+#define __builtin_amdgcn_kernarg_segment_ptr() kernel_arguments
+
+static char* take(const long*& word, char*) { return (char*)*word++; }
+static const long long* take(const long*& word, const long long*) { return (const long long*)*word++; }
 static long long take(const long*& word, long long) { return *word++; }
 
 template <class... Parameters>
 struct Signature {
   static constexpr int count = sizeof...(Parameters);
+  static constexpr int pointers = (__is_same(Parameters, char*) + ...);
+  static constexpr bool table = (__is_same(Parameters, const long long*) || ...);
   Signature(void (*kernel)(Parameters...), Parameters... values) { kernel(values...); }
   static void call(void (*kernel)(Parameters...), const long* word) {
+    kernel_arguments = word;
     Signature{kernel, take(word, Parameters())...};
   }
 };
@@ -65,5 +72,5 @@ Signature<Parameters...> signature_of(void (*)(Parameters...));
 
 #define EXPORT(kernel)                                               \
   using Own = decltype(signature_of(kernel));                        \
-  struct Exported { int count; void (*run)(const long*); void* indices; void* barrier; }; \
-  Exported mock_entry{Own::count, [](const long* words) { Own::call(kernel, words); }, indices, &barrier};
+  struct Exported { int count; void (*run)(const long*); void* indices; void* barrier; int pointers; bool table; }; \
+  Exported mock_entry{Own::count, [](const long* words) { Own::call(kernel, words); }, indices, &barrier, Own::pointers, Own::table};

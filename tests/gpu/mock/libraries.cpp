@@ -1,8 +1,10 @@
 // cuBLASLt's product and cuDNN's convolution, as their manuals define them, on the pretend GPU.
 #include <bit>
+#include <cmath>
 #include <cstdlib>
 #include <cstring>
 #include <map>
+#include <optional>
 
 #include "gpu/drivers/cublas_api.hpp"
 #include "gpu/drivers/cudnn_api.hpp"
@@ -64,6 +66,19 @@ class Elements {
   char* data_;
 };
 
+// What either library does to a sum before it writes it.
+struct Epilogue {
+  std::optional<Elements> bias, residual;
+  bool has_relu = false;
+
+  bool is_valid() const { return (!bias || *bias) && (!residual || *residual); }
+  float operator()(float sum, int64_t index, int64_t channel) const {
+    static const bool loses_nan = std::getenv("MOCK_GPU_LOSES_NAN") != nullptr;
+    sum += (residual ? (*residual)[index] : 0) + (bias ? (*bias)[channel] : 0);
+    return has_relu && (sum < 0 || (loses_nan && std::isnan(sum))) ? 0 : sum;
+  }
+};
+
 // A batch of column-major matrices, each perhaps read as its transpose.
 struct Matrices {
   Matrices(const Descriptor& layout, uint64_t address, bool is_transposed)
@@ -83,7 +98,7 @@ struct Matrices {
   Elements elements;
 };
 
-void multiply(const Matrices& a, const Matrices& b, const Matrices& d) {
+void multiply(const Matrices& a, const Matrices& b, const Matrices& d, const Epilogue& epilogue) {
   for (int64_t i = 0; i < d.count * d.rows * d.columns; ++i) {
     const int64_t row = i % d.rows;
     const int64_t column = i / d.rows % d.columns;
@@ -92,7 +107,7 @@ void multiply(const Matrices& a, const Matrices& b, const Matrices& d) {
     for (int64_t k = 0; k < a.columns; ++k) {
       sum += a.elements[a.index(batch, row, k)] * b.elements[b.index(batch, k, column)];
     }
-    d.elements.set(d.index(batch, row, column), sum);
+    d.elements.set(d.index(batch, row, column), epilogue(sum, d.index(batch, row, column), row));
   }
 }
 
@@ -114,7 +129,8 @@ struct Image {
   Elements elements;
 };
 
-void convolve(const Image& x, const Image& w, const Descriptor& window, const Image& y) {
+void convolve(const Image& x, const Image& w, const Descriptor& window, const Image& y,
+              const Epilogue& epilogue) {
   const auto [pad_down, pad_across, step_down, step_across, gap_down, gap_across] = window.numbers;
   for (int64_t i = 0; i < y.count * y.height * y.width * y.channels; ++i) {
     const int64_t filter = i % y.channels;
@@ -130,7 +146,7 @@ void convolve(const Image& x, const Image& w, const Descriptor& window, const Im
              x.at(pixel / y.width / y.height, top + row * gap_down, left + column * gap_across,
                   first + k % w.channels);
     }
-    y.elements.set(i, sum);
+    y.elements.set(i, epilogue(sum, i, filter));
   }
 }
 
@@ -177,6 +193,7 @@ DESCRIPTOR(cublasLtMatmulPreferenceCreate, cublasLtMatmulPreferenceDestroy)
 DESCRIPTOR(cudnnCreateTensorDescriptor, cudnnDestroyTensorDescriptor)
 DESCRIPTOR(cudnnCreateFilterDescriptor, cudnnDestroyFilterDescriptor)
 DESCRIPTOR(cudnnCreateConvolutionDescriptor, cudnnDestroyConvolutionDescriptor)
+DESCRIPTOR(cudnnCreateActivationDescriptor, cudnnDestroyActivationDescriptor)
 
 extern "C" {
 
@@ -199,7 +216,7 @@ int cublasLtMatrixLayoutCreate(Descriptor** made, int type, int64_t rows, int64_
   return leading >= rows ? make(made, {type, {rows, columns, leading}}) : bad_argument;
 }
 int cublasLtMatmulDescSetAttribute(Descriptor* product, int what, const void* value, size_t size) {
-  return set_attribute(product, what, value, size, 4);
+  return set_attribute(product, what, value, size, what == cublas::bias_address ? 8 : 4);
 }
 int cublasLtMatrixLayoutSetAttribute(Descriptor* layout, int what, const void* value, size_t size) {
   return set_attribute(layout, what, value, size, what == cublas::batch_offset ? 8 : 4);
@@ -220,23 +237,28 @@ int cublasLtMatmulAlgoGetHeuristic(void* /*handle*/, void* /*product*/, void* /*
 
 int cublasLtMatmul(void* /*handle*/, Descriptor* product, const float* alpha, uint64_t a,
                    Descriptor* a_layout, uint64_t b, Descriptor* b_layout, const float* beta,
-                   uint64_t /*c*/, Descriptor* /*c_layout*/, uint64_t d, Descriptor* d_layout,
+                   uint64_t c, Descriptor* c_layout, uint64_t d, Descriptor* d_layout,
                    void* /*algorithm*/, uint64_t workspace, size_t bytes, void* stream) {
   const char* kind = product->type == cublas::compute_tf32 ? "tf32_product" : "f32_product";
   const mock::Call call(a_layout->type == cublas::real_f32 ? kind : "narrow_product");
   const Matrices first(*a_layout, a, product->get(cublas::first_operation, 0) != 0);
   const Matrices second(*b_layout, b, product->get(cublas::second_operation, 0) != 0);
   const Matrices result(*d_layout, d, false);
+  const int64_t flags = product->get(cublas::epilogue_kind, 1);
+  Epilogue epilogue{.has_relu = (flags & 2) != 0};
+  if ((flags & 4) != 0)
+    epilogue.bias.emplace(d_layout->type, product->get(cublas::bias_address, 0), result.rows);
+  if (*beta == 1) epilogue.residual = Matrices(*c_layout, c, false).elements;
   const bool has_good_types =
       b_layout->type == a_layout->type &&
       (d_layout->type == a_layout->type || d_layout->type == cublas::real_f32);
-  if (!has_good_types || *alpha != 1 || *beta != 0 || first.columns != second.rows ||
-      first.rows != result.rows || second.columns != result.columns ||
-      first.count != result.count || second.count != result.count || !first.elements ||
-      !second.elements || !result.elements) {
+  if (!has_good_types || *alpha != 1 || (*beta != 0 && *beta != 1) || !epilogue.is_valid() ||
+      first.columns != second.rows || first.rows != result.rows ||
+      second.columns != result.columns || first.count != result.count ||
+      second.count != result.count || !first.elements || !second.elements || !result.elements) {
     return bad_argument;
   }
-  return enqueue(stream, workspace, bytes, [=] { multiply(first, second, result); });
+  return enqueue(stream, workspace, bytes, [=] { multiply(first, second, result, epilogue); });
 }
 
 int cudnnSetStream(Descriptor* handle, int64_t stream) { return assign(handle, true, 0, {stream}); }
@@ -260,12 +282,17 @@ int cudnnSetConvolutionMathType(Descriptor* window, int math) {
   return set_attribute(window, 1, &math, 4, 4);
 }
 
+int cudnnSetActivationDescriptor(Descriptor* activation, int mode, int /*nan_option*/,
+                                 double /*coefficient*/) {
+  return assign(activation, mode == cudnn::relu || mode == cudnn::no_activation, mode, {});
+}
+
 // The first is Winograd's, the next is not supported, and the third needs too much memory.
 int cudnnGetConvolutionForwardAlgorithm_v7(void* /*handle*/, void* /*x*/, void* /*w*/,
                                            void* /*window*/, void* /*y*/, int /*room*/, int* count,
                                            cudnn::Candidate* candidates) {
   *count = 0;
-  for (const int algorithm : {7, 0, 1, 2}) {
+  for (const int algorithm : {7, 0, 3, 2, 1}) {
     candidates[(*count)++] = {algorithm, algorithm == 0 ? not_supported : 0};
   }
   return 0;
@@ -273,14 +300,13 @@ int cudnnGetConvolutionForwardAlgorithm_v7(void* /*handle*/, void* /*x*/, void* 
 int cudnnGetConvolutionForwardWorkspaceSize(void* /*handle*/, void* /*x*/, void* /*w*/,
                                             void* /*window*/, void* /*y*/, int algorithm,
                                             size_t* bytes) {
-  *bytes = algorithm == 1 ? size_t{1} << 40 : workspace_bytes;
+  *bytes = algorithm == 3 ? size_t{1} << 40 : workspace_bytes;
   return 0;
 }
 
-int cudnnConvolutionForward(Descriptor* handle, const float* alpha, Descriptor* x_tensor,
-                            uint64_t x, Descriptor* filter, uint64_t w, Descriptor* window,
-                            int algorithm, uint64_t workspace, size_t bytes, const float* beta,
-                            Descriptor* y_tensor, uint64_t y) {
+static int convolution(Descriptor* handle, const float* alpha, Descriptor* x_tensor, uint64_t x,
+                       Descriptor* filter, uint64_t w, Descriptor* window, uint64_t workspace,
+                       size_t bytes, Descriptor* y_tensor, uint64_t y, const Epilogue& epilogue) {
   const char* kind =
       window->get(1, 0) == cudnn::no_tensor_cores ? "f32_convolution" : "tf32_convolution";
   const mock::Call call(filter->type == cudnn::data_f32 ? kind : "narrow_convolution");
@@ -292,7 +318,7 @@ int cudnnConvolutionForward(Descriptor* handle, const float* alpha, Descriptor* 
     return 1 +
            (extent + 2 * numbers[axis] - (taps - 1) * numbers[4 + axis] - 1) / numbers[2 + axis];
   };
-  if (*alpha != 1 || *beta != 0 || algorithm != 2 || x_tensor->type != filter->type ||
+  if (*alpha != 1 || !epilogue.is_valid() || x_tensor->type != filter->type ||
       y_tensor->type != filter->type || input.channels != weights.channels * window->get(0, 1) ||
       output.channels != weights.count ||
       output.height != length(0, input.height, weights.height) ||
@@ -301,7 +327,39 @@ int cudnnConvolutionForward(Descriptor* handle, const float* alpha, Descriptor* 
     return bad_argument;
   }
   return enqueue(std::bit_cast<void*>(handle->numbers[0]), workspace, bytes,
-                 [=, settings = *window] { convolve(input, weights, settings, output); });
+                 [=, settings = *window] { convolve(input, weights, settings, output, epilogue); });
+}
+
+int cudnnConvolutionForward(Descriptor* handle, const float* alpha, Descriptor* x_tensor,
+                            uint64_t x, Descriptor* filter, uint64_t w, Descriptor* window,
+                            int algorithm, uint64_t workspace, size_t bytes, const float* beta,
+                            Descriptor* y_tensor, uint64_t y) {
+  if (*beta != 0 || algorithm != 2) return bad_argument;
+  return convolution(handle, alpha, x_tensor, x, filter, w, window, workspace, bytes, y_tensor, y,
+                     {});
+}
+
+// It has no epilogue for groups, which stands for whatever a real one refuses only when it is
+// called.
+int cudnnConvolutionBiasActivationForward(Descriptor* handle, const float* alpha,
+                                          Descriptor* x_tensor, uint64_t x, Descriptor* filter,
+                                          uint64_t w, Descriptor* window, int algorithm,
+                                          uint64_t workspace, size_t bytes, const float* z_scale,
+                                          Descriptor* z_tensor, uint64_t z, Descriptor* bias_tensor,
+                                          uint64_t bias, Descriptor* activation,
+                                          Descriptor* y_tensor, uint64_t y) {
+  if (window->get(0, 1) > 1) return not_supported;
+  Epilogue epilogue{.bias = Image(*bias_tensor, bias).elements,
+                    .has_relu = activation->type == cudnn::relu};
+  if (*z_scale == 1) epilogue.residual = Image(*z_tensor, z).elements;
+  const std::array<int64_t, 6> row{1, y_tensor->numbers[1], 1, 1};
+  if (algorithm != (epilogue.has_relu ? 2 : cudnn::precomputed_gemm) ||
+      bias_tensor->numbers != row || bias_tensor->type != y_tensor->type ||
+      z_tensor->numbers != y_tensor->numbers || z == 0) {
+    return bad_argument;
+  }
+  return convolution(handle, alpha, x_tensor, x, filter, w, window, workspace, bytes, y_tensor, y,
+                     epilogue);
 }
 
 }  // extern "C"

@@ -46,6 +46,8 @@ struct Entry {
   // threadIdx, blockIdx, blockDim, gridDim, and the size of a wave if a thread waits only for that.
   unsigned* indices;
   void (**barrier)();
+  int pointer_count;
+  bool takes_table;
 };
 
 // Runs a group's threads in turn, each as far as its next barrier. A wave whose lanes have only met
@@ -102,14 +104,44 @@ std::string read_file(const std::string& path) {
 }  // namespace
 
 struct Kernel {
-  const Entry* entry;
-  bool has_barriers;
+  Program program;  // Empty if a real compiler made it.
+  const Entry* entry = nullptr;
+  bool has_barriers = false;
 };
 
 Call::Call(const char* name) : lock_(state().mutex) { ++state().counts[name]; }
 
+Stream* Stream::of(void* handle) {
+  static Stream& standard = *new Stream;
+  return reinterpret_cast<uintptr_t>(handle) <= 1 ? &standard : static_cast<Stream*>(handle);
+}
+
+void Stream::add(Work work) {
+  if (capture != nullptr) return capture->nodes.push_back(std::move(work));
+  if (follows_default && !of(nullptr)->pending.empty()) {
+    pending.emplace_back([event = Event::recorded_in(of(nullptr))] { event.wait(); });
+  }
+  pending.push_back(std::move(work));
+}
+
+void Stream::run_next() {
+  const Work work = std::move(pending.front());
+  pending.pop_front();
+  work();
+}
+
 void Stream::synchronise() {
-  for (const Work& work : std::exchange(pending, {})) work();
+  while (!pending.empty()) run_next();
+}
+
+Event Event::recorded_in(Stream* stream) {
+  Event event{stream, std::make_shared<bool>(false)};
+  stream->add([flag = event.has_passed] { *flag = true; });
+  return event;
+}
+
+void Event::wait() const {
+  while (!*has_passed) stream->run_next();
 }
 
 uint64_t allocate(size_t bytes) {
@@ -154,8 +186,6 @@ int enqueue_copy(void* stream, uint64_t device, void* host, size_t bytes, bool t
 
 // The binary is the path of a shared library, after a character that says if it has barriers.
 bool compile(Program& program) {
-  program.log = "the mock refuses to compile this";
-  if (std::getenv("MOCK_GPU_REFUSES") != nullptr) return false;
   std::string text = program.text;
   if (const size_t at = text.find("asm volatile(\"mma.sync.aligned.m16n8k16.row.col.f32.");
       at != std::string::npos) {
@@ -180,31 +210,75 @@ bool compile(Program& program) {
   return status == 0;
 }
 
+bool compile_unit(Program& unit) {
+  unit.log = "the mock refuses to compile this";
+  unit.binary = "U" + unit.flags + "\n" + unit.text;
+  return std::getenv("MOCK_GPU_REFUSES") == nullptr;
+}
+
 void* load_module(const void* image) {
   const auto* text = static_cast<const char*>(image);
-  if (text[0] != 'B' && text[0] != '-') return new Kernel{};
-  void* library = dlopen(text + 1, RTLD_NOW);
-  if (library == nullptr) return nullptr;
-  return new Kernel{static_cast<const Entry*>(dlsym(library, "mock_entry")), text[0] == 'B'};
+  return new std::string(text[0] == 'U' ? text + 1 : "");
 }
 
+// A unit has each source in a namespace, after a line that gives its kernel the unit's name for it.
 Kernel* find_kernel(void* module, const char* name) {
-  auto* kernel = static_cast<Kernel*>(module);
-  Dl_info place{};
-  if (kernel->entry == nullptr) return kernel;
-  dladdr(kernel->entry, &place);
-  return dlsym(dlopen(place.dli_fname, RTLD_NOW), name) != nullptr ? kernel : nullptr;
+  const std::string& unit = *static_cast<std::string*>(module);
+  if (unit.empty()) return new Kernel;
+  const std::string renaming = std::string(" ") + name + "\n";
+  if (unit.find(renaming) == std::string::npos) return nullptr;
+  const size_t begin = unit.find(renaming) + renaming.size();
+  const std::string source = unit.substr(begin, unit.find("}  // namespace in_", begin) - begin);
+  return new Kernel{{.text = source, .flags = unit.substr(0, unit.find('\n'))}};
 }
 
-Work bind(const Kernel* kernel, std::array<unsigned, 3> grid, unsigned threads, void** arguments) {
-  if (kernel->entry == nullptr || threads == 0 || threads > 256 || grid[0] == 0 || grid[1] != 1 ||
+namespace {
+
+bool load_kernel(Kernel& kernel) {
+  if (kernel.entry != nullptr || kernel.program.text.empty()) return kernel.entry != nullptr;
+  if (!compile(kernel.program)) {
+    std::fputs(kernel.program.log.c_str(), stderr);
+    return false;
+  }
+  void* library = dlopen(kernel.program.binary.c_str() + 1, RTLD_NOW);
+  kernel.has_barriers = kernel.program.binary[0] == 'B';
+  kernel.entry = static_cast<const Entry*>(dlsym(library, "mock_entry"));
+  return true;
+}
+
+// A pointer loses the bit that keeps the host from using it, and one that lacked it gains it.
+void translate_pointers(const Entry& entry, int64_t* words) {
+  for (int i = 0; i < entry.pointer_count; ++i) words[i] ^= device_bit;
+}
+
+// Points the last word at a copy of the launch's table, as it is now, if it has one.
+void translate_table(const Entry& entry, std::vector<int64_t>& words, std::vector<int64_t>& copy) {
+  if (!entry.takes_table || words.back() == 0) return;
+  const size_t bytes = words.size() * sizeof(int64_t);
+  const char* table = resolve(words.back() - sizeof(int64_t), bytes);
+  if (table == nullptr) std::abort();
+  copy.resize(words.size());
+  std::memcpy(copy.data(), table, bytes);
+  translate_pointers(entry, &copy[1]);
+  words.back() = reinterpret_cast<int64_t>(&copy[1]);
+}
+
+}  // namespace
+
+Work bind(Kernel* kernel, std::array<unsigned, 3> grid, unsigned threads, void** arguments) {
+  if (!load_kernel(*kernel) || threads == 0 || threads > 256 || grid[0] == 0 || grid[1] != 1 ||
       grid[2] != 1) {
     return {};
   }
-  std::vector<int64_t> words(kernel->entry->parameter_count);
-  for (size_t i = 0; i < words.size(); ++i) std::memcpy(&words[i], arguments[i], sizeof(int64_t));
+  std::vector<int64_t> given(kernel->entry->parameter_count);
+  for (size_t i = 0; i < given.size(); ++i) std::memcpy(&given[i], arguments[i], sizeof(int64_t));
   return [=] {
     const Entry& entry = *kernel->entry;
+    std::vector<int64_t> words = given;
+    std::vector<int64_t> table;
+    translate_pointers(entry, words.data());
+    translate_table(entry, words, table);
+    if (!table.empty()) static_cast<void>(Call("launch_from_table"));
     entry.indices[2] = threads;
     entry.indices[3] = grid[0];
     for (entry.indices[1] = 0; entry.indices[1] < grid[0]; ++entry.indices[1]) {

@@ -2,6 +2,7 @@
 // real one: nothing runs until its stream is synchronised, and the host faults if it reads through
 // a device address, as a kernel does if it uses freed memory.
 //
+// The libraries' ReLU turns NaN into zero if MOCK_GPU_LOSES_NAN is set.
 // MOCK_GPU_LOG names a file for the count of each call, MOCK_GPU_BYTES limits the memory,
 // MOCK_GPU_REFUSES makes every compilation fail, MOCK_GPU_CANNOT_CAPTURE keeps the libraries out of
 // graphs, and MOCK_GPU_NO_HANDLES keeps them from starting. MOCK_GPU_CHIP is NVIDIA's architecture,
@@ -10,7 +11,9 @@
 
 #include <array>
 #include <cstdint>
+#include <deque>
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <string>
 #include <vector>
@@ -36,13 +39,23 @@ struct Graph {
 };
 
 struct Stream {
-  std::vector<Work> pending;
+  bool follows_default = false;
+  std::deque<Work> pending;
   Graph* capture = nullptr;
 
-  void add(Work work) {
-    (capture != nullptr ? capture->nodes : pending).push_back(std::move(work));
-  }
+  static Stream* of(void* handle);  // 0 and 1 are the default stream.
+  void add(Work work);
+  void run_next();
   void synchronise();
+};
+
+// Waiting for one runs its stream that far, and no further.
+struct Event {
+  Stream* stream = nullptr;
+  std::shared_ptr<bool> has_passed;
+
+  static Event recorded_in(Stream* stream);
+  void wait() const;
 };
 
 uint64_t allocate(size_t bytes);  // Zero if the device is full.
@@ -57,11 +70,14 @@ struct Program {
 };
 bool compile(Program& program);
 
+// Its binary is its text, and each kernel is compiled when it is first launched.
+bool compile_unit(Program& unit);
+
 struct Kernel;
-// An image that a real compiler made can be loaded, but its kernel cannot be run.
+// An image that a real compiler made can be loaded, but its kernels cannot be run.
 void* load_module(const void* image);
 Kernel* find_kernel(void* module, const char* name);
 // Empty if the launch is not valid. The arguments are copied now.
-Work bind(const Kernel* kernel, std::array<unsigned, 3> grid, unsigned threads, void** arguments);
+Work bind(Kernel* kernel, std::array<unsigned, 3> grid, unsigned threads, void** arguments);
 
 }  // namespace mock

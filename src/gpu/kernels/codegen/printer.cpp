@@ -5,6 +5,7 @@
 
 #include "gpu/kernels/codegen/dialects.hpp"
 #include "gpu/kernels/codegen/helpers.hpp"
+#include "gpu/kernels/codegen/table.hpp"
 #include "gpu/kernels/codegen/types.hpp"
 #include "support/error.hpp"
 
@@ -202,9 +203,15 @@ Routine Printer::print(KernelRegistry& registry, std::string_view name,
   const std::string entry = fmt::format("ringlet_{}", name);
   std::string code =
       fmt::format("typedef struct {{\n{}}} Arguments;\n{}", whole.members_, whole.body_);
+  const Dialect dialect = registry.hardware().dialect;
+  const Signature& signature = whole.signature_;
+  // OpenCL has no graphs, and a kernel that is short of registers runs too long to need one.
+  const bool takes_table = dialect != Dialect::opencl && whole.numbers_.at("RESIDENT_GROUPS") <= 1;
+  std::string opening = fmt::format("ENTRY {}({}", entry, entry_parameters(signature));
+  opening += takes_table ? fmt::format(", {}) {{\n", table_parameter(dialect)) : ") {\n";
+  if (takes_table) opening += table_reads(dialect, signature.pointer_count, signature.number_count);
   code.replace(code.find(kernel_mark), kernel_mark.size(),
-               fmt::format("ENTRY {}({}) {{\n  Arguments p;\n{}", entry,
-                           entry_parameters(whole.signature_), whole.unpacking_));
+               opening + "  Arguments p;\n" + whole.unpacking_);
   Linker linker(whole.definitions_);
   const std::string start = prelude(registry.hardware().dialect);
   linker.satisfy(start);
@@ -213,7 +220,7 @@ Routine Printer::print(KernelRegistry& registry, std::string_view name,
   std::string source = start;
   source.append(index_definition).append(linker.text()).append(code);
   whole.signature_.registry = &registry;
-  whole.signature_.kernel = registry.add({entry, std::move(source), group_size});
+  whole.signature_.kernel = registry.add({entry, std::move(source), group_size, takes_table});
   return std::make_shared<Signature>(std::move(whole.signature_));
 }
 
