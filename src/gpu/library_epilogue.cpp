@@ -12,7 +12,7 @@ class EpilogueReader {
 
   std::optional<SimpleEpilogue> read() {
     if (code_.empty() || (result_ != DType::f32 && result_ != factors_)) return {};
-    const ir::Instruction* last = &uncast(code_.back(), result_);
+    const ir::Instruction* last = &unrounded(code_.back());
     for (const size_t side : {0, 1}) {
       if (last->op != ScalarOp::max || !is_zero(argument(*last, side))) continue;
       last = &argument(*last, 1 - side);
@@ -27,25 +27,28 @@ class EpilogueReader {
     return code_[user.arguments[index]];
   }
 
-  const ir::Instruction& uncast(const ir::Instruction& value, DType type) const {
-    return value.op == ScalarOp::cast && value.dtype == type ? argument(value, 0) : value;
+  bool is_library_type(DType dtype) const { return dtype == DType::f32 || dtype == result_; }
+
+  // A library adds in f32, and rounds a 16-bit result only once, at the end.
+  const ir::Instruction& unrounded(const ir::Instruction& value) const {
+    const bool is_rounding = value.op == ScalarOp::cast && is_library_type(value.dtype) &&
+                             is_library_type(argument(value, 0).dtype);
+    return is_rounding ? unrounded(argument(value, 0)) : value;
   }
 
   static bool is_zero(const ir::Instruction& value) {
     return value.op == ScalarOp::constant && value.real == 0;
   }
 
-  // A library adds in f32, and does not first round the sums to the type of the factors.
-  bool read_terms(const ir::Instruction& term) {
-    if (term.dtype != DType::f32) return false;
-    if (term.op == ScalarOp::add)
+  bool read_terms(const ir::Instruction& rounded) {
+    const ir::Instruction& term = unrounded(rounded);
+    if (term.op == ScalarOp::add) {
       return read_terms(argument(term, 0)) && read_terms(argument(term, 1));
-    const ir::Instruction& narrow = uncast(term, DType::f32);
-    const ir::Instruction& source = uncast(narrow, factors_);
-    if (source.op != ScalarOp::operand) return false;
-    if (source.integer == 0) return ++sums_ == 1 && (&source == &narrow || result_ == factors_);
-    found_.addends.push_back(source.integer + 1);
-    return &source == &narrow && source.dtype == result_ && found_.addends.size() <= 2;
+    }
+    if (term.op != ScalarOp::operand) return false;
+    if (term.integer == 0) return ++sums_ == 1;
+    found_.addends.push_back(term.integer + 1);
+    return term.dtype == result_ && found_.addends.size() <= 2;
   }
 
   const std::vector<ir::Instruction>& code_;

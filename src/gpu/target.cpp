@@ -6,6 +6,7 @@
 #include "gpu/cache_folder.hpp"
 #include "gpu/devices.hpp"
 #include "gpu/kernels/kernels.hpp"
+#include "gpu/kernels/normed_product.hpp"
 #include "gpu/kernels/weights.hpp"
 #include "gpu/libraries.hpp"
 #include "gpu/passes/gpu_passes.hpp"
@@ -98,6 +99,8 @@ void GpuTarget::optimise(passes::Pipeline& pipeline, ThreadPool& threads) const 
   passes::fold_layers(pipeline);
   passes::move_work(pipeline);
   passes::fuse_elementwise(pipeline);
+  pipeline.run("merge_projections", merge_projections);
+  pipeline.run("absorb_masks", absorb_masks);
   if (narrow_) {
     // cuDNN gives float32 only for float32. It takes TF32 instead, which has float16's digits.
     pipeline.run("narrow_products", narrow_products, *narrow_, /*spares_convolutions=*/is_cuda);
@@ -107,6 +110,7 @@ void GpuTarget::optimise(passes::Pipeline& pipeline, ThreadPool& threads) const 
     pipeline.run("fuse_epilogues", passes::fuse_epilogues);
     pipeline.run("remove_dead_code", passes::remove_dead_code);
   }
+  if (is_cuda) pipeline.run("narrow_biases", narrow_biases);
   // Before reductions are fused, as it traces them.
   pipeline.run("scalarise_shapes", scalarise_shapes);
   pipeline.run("fuse_reductions", passes::fuse_reductions, [&](const ir::Node& node) {
@@ -118,9 +122,15 @@ void GpuTarget::optimise(passes::Pipeline& pipeline, ThreadPool& threads) const 
   pipeline.run("remove_dead_code", passes::remove_dead_code);
   pipeline.run("place_values", place_values, is_printed);
   pipeline.run("fuse_steps", fuse_steps, hardware);
+  pipeline.run("fuse_norms", fuse_norms);
 }
 
 runtime::Kernel GpuTarget::kernel_for(const ir::Node& node) const {
+  if (const auto* fusion = node.as<ir::Fusion>();
+      fusion && fusion->kind == kernels::normed_product) {
+    return kernels::normed_product_kernel(node, registry_,
+                                          [this](auto& inner) { return kernel_for(inner); });
+  }
   if (node.result()->type.memory == ir::Memory::host) {
     if (debug_switches().no_host_floats && has_floats(node)) {
       throw Error(ErrorKind::unsupported,

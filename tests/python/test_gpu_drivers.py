@@ -10,7 +10,10 @@ from collections import Counter
 from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
 import pytest
+from onnx import TensorProto
+from onnx.numpy_helper import from_array, to_array
 from onnx.reference import ReferenceEvaluator
 
 import casekit
@@ -333,6 +336,21 @@ def test_libraries_apply_an_epilogue_if_it_keeps_nan(machine, settings, passes):
     words = ["--data", folder / "test_data_set_0", "--target", "cuda", "--runs", 1, "--json"]
     machine.run("profile", folder / "model.onnx", *words, debug="lazy", **settings)
     assert json.loads(machine.printed)["launches"] == 1 + 4 + passes  # The first transposes.
+
+
+def test_libraries_apply_a_float16_models_epilogues(machine):
+    def halves(draw):
+        case = residual_block(draw)
+        for port in *case.model.graph.input, *case.model.graph.output:
+            port.type.tensor_type.elem_type = TensorProto.FLOAT16
+        for weight in case.model.graph.initializer:
+            weight.CopyFrom(from_array(to_array(weight).astype("f2") / 2, weight.name))
+        return Case(case.model, case.expect, [[case.inputs[0][0].astype("f2")]])
+
+    machine.verify(halves, "--atol", 2e-2)
+    words = ["--data", machine.folder / "halves/test_data_set_0", "--target", "cuda", "--runs", 1]
+    machine.run("profile", machine.folder / "halves/model.onnx", *words, "--json", debug="lazy")
+    assert json.loads(machine.printed)["launches"] == 1 + 4
 
 
 def test_epilogue_that_cudnn_refuses_is_a_second_pass(machine):

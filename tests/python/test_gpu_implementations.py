@@ -17,6 +17,7 @@ from make_kernel_models import FLAGS, fused_steps
 
 # Those that an interpreter gets through in a second or so.
 NAMES = ["fused_steps", "fused_scan", "fused_while", "matmul_column", "pools", "norms", "scatter"]
+NAMES += ["normed_product"]
 BUILDERS = {builder.__name__: builder for builder in FLAGS}
 RUSTICL = Path("/etc/OpenCL/vendors/rusticl.icd")
 # Oclgrind cannot run some instructions that optimising or inlining makes.

@@ -248,6 +248,12 @@ def norms(draw: Draw) -> Sample:
 
 
 @model()
+def normed_product(draw: Draw) -> Sample:
+    nodes = "normal = LayerNormalization (x, scale, bias)  y = MatMul (normal, w)"
+    return graph(nodes, {"x": draw(3, 270)}, scale=draw(270), bias=draw(270), w=draw(270, 9) / 16)
+
+
+@model()
 def long_rows(draw: Draw) -> Sample:
     nodes = """
         total = ReduceSum (x)

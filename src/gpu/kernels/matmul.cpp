@@ -5,6 +5,7 @@
 #include "gpu/kernels/codegen/arguments.hpp"
 #include "gpu/kernels/families.hpp"
 #include "gpu/kernels/gemm.hpp"
+#include "gpu/kernels/normed_product.hpp"
 #include "gpu/kernels/weights.hpp"
 
 namespace ringlet::gpu::kernels {
@@ -84,8 +85,13 @@ Reading right_reading(Dims strides, const GemmSizes& sizes, int64_t step, int64_
 
 }  // namespace
 
-Kernel kernel_of(const ir::MatMul& op, const ir::Node& node, KernelRegistry& registry) {
-  const Epilogue epilogue(node, op.epilogue);
+Kernel kernel_of(const ir::MatMul& /*op*/, const ir::Node& node, KernelRegistry& registry) {
+  return matmul_kernel(node, registry, {});
+}
+
+Kernel matmul_kernel(const ir::Node& node, KernelRegistry& registry,
+                     const std::optional<NormedRows>& normed) {
+  const Epilogue epilogue(node, node.as<ir::MatMul>()->epilogue);
   const std::optional<Codes> packed = Codes::of(node.operand(1));
   const Weights weights(node);
   const ir::Shape& shape = node.result()->shape();
@@ -98,8 +104,13 @@ Kernel kernel_of(const ir::MatMul& op, const ir::Node& node, KernelRegistry& reg
   } else {
     printer.input("b", weights.dtype()).add(right_matrix_text);
   }
-  const auto [min_sizes, max_sizes] = matmul_bounds(node);
-  const Factors read{{"a", node.operand(0)->dtype()}, {"b", weights.dtype()}, packed};
+  auto [min_sizes, max_sizes] = matmul_bounds(node);
+  if (normed) {
+    normed->print(printer);
+    max_sizes.rows = std::min(max_sizes.rows, normed->max_rows());
+  }
+  const Factors read{
+      {normed ? "normed" : "a", node.operand(0)->dtype()}, {"b", weights.dtype()}, packed};
   const Gemm gemm(registry, epilogue, printer, read, min_sizes, max_sizes);
 
   return planned("matmul", [=](LaunchPlan& plan, const Call& call) {
@@ -122,6 +133,7 @@ Kernel kernel_of(const ir::MatMul& op, const ir::Node& node, KernelRegistry& reg
     gemm.plan(plan, call, sizes, readings, [&](Launch& launch) {
       launch.point("a", argument::readable(plan, call, 0)).walk("Factors", factors);
       launch.set("batch_rows", rows).set("a_step", a_step);
+      if (normed) normed->bind(launch, call);
       if (packed) return packed->bind(launch, Place::operand(1));
       launch.point("b", argument::readable(plan, call, 1))
           .set("b_step", b_step)

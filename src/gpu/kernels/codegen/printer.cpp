@@ -151,6 +151,12 @@ Printer& Printer::add(std::string_view text) {
   return *this;
 }
 
+Printer& Printer::prologue(std::string_view member, std::string_view text) {
+  members_ += fmt::format("  {}\n", member);
+  for_each_line(text, [&](std::string_view line) { prologue_.append(line) += '\n'; });
+  return *this;
+}
+
 // Takes, for example, "Index count, steps[RANK];" or "const Entry* sorted;".
 void Printer::declare(std::string_view declaration) {
   const size_t star = declaration.find('*');
@@ -211,7 +217,7 @@ Routine Printer::print(KernelRegistry& registry, std::string_view name,
   opening += takes_table ? fmt::format(", {}) {{\n", table_parameter(dialect)) : ") {\n";
   if (takes_table) opening += table_reads(dialect, signature.pointer_count, signature.number_count);
   code.replace(code.find(kernel_mark), kernel_mark.size(),
-               opening + "  Arguments p;\n" + whole.unpacking_);
+               opening + "  Arguments p;\n" + whole.unpacking_ + prologue_);
   Linker linker(whole.definitions_);
   const std::string start = prelude(registry.hardware().dialect);
   linker.satisfy(start);

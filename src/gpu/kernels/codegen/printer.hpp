@@ -77,6 +77,8 @@ class Printer {
   Printer& walk(std::string_view name, int64_t rank, const std::vector<std::string>& tensors);
 
   Printer& add(std::string_view text);
+  // Code that each kernel starts with, and a member of Arguments that it sets.
+  Printer& prologue(std::string_view member, std::string_view text);
 
   // Adds a last text, which has the KERNEL line. The printer stays as it was, for other kernels.
   Routine print(KernelRegistry& registry, std::string_view name, std::string_view text) const;
@@ -90,6 +92,7 @@ class Printer {
   Signature signature_;
   std::string members_;    // Of Arguments.
   std::string unpacking_;  // Fills them.
+  std::string prologue_;
   std::string body_;
 };
 
