@@ -45,7 +45,7 @@ target_compile_options(ringlet_options INTERFACE
   # GCC spends a tenth of its time collecting garbage that it has room for.
   $<$<CXX_COMPILER_ID:GNU>:-fpch-preprocess --param=ggc-min-heapsize=1000000>)
 target_compile_definitions(ringlet_options INTERFACE RINGLET_VERSION="${PROJECT_VERSION}")
-target_link_libraries(ringlet_options INTERFACE ringlet_deps Threads::Threads)
+target_link_libraries(ringlet_options INTERFACE ringlet_deps Threads::Threads ${CMAKE_DL_LIBS})
 if(RINGLET_NATIVE_ONLY)
   target_compile_definitions(ringlet_options INTERFACE HWY_COMPILE_ONLY_STATIC)
   target_compile_options(ringlet_options INTERFACE -march=native)

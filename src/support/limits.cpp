@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -13,7 +14,8 @@ constexpr size_t usual_stack = 8 * mebibyte;
 
 size_t stack_size() {
   // For the first thread, pthread_getattr_np would parse the whole of /proc/self/maps.
-  if (rlimit limit{}; gettid() == getpid() && getrlimit(RLIMIT_STACK, &limit) == 0) {
+  const bool is_first = syscall(SYS_gettid) == getpid();  // glibc 2.28 has no gettid().
+  if (rlimit limit{}; is_first && getrlimit(RLIMIT_STACK, &limit) == 0) {
     return limit.rlim_cur;
   }
   size_t size = usual_stack;
