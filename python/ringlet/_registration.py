@@ -6,7 +6,6 @@ It imports nothing of Ringlet's, as `ringlet exec` loads it into a Python that m
 import ctypes
 import functools
 import json
-import os
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -18,6 +17,7 @@ _NAMES = {
     "hip": "RingletHipExecutionProvider",
     "opencl": "RingletOpenClExecutionProvider",
 }
+_CLOSE_ON_EXEC = 1
 _registering = threading.Lock()
 _own_copies: list[str] = []
 
@@ -97,7 +97,9 @@ def _library() -> str:
 
 def _copy_library() -> str:
     """A library serves one runtime, and native code in this process may have brought another."""
-    copy = Path(f"/proc/self/fd/{os.memfd_create('libringlet.so')}")
+    # Conda's Pythons have no os.memfd_create.
+    descriptor = ctypes.CDLL(None).memfd_create(b"libringlet.so", _CLOSE_ON_EXEC)
+    copy = Path(f"/proc/self/fd/{descriptor}")
     copy.write_bytes(Path(get_library_path()).read_bytes())
     _own_copies.append(str(copy))
     return str(copy)

@@ -134,9 +134,18 @@ void* bind(const void* caller, const char* name) {
   _exit(127);  // As the loader would have.
 }
 
+// Allocators and sanitizers call dlsym before strcmp works.
+bool begins_with(const char* name, const char* prefix) {
+  for (; *prefix != '\0'; ++prefix, ++name) {
+    if (*name != *prefix) return false;
+  }
+  return true;
+}
+
 [[gnu::noinline]] void* look_up(void* handle, const char* name, const void* caller) {
   void* real = next_dlsym()(handle, name);
-  if (real != nullptr && unless_ours(real) == nullptr) real = find_for(caller, name);
+  const bool is_ours = real != nullptr && unless_ours(real) == nullptr;
+  if (is_ours || handle == RTLD_DEFAULT) real = find_for(caller, name);
   if (real == nullptr) return nullptr;
   const bool is_api_base = std::strcmp(name, api_base_name) == 0;
   return stand_in(name, real, is_api_base ? real : find_from(object_at(real), api_base_name));
@@ -170,10 +179,10 @@ int link_if_large(dl_phdr_info* object, size_t /*size*/, void* /*unused*/) {
 #pragma GCC visibility push(default)
 extern "C" {
 
-// Allocators and sanitizers call this before strcmp works. The C library tells RTLD_NEXT's meaning
-// from the return address, so the last line must be a jump: this file is always optimised.
+// The C library tells what RTLD_NEXT means from the return address, so the last line must be a
+// jump: this file is always optimised.
 void* dlsym(void* handle, const char* name) noexcept {
-  if (name[0] == 'O' && name[1] == 'r' && name[2] == 't') {
+  if (begins_with(name, api_base_name) || begins_with(name, "OrtSessionOptionsAppend")) {
     return look_up(handle, name, __builtin_return_address(0));
   }
   return next_dlsym()(handle, name);

@@ -133,6 +133,8 @@ int main(int count, char** words) {
     if (IS("migraphx")) append_migraphx();
     if (IS("optimized")) failed(ort->SetOptimizedModelFilePath(options, value));
     if (IS("policy")) failed(ort->SessionOptionsSetEpSelectionPolicy(options, 0));
+    if (IS("release_env")) env = (ort->ReleaseEnv(env), NULL);
+    if (IS("register")) failed(ort->RegisterExecutionProviderLibrary(env, "Pretend", value));
     if (IS("shell") && system(value) != 0) return 1;
   }
   ort->ReleaseSession(session);

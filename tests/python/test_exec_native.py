@@ -109,10 +109,18 @@ def test_accelerator_is_left_alone_unless_there_is_a_target(built, flags, placem
 def test_application_that_chooses_for_itself(built):
     own = f"plugin={ringlet.provider.get_library_path()}"
     words = f"open=model.onnx anew {own} open=model.onnx run=1 anew policy open=model.onnx run=1"
+    words += f" register={built / 'module.so'} anew policy open=model.onnx"
     lines, (placed, left) = under_exec(built / "linked", *words.split())
-    assert lines == ["6", "6"]
-    assert summary(placed) == ("whole", 2, 1, 0)
+    assert lines[:2] == ["6", "6"]
+    assert summary(placed) == ("whole", 3, 2, 0)
     assert left["reasons"] == ["its SessionOptions choose the devices"]
+
+
+def test_environment_that_is_released_too_early(built, monkeypatch):
+    monkeypatch.setenv("MALLOC_PERTURB_", "165")
+    words = [built / "linked", "open=model.onnx", "release_env", "run=1", f"run={TOO_DEEP}"]
+    lines, (model,) = under_exec(*words)
+    assert (lines, summary(model)) == (["6", "6"], ("whole", 1, 1, 1))
 
 
 def test_comparing(built):

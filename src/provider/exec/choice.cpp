@@ -10,16 +10,20 @@ namespace {
 
 constexpr const char* spin_key = "session.intra_op.spin_duration_us";
 
-std::string obstacle_in(const Entries& notes) {
+std::string obstacle_in(const Entries& notes, const OrtEnv& environment) {
   const std::string first = entry(notes, first_provider_key);
-  if (first.empty() && notes.contains(has_policy_key))
+  const bool has_target = exec_flags().options.contains("target");
+  // Rust's ort sets a policy on every session. It counts only while no provider is appended.
+  const bool has_policy = first.empty() && notes.contains(has_policy_key);
+  if (has_policy && !has_target && has_accelerators(environment)) {
     return "its SessionOptions choose the devices";
+  }
   if (entry(notes, "ep.context_enable") == "1") {
     return "the application saves the model that its own provider compiles";
   }
   if (first.empty() || first == provider_name || notes.contains(holds_place_key)) return {};
   if (first.starts_with("Ringlet")) return fmt::format("it has {} already", first);
-  if (first == cpu_name || exec_flags().options.contains("target")) {
+  if (first == cpu_name || has_target) {
     return fmt::format("it was given {} before there was an OrtEnv", first);
   }
   return fmt::format("it has {}, and no target was given", first);
@@ -46,7 +50,7 @@ Owned<OrtSessionOptions> copy_options(const OrtSessionOptions* options) {
 Choice choose(const OrtEnv& environment, const OrtSessionOptions* asked) {
   Owned<OrtSessionOptions> options = copy_options(asked);
   const Entries notes = config_entries(*options);
-  Choice choice{obstacle_in(notes)};
+  Choice choice{obstacle_in(notes, environment)};
   if (!choice.obstacle.empty()) return choice;
   choice.writes_model = notes.contains(writes_model_key);
   check(ort().SetOptimizedModelFilePath(options.get(), ""));

@@ -87,6 +87,18 @@ void share_registration(OrtApi& table) {
   };
 }
 
+bool has_accelerators(const OrtEnv& environment) {
+  const std::scoped_lock lock(registrations.mutex);
+  return std::ranges::any_of(devices_of(environment), [](const OrtEpDevice* device) {
+    return !is_ringlet(device) &&
+           std::string_view(ort().EpDevice_EpName(device)) != "CPUExecutionProvider";
+  });
+}
+
+Owned<OrtEnv> share_environment() {
+  return create(ort().ReleaseEnv, ort().CreateEnv, ORT_LOGGING_LEVEL_WARNING, provider_name);
+}
+
 std::string library_path() {
   Dl_info library{};
   dladdr(reinterpret_cast<void*>(&library_path), &library);

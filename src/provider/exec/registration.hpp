@@ -11,6 +11,9 @@ void append_ringlet(OrtSessionOptions& options, OrtEnv& environment);
 // An application that registers Ringlet itself shares that registration, and only then sees it.
 void share_registration(OrtApi& table);
 
+bool has_accelerators(const OrtEnv& environment);  // Among the devices that a policy may choose.
+Owned<OrtEnv> share_environment();                 // The application must have made it.
+
 std::string library_path();  // Of this copy of libringlet.
 
 }  // namespace ringlet::provider

@@ -13,10 +13,6 @@ bool targets_hip() { return entry(exec_flags().options, "target").starts_with("h
 
 // Holding a place --------------------------------------------------------------------------------
 
-Owned<OrtEnv> share_environment() {
-  return create(ort().ReleaseEnv, ort().CreateEnv, ORT_LOGGING_LEVEL_WARNING, provider_name);
-}
-
 bool holds_place(const OrtSessionOptions* options) {
   return options != nullptr && config_entries(*options).contains(holds_place_key);
 }

@@ -67,8 +67,7 @@ Owned<OrtSession> make_with_ringlet(const SessionRequest& request, Choice choice
                              placement->claimed(), placement->reasons());
   ++record.sessions;
   record.load_seconds += seconds;
-  if (record.claimed == 0) return session;
-  write_text(record.remarks, choice.remarks);
+  if (record.claimed > 0) write_text(record.remarks, choice.remarks);
   const std::shared_ptr<OrtSessionOptions> options = std::move(choice.without_ringlet);
   stand_by(*session, record,
            [source = std::move(source), options, environment = request.environment,

@@ -1,6 +1,7 @@
 #include "provider/exec/watch.hpp"
 
 #include "provider/exec/comparison.hpp"
+#include "provider/exec/registration.hpp"
 #include "provider/exec/requests.hpp"
 #include "support/threads/fork_safe_mutex.hpp"
 #include "tools/profile/timing.hpp"
@@ -66,6 +67,8 @@ class SessionWatch {
     return status;
   }
 
+  // Many applications release theirs too early, which only a session with a plugin minds.
+  Owned<OrtEnv> environment_ = share_environment();
   Record& record_;
   std::function<Owned<OrtSession>()> make_twin_;
   std::once_flag twin_made_;
@@ -80,7 +83,8 @@ ForkSafeMutex watches_mutex;
 SessionWatch* watch_of(const OrtSession* session) {
   const std::scoped_lock lock(watches_mutex);
   const auto found = session_watches.find(session);
-  return found != session_watches.end() ? found->second.get() : nullptr;
+  if (found == session_watches.end() || found->second->record().claimed == 0) return nullptr;
+  return found->second.get();
 }
 
 void release_watched(OrtSession* session) {
@@ -168,7 +172,8 @@ void watch_runs(OrtApi& table) {
 
 void stand_by(OrtSession& session, Record& record, std::function<Owned<OrtSession>()> make_twin) {
   auto watch = std::make_unique<SessionWatch>(record, std::move(make_twin));
-  if (exec_flags().compares) watch->twin();  // While the model's file is still there.
+  // While the model's file is still there.
+  if (exec_flags().compares && record.claimed > 0) watch->twin();
   const std::scoped_lock lock(watches_mutex);
   session_watches[&session] = std::move(watch);
 }
