@@ -19,8 +19,15 @@ INTEGERS = {
     "far": [2**62],
     "before": [-(2**62)],
 }
+INTEGERS["two_and_four"] = [2, 4]
 INTEGERS |= {"two": [2], "back": [-1, 4, 4], "turned": [4, -1, 4], "count": 3, "i0": 0, "i1": 1}
 ROWS = "s = Shape (x)  n = Gather (s, i0)  "
+# Row r picks from r * STRIDE + OFFSETS of the flattened batch, as PyTorch exports indexing.
+PICK = (
+    ROWS + "r = Range (i0, n, i1)  c = Unsqueeze (r, second)  t = Reshape (x, rows)"
+    "  k = Gather (s, i1)  all = Range (i0, k, i1)  a = Mul (c, %s)  i = Add (%s, a)"
+    "  y = Gather (t, i)"
+)
 MEAN = "m = ReduceMean <keepdims = 0> (x)  c = Greater (m, zero)  "
 EITHER = "<then_branch = a () => (p) { p = Neg (x) }, else_branch = b () => (q) { q = %s (x) }>"
 LOOP = 'y = Loop (%s, "", x) <body = b (int64 i, bool g, float[] h) => (g, o) { %s }>'
@@ -37,6 +44,7 @@ INDEPENDENT = {
     "recurrent": "t = Transpose <perm = [1, 0, 2]> (x)"
     "  y = LSTM <hidden_size = 4> (t, gates, gates)",
     "its own row": "a, i = TopK <axis = 1> (x, two)  y = GatherElements <axis = 1> (x, i)",
+    "its own row, flattened": PICK % ("k", "all"),
     "transposed convolution": "y = ConvTranspose (x, filters)",
     "constant of its shape": "s = Shape (x)  c = Expand (v, s)  y = Concat <axis = 1> (c, x)",
     "branch on a shared input": "y = If (flag) " + EITHER % "Abs",
@@ -60,6 +68,9 @@ MIXED = {
     "interleaved and misread": "t = Transpose <perm = [1, 0, 2]> (x)  y = Reshape (t, back)",
     "picks from another row": "a, i = TopK <axis = 1> (x, second)  j = Sub (i, i)"
     "  y = GatherElements (x, j)",
+    "picks past its row": PICK % ("k", "two_and_four"),
+    "picks before its row": PICK % ("k", "last"),
+    "picks with the wrong stride": PICK % ("count", "first"),
     "found elements": "y = NonZero (x)",
     "noise": "y = RandomNormalLike (x)",
     "branch on the data": MEAN + "y = If (c) " + EITHER % "Abs",
@@ -98,6 +109,15 @@ def test_rows_that_may_mix_are_never_merged(name):
     merger = merger_of(MIXED[name])
     assert "row" in merger.obstacle
     assert merger.group_of(request(1, 4, 4))[0] != merger.group_of(request(1, 4, 4))[0]
+
+
+def test_a_flattened_table_of_any_width():
+    merger = merger_of(PICK % ("k", "all"), "float[n,k,4] x, bool flag")
+    requests = [request(rows, 5, 4) for rows in (2, 1)]
+    assert merger.obstacle is None
+    assert [x["y"].tolist() for x in merger._merged(requests)] == [
+        x["x"].tolist() for x in requests
+    ]
 
 
 def test_an_obstacle_names_its_node():

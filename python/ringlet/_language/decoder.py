@@ -38,10 +38,9 @@ class Decoder:
         for name, port in ports.items():
             if not (name in shapes or name in self._ports or port.has_default or port.is_optional):
                 raise Unsupported(f"the decoder needs {name!r}, which does not come from text")
-        self._empty = model.stream(
-            {state["output"]: state["input"] for state in found["states"]},
-            {name: np.zeros(shape, ports[name].dtype) for name, shape in shapes.items()},
-        )
+        self._model = model
+        self._links = {state["output"]: state["input"] for state in found["states"]}
+        self._first = {name: np.zeros(shape, ports[name].dtype) for name, shape in shapes.items()}
 
         self.is_ragged: bool = found["is_ragged"]
         """Whether a short sequence of a batch is padded on the right, and otherwise on the left."""
@@ -60,7 +59,7 @@ class Decoder:
         )
 
     def new_stream(self) -> Stream:
-        return self._empty.fork()
+        return self._model.stream(self._links, self._first)
 
     def step(
         self,

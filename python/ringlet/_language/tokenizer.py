@@ -71,7 +71,7 @@ class Tokenizer:
     def encode(self, prompt: object, context: int) -> list[int]:
         """Give the tokens of text, messages or numbers, if they leave room in the context."""
         if isinstance(prompt, str):
-            self._require_room_for_text(prompt, context)
+            self._require_room(len(prompt), context)
             tokens = self.compiled.encode(_valid_text(prompt, "the prompt")).ids
         elif not isinstance(prompt, Sequence) or isinstance(prompt, bytes):
             kind = type(prompt).__name__
@@ -98,11 +98,11 @@ class Tokenizer:
     def _longest_token(self) -> int:
         return max(map(len, self.compiled.get_vocab()))
 
-    def _require_room_for_text(self, text: str, context: int) -> None:
+    def _require_room(self, characters: int, context: int) -> None:
         """Refuse what cannot fit, without the time that tokenising it would take."""
-        each = len(text) / context
+        each = characters / context
         if each > _USUAL_CHARACTERS_A_TOKEN and each > self._longest_token:
-            raise PromptTooLong(f"the prompt has {len(text)} characters, for {context} tokens")
+            raise PromptTooLong(f"the prompt has {characters} characters, for {context} tokens")
 
     def _masked_message(self, number: int, message: object) -> dict[str, str]:
         """No control token can begin in the content, as each one's first character is masked."""
@@ -118,8 +118,9 @@ class Tokenizer:
     def _encode_messages(self, messages: Sequence[object], context: int) -> list[int]:
         if len(messages) >= context:
             raise PromptTooLong(f"there are {len(messages)} messages, for {context} tokens")
+        contents = [each.get("content") for each in messages if isinstance(each, Mapping)]
+        self._require_room(sum(len(each) for each in contents if isinstance(each, str)), context)
         masked = self.template.render([self._masked_message(*x) for x in enumerate(messages)])
-        self._require_room_for_text(masked, context)
         pieces = self._control_pattern.split(masked)  # Text and the template's controls, in turn.
         controls = [self._controls[piece] for piece in pieces[1::2]]
         text = _valid_text(masked.translate(self._unmasks), "what the chat template wrote")

@@ -54,9 +54,8 @@ class Gate:
             exchange.status = message.get("status", exchange.status)
             exchange.is_answered = "status" not in message and not message.get("more_body")
             try:
-                async with asyncio.timeout(PATIENCE):
-                    await send(message)
-            except OSError:  # A timeout is one too.
+                await send(message)
+            except OSError:
                 raise ClientDisconnect from None
 
         try:

@@ -13,7 +13,7 @@ from starlette.applications import Starlette
 
 from ringlet._errors import InvalidInput
 from ringlet.serve._application import application
-from ringlet.serve._limits import Limits
+from ringlet.serve._limits import PATIENCE, Limits
 
 
 def listen(host: str, port: int) -> tuple[socket.socket, str]:
@@ -25,7 +25,9 @@ def listen(host: str, port: int) -> tuple[socket.socket, str]:
         listener = socket.create_server((host, port), family=family, backlog=2048)
     except (OSError, TypeError, UnicodeError) as error:
         raise InvalidInput(f"cannot listen on port {port} of {host!r}: {error}") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Each connection inherits it.
+    # Each connection inherits these. The second ends one whose client has stopped reading.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 1000 * PATIENCE)
     return listener, f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
 
 

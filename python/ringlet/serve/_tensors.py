@@ -7,6 +7,7 @@ NAME.values, whose values have a row for each map if there is a sequence of them
 import math
 import struct
 from collections.abc import Iterator, Mapping
+from functools import cache
 from itertools import chain
 from typing import Annotated, Any
 
@@ -64,6 +65,7 @@ class InferenceRequest(Strict):
     parameters: Parameters | None = None
 
 
+@cache
 def datatype_of(dtype: np.dtype[Any] | None) -> str:
     name = "undefined" if dtype is None else dtype.name
     return _DATATYPES.get(name, name.upper())
@@ -182,7 +184,7 @@ def write_message(
     """Give a body and its HTTP headers. Each tensor has a name, and says whether it is binary."""
     described, pieces = [], []
     for name, array, is_binary in tensors:
-        if array.dtype.name not in _DATATYPES:
+        if datatype_of(array.dtype) not in _ELEMENT_TYPES:
             raise InvalidInput(f"{name!r} is {array.dtype}, for which the protocol has no datatype")
         entry: dict[str, Any] = {"name": name, "datatype": datatype_of(array.dtype)}
         entry["shape"] = array.shape

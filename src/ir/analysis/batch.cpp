@@ -13,10 +13,13 @@ namespace {
 // What is known about a value. By default it is shared by all the rows.
 struct RowFact {
   LaneAxis axis;
-  Extent outer = 1;             // The axis is [outer, rows, inner], flattened.
-  bool is_row_number = false;   // Each element is the number of its row.
+  Extent outer = 1;  // The axis is [outer, rows, inner], flattened.
+  // Unless the stride is 0, this is an address: each element is its row's number times the stride,
+  // plus an offset from 0 to below the span. All that it may do is pick from that row of a table.
+  Extent stride = 0, span = 1;
   const Node* mixer = nullptr;  // The first node that mixed the rows.
 
+  bool is_address() const { return stride != 0; }
   bool operator==(const RowFact&) const = default;
 };
 
@@ -30,6 +33,48 @@ size_t batched_operands(const Node& node, int axis) {
   const bool has_one = node.is<ConvTranspose>() || node.is<Trees>() || node.is<Lookup>() ||
                        node.is<ArgPool>() || (node.is<Fourier>() && node.result()->rank() > 2);
   return has_one ? 1 : 0;
+}
+
+// The greatest element, if none is negative.
+std::optional<Extent> greatest_offset(const Value* value) {
+  while (value->producer() != nullptr && value->producer()->traits().has(Traits::view)) {
+    value = value->producer()->operand(0);
+  }
+  if (const auto* iota = value->made_by<Iota>()) return iota->count - 1;
+  const Tensor* constant = constant_of(value);
+  if (constant == nullptr || constant->size() == 0) return {};
+  const auto [least, greatest] = std::ranges::minmax(constant->integers());
+  return least >= 0 ? std::optional(Extent(greatest)) : std::nullopt;
+}
+
+// An address times one number, or plus offsets, as an index into a flattened table is computed.
+std::optional<RowFact> moved_address(const Node& map, const Value* address, RowFact fact) {
+  const std::vector<Instruction>& code = map.as<Map>()->formula.code;
+  if (code.size() != 3 || code[2].dtype != DType::i64 || fact.span != 1) return {};
+  const bool is_sum = code[2].op == ScalarOp::add;
+  const bool reads_both = code[2].arguments[0] != code[2].arguments[1];
+  if (!reads_both || (!is_sum && code[2].op != ScalarOp::mul)) return {};
+  const auto is_address = [&](const Instruction& each) {
+    return each.op == ScalarOp::operand && map.operand(each.integer) == address;
+  };
+  if (is_address(code[0]) == is_address(code[1])) return {};
+  const Instruction& other = code[is_address(code[0]) ? 1 : 0];
+  std::optional<Extent> amount;
+  if (other.op == ScalarOp::constant && other.integer >= 0) {
+    amount = other.integer;
+  } else if (other.op == ScalarOp::operand && is_sum) {
+    amount = greatest_offset(map.operand(other.integer));
+  } else if (other.op == ScalarOp::operand) {
+    const std::optional<Extents> factors = contents_of(map.operand(other.integer));
+    if (factors && factors->size() == 1) amount = factors->front();
+  }
+  if (!amount || amount->range().high > longest_axis) return {};
+  if (is_sum) {
+    fact.span = *amount + 1;
+  } else {
+    fact.stride = fact.stride * *amount;
+  }
+  return fact;
 }
 
 class RowTracer {
@@ -84,7 +129,7 @@ class RowTracer {
       if (const Node* mixer = of(operand).mixer) return mixer;
     }
     if (node.traits().has(Traits::is_random)) return &node;
-    if (node.is<Iota>() && node.as<Iota>()->count == rows_) return nullptr;
+    if (node.is<Iota>()) return nullptr;  // Its count is its shape.
     const bool has_result_shape =
         node.is<Map>() || node.is<Reshape>() || node.is<Broadcast>() || node.is<Slice>();
     for (const Field& field : fields_of(node.op)) {
@@ -122,13 +167,19 @@ class RowTracer {
     const auto split = std::ranges::find_if(node.operands(), is_split);
     const LaneAxis axis = node.result_count() > 0 ? lane_axis(*node.result()) : std::nullopt;
     if (!axis) return split == node.operands().end() ? std::optional(RowFact()) : std::nullopt;
-    if (node.is<Iota>()) return RowFact{.axis = 0, .is_row_number = true};
+    if (const auto* iota = node.as<Iota>()) {
+      const std::optional<Extent> each = exact_quotient(iota->count, rows_);
+      if (!each) return {};
+      return RowFact{.axis = 0, .stride = *each, .span = *each};
+    }
     if (!node.binds.empty()) return {};
 
     RowFact fact = split != node.operands().end() ? of(*split) : RowFact();
     fact.axis = axis;
     if (node.is<Reshape>()) return reshaped(node, fact);
-    if (node.is<Gather>() && picks_from_own_row(node, *axis)) return RowFact{.axis = axis};
+    if (node.is<Gather>() && picks_from_own_row(node, *axis)) {
+      return RowFact{.axis = axis, .outer = of(node.operand(1)).outer};
+    }
     // Only a rule can make a lane axis out of shared values, and only by broadcasting them.
     if (split == node.operands().end() && !node.is<Map>() && !node.is<Broadcast>()) return {};
 
@@ -139,11 +190,15 @@ class RowTracer {
       const RowFact own = of(operand);
       if (own.axis != reads[index]) return {};
       if (!own.axis) continue;
-      if (own.is_row_number && !node.traits().has(Traits::view)) return {};
       if (own.outer != fact.outer) return {};
       if (operand->shape()[*own.axis] != node.result()->shape()[*axis]) return {};
     }
-    return fact;
+    const auto is_address = [&](const Value* value) { return of(value).is_address(); };
+    if (node.traits().has(Traits::view) || std::ranges::none_of(node.operands(), is_address)) {
+      return fact;
+    }
+    if (!node.is<Map>() || std::ranges::count_if(node.operands(), is_split) != 1) return {};
+    return moved_address(node, *split, fact);
   }
 
   // A reshape keeps the number of positions that come before the rows.
@@ -160,20 +215,23 @@ class RowTracer {
     return fact;
   }
 
-  // x[row numbers, indices...], as GatherElements and GatherND become.
+  // x[addresses, indices...], as GatherElements, GatherND and PyTorch's indexing become.
   bool picks_from_own_row(const Node& node, int axis) const {
     const auto first = static_cast<int>(node.as<Gather>()->axis);
     const Value* table = node.operand(0);
     const RowFact data = of(table);
-    if (!data.axis || data.is_row_number || table->shape()[*data.axis] != rows_) return false;
+    if (!data.axis || data.is_address() || data.outer != 1) return false;
     const int coordinate = *data.axis - first + 1;
     const auto count = static_cast<int>(node.operands().size());
     if (coordinate < 1 || coordinate >= count) return false;
     for (int index = 1; index < count; ++index) {
-      const RowFact wanted{.axis = axis - first, .is_row_number = index == coordinate};
-      if (of(node.operand(index)) != wanted) return false;
+      const RowFact own = of(node.operand(index));
+      if (own.axis != axis - first || own.outer != of(node.operand(1)).outer) return false;
+      if (own.is_address() != (index == coordinate)) return false;
     }
-    return true;
+    const RowFact address = of(node.operand(coordinate));
+    return address.stride * rows_ == table->shape()[*data.axis] &&
+           less_equal(address.span, address.stride) == 1;
   }
 
   // A result whose extents the branches disagree on has a new symbol there, and so no lane axis.
@@ -246,7 +304,7 @@ BatchLanes find_batch_lanes(const Function& function, const Extent& rows) {
     }
     const RowFact fact = tracer.of(output);
     if (fact.mixer != nullptr) return declined_for(*fact.mixer, "may mix the rows");
-    if (fact.outer != 1 || fact.is_row_number) {
+    if (fact.outer != 1 || fact.is_address()) {
       return {.obstacle = fmt::format("output {} does not keep each row's part together",
                                       lanes.outputs.size())};
     }
