@@ -56,6 +56,12 @@ _ATTENTION = {
       y4 = MatMul (weights, "present.0.value")
       y = Squeeze (y4, second)""",
 }
+_SWITCHED_ROTATION = """
+      is_long = Greater (long_total, switch)
+      cos_cache, sin_cache = If (is_long) <
+        then_branch = a () => (a1, a2) { a1 = Identity (sin)  a2 = Identity (cos) },
+        else_branch = b () => (b1, b2) { b1 = Identity (cos)  b2 = Identity (sin) }>
+"""
 # What comes between attention and the logits.
 _EXTRAS = {
     "": "z = Add (x, y)",
@@ -66,6 +72,7 @@ _EXTRAS = {
       "present.0.sum" = Slice (running, last, far, second)
       bounded = Sin (running)
       z = Sum (x, y, bounded)""",
+    "long context": "z = Add (x, y)",
     "dynamic": """
       all = Add (x, y)
       codes, step, zero = DynamicQuantizeLinear (all)
@@ -84,12 +91,16 @@ def _model(exporter: str, extra: str, liked: bytes) -> onnx.ModelProto:
     if extra == "recurrent":
         inputs.append(f'float[batch_size,1,{WIDTH}] "past.0.sum"')
         outputs.append('float[?,?,?] "present.0.sum"')
+    attention = _ATTENTION[exporter]
+    if extra == "long context":
+        attention = attention.replace("cos, sin", "cos_cache, sin_cache")
+        attention = attention.replace('y, "present', f'{_SWITCHED_ROTATION} y, "present')
     model = onnx.parser.parse_model(f"""
       <ir_version: 10, opset_import: ["" : 23, "com.microsoft" : 1]>
       main ({", ".join(inputs)}) => ({", ".join(outputs)}) {{
         x = Gather (table, input_ids)
         q = MatMul (x, wq)  k = MatMul (x, wk)  v = MatMul (x, wv)
-        {_ATTENTION[exporter]}
+        {attention}
         {_EXTRAS[extra]}
         steep = Mul (z, gain)
         waves = Sin (steep)
@@ -109,9 +120,10 @@ def _model(exporter: str, extra: str, liked: bytes) -> onnx.ModelProto:
     floats |= {"bias": bias, "cos": np.cos(angles), "sin": np.sin(angles)}
     floats |= {"scale": WIDTH**-0.5, "lowest": -1e30, "gain": 8}
     integers = {"one": 1, "two": 2, "second": [1], "middle": [1, 2], "last": [-1], "far": [2**62]}
+    integers["switch"] = 300
     weights = {name: np.array(x, np.float32) for name, x in floats.items()}
     weights |= {name: np.array(x, np.int64) for name, x in integers.items()}
-    used = {name for node in model.graph.node for name in node.input}
+    used = {"cos", "sin"} | {name for node in model.graph.node for name in node.input}
     model.graph.initializer.extend(
         from_array(x, name) for name, x in weights.items() if name in used
     )

@@ -13,7 +13,7 @@ import pytest
 
 import ringlet
 import tiny_language as tiny
-from harness import save
+from harness import PROGRAM, save
 from ringlet._language.completion import Completion
 from ringlet._language.sampling import Sampler, Sampling
 
@@ -50,8 +50,9 @@ def user(text):
 
 
 def command(*words, given="", status=0):
-    words = [sys.executable, "-m", "ringlet", *map(str, words)]
-    done = subprocess.run(words, input=given, capture_output=True, text=True, timeout=120)
+    words = [PROGRAM, *map(str, words)]
+    env = os.environ | {"RINGLET_EXEC_PYTHON": sys.executable}
+    done = subprocess.run(words, input=given, env=env, capture_output=True, text=True, timeout=120)
     assert done.returncode == status, done.stderr
     return done.stdout if status == 0 else done.stderr
 
@@ -92,6 +93,14 @@ def test_a_long_prompt_goes_in_chunks(folder):
     got = tokens(ringlet.LanguageModel(folder), prompt, 8, progress=lambda *x: seen.append(x))
     assert got == tiny.greedy(folder, prompt, 8)
     assert seen == [(0, 600), (256, 600), (512, 600), (599, 600), (600, 600)]
+
+
+def test_keys_that_depend_on_the_length_are_not_reused_or_chunked(tmp_path):
+    folder = tiny.write(tmp_path / "tiny", "builder", "long context")
+    model = ringlet.LanguageModel(folder)
+    prompt = np.random.default_rng(0).integers(97, 123, 400).tolist()
+    for length in (200, 400):
+        assert tokens(model, prompt[:length], 12) == tiny.greedy(folder, prompt[:length], 12)
 
 
 def test_generations_may_interleave_or_be_dropped(folder):

@@ -48,6 +48,8 @@ class Decoder:
         """Whether every state is a KV cache that keeps all its positions."""
         self.mixes_tokens: bool = found["mixes_tokens"]
         """Whether a token's logits depend on what else is in its step."""
+        self.reads_whole: bool = found["switches_rotation"]
+        """Whether each key depends on the length of the prompt, which must then be read at once."""
         self.gives_all_logits = (logits.shape or ())[1:2] != (1,)
         """Or else only the last position's."""
         rows = (ports["input_ids"].shape or (1,))[0]
@@ -121,7 +123,8 @@ class Context:
 
     def read_chunk(self, text: list[int]) -> Array | None:
         """Read more of a text whose start this has. At its end, give the last token's logits."""
-        rest = text[len(self.tokens) : len(self.tokens) + CHUNK + 1]
+        most = len(text) if self.decoder.reads_whole else CHUNK + 1
+        rest = text[len(self.tokens) : len(self.tokens) + most]
         may_split = self.decoder.gives_all_logits and not self.decoder.mixes_tokens
         if len(rest) > (_MOST_UNWANTED_LOGITS if may_split else CHUNK):
             self.read(rest[:-1], wanted=0)

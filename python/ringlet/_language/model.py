@@ -145,7 +145,8 @@ class LanguageModel:
         text = list(completion.prompt)
         pairs = enumerate(zip(context.tokens, text, strict=False))
         common = next((at for at, (a, b) in pairs if a != b), len(context.tokens))
-        context.keep(min(common, len(text) - 1))  # The last token is read for its logits.
+        # The last token is always read, for its logits.
+        context.keep(0 if self._decoder.reads_whole else min(common, len(text) - 1))
         drafts = Drafts(text)
         while completion.finish_reason is None:
             draft: list[int] = []

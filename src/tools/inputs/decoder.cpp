@@ -223,7 +223,11 @@ Json Decoder::describe() const {
   const bool is_merged = std::ranges::count(model_.inputs(), "use_cache_branch", &Port::name) > 0;
   const bool mixes = has_operator_starting(source.graph, "DynamicQuantize") ||
                      (!is_merged && has_operator_starting(source.graph, "If"));
+  const bool switches = std::ranges::any_of(source.graph.nodes, [](const onnx::Node& node) {
+    return node.op_type == "If" && std::ranges::count(node.outputs, "cos_cache") > 0;
+  });
   return Json::object({{"states", states},
+                       {"switches_rotation", switches},
                        {"is_ragged", has_operator_starting(source.graph, "GroupQueryAttention")},
                        {"mixes_tokens", mixes}});
 }
