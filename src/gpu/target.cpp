@@ -126,10 +126,13 @@ void GpuTarget::optimise(passes::Pipeline& pipeline, ThreadPool& threads) const 
 }
 
 runtime::Kernel GpuTarget::kernel_for(const ir::Node& node) const {
+  const auto tuned = [&](runtime::Kernel kernel) {
+    return tuner_ ? tuner_->tuned(node, std::move(kernel)) : kernel;
+  };
   if (const auto* fusion = node.as<ir::Fusion>();
       fusion && fusion->kind == kernels::normed_product) {
-    return kernels::normed_product_kernel(node, registry_,
-                                          [this](auto& inner) { return kernel_for(inner); });
+    return tuned(kernels::normed_product_kernel(node, registry_,
+                                                [this](auto& inner) { return kernel_for(inner); }));
   }
   if (node.result()->type.memory == ir::Memory::host) {
     if (debug_switches().no_host_floats && has_floats(node)) {
@@ -139,12 +142,11 @@ runtime::Kernel GpuTarget::kernel_for(const ir::Node& node) const {
     }
     return cpu::target().kernel_for(node);
   }
-  runtime::Kernel kernel = registry_.make_step([&] {
+  return tuned(registry_.make_step([&] {
     return registry_.hardware().dialect == Dialect::cuda
                ? kernel_with_libraries(node, registry_, allows_tf32_)
                : printed_kernel(node, registry_);
-  });
-  return tuner_ ? tuner_->tuned(node, std::move(kernel)) : kernel;
+  }));
 }
 
 runtime::Kernel GpuTarget::copy_kernel(DType dtype, ir::Memory memory) const {
@@ -160,6 +162,8 @@ std::unique_ptr<runtime::Queue> GpuTarget::make_queue() const {
 // kernels when it first runs.
 void GpuTarget::compile_kernels(ThreadPool& threads) const {
   if (device_->hardware.is_cpu || debug_switches().lazy_kernels) return;
+  // After a run, the registry may hold a variant that tuning has found not to compile.
+  if (tuner_ && has_compiled_.exchange(true)) return;
   KernelSource::load(*device_, registry_.all(), &threads);
 }
 

@@ -35,6 +35,7 @@ class GpuTarget : public lower::Target {
   Device* device_;
   mutable ModelKernels registry_;
   std::shared_ptr<Tuner> tuner_;
+  mutable std::atomic<bool> has_compiled_ = false;
 };
 
 }  // namespace ringlet::gpu

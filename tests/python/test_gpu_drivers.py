@@ -569,4 +569,5 @@ def test_provider_keeps_bound_caches_on_the_device(machine, memory):
 def test_genai_keeps_its_caches_on_the_device(machine):
     expected, tokens, uploads, declined = run_script(machine, "genai_on_device.py", machine.folder)
     assert (tokens, declined) == (expected, {})
-    assert 0 < max(uploads) < 4096  # A cache has 16 KiB.
+    # A cache has 16 KiB. The first decoding step also clears the counters of split kernels.
+    assert 0 < max(uploads[2:]) < 4096

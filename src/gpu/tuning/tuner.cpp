@@ -44,8 +44,9 @@ struct TunedNode {
       identity += fmt::format(" {}/{}", value->dtype(), value->shape().size());
       tolerance = std::max(tolerance, tolerance_of(value->dtype()));
     };
-    for (const ir::Value* operand : node.operands()) {
-      const auto* packed = operand->producer() ? operand->producer()->as<ir::Packed>() : nullptr;
+    const bool is_fusion = node.is<ir::Fusion>();
+    for (const ir::Value* operand : is_fusion ? captures_of(node.region()) : node.operands()) {
+      const auto* packed = operand->made_by<ir::Packed>();
       const bool is_factor = node.traits().has(ir::Traits::contraction) && takes_noise.size() < 2;
       takes_noise.push_back(packed == nullptr && (is_factor || is_float(operand->dtype())));
       note_type(operand);
@@ -54,6 +55,11 @@ struct TunedNode {
                               to_string(packed->parameters));
     }
     for (const ir::Value* result : node.results()) note_type(result);
+    note_attributes(node);
+    if (is_fusion) walk(node.region(), [&](const ir::Node& inner) { note_attributes(inner); });
+  }
+
+  void note_attributes(const ir::Node& node) {
     for (const ir::Field& field : fields_of(node.op)) {
       std::visit([&](const auto& value) { identity += " " + spell(value); }, field.value);
     }
@@ -190,7 +196,7 @@ Tuner::Tuner(Device& device, std::string_view setting, DType narrow, const std::
 
 runtime::Kernel Tuner::tuned(const ir::Node& node, runtime::Kernel kernel) {
   // A trial must give the same results each time, in memory whose size is known beforehand.
-  if (!node.binds.empty() || !node.regions().empty() || node.is<ir::Random>()) return kernel;
+  if (!node.binds.empty() || node.is<ir::Random>()) return kernel;
   kernel.state = runtime::KernelState::of(
       TunedKernel(TunedNode(node, kernel.name, narrow_), std::move(kernel.state), winners_));
   return kernel;
