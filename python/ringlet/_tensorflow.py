@@ -26,6 +26,7 @@ def convert(path: str, converted: str, outputs: list[str]) -> None:
     import tensorflow as tf
     import tf2onnx
 
+    tf.get_logger().setLevel("ERROR")
     graph = tf.compat.v1.GraphDef()
     with open(path, "rb") as file:
         graph.ParseFromString(file.read())

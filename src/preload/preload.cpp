@@ -200,11 +200,13 @@ const void* OrtGetApiBase() {
   return answer;
 }
 
+// NOLINTBEGIN(bugprone-macro-parentheses): it defines a function.
 #define RINGLET_APPENDER(provider)                                                       \
   void* OrtSessionOptionsAppendExecutionProvider_##provider(void* options, int number) { \
     void* function = bind(__builtin_return_address(0), __func__);                        \
     return reinterpret_cast<void* (*)(void*, int)>(function)(options, number);           \
   }
+// NOLINTEND(bugprone-macro-parentheses)
 RINGLET_APPENDER(CPU)
 RINGLET_APPENDER(CUDA)
 RINGLET_APPENDER(Dnnl)

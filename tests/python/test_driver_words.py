@@ -118,6 +118,7 @@ def test_tensorflow_graph_goes_through_tf2onnx(model, tmp_path, monkeypatch):
     (tmp_path / "tensorflow.py").write_text(
         "from types import SimpleNamespace as Of\n"
         "node = [Of(name='x', op='Placeholder', input=[]), Of(name='y', op='Neg', input=['x:0'])]\n"
+        "from logging import getLogger as get_logger\n"
         "compat = Of(v1=Of(GraphDef=lambda: Of(node=node, ParseFromString=len)))"
     )
     (tmp_path / "tf2onnx.py").write_text(

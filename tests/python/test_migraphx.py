@@ -107,6 +107,8 @@ def test_refusals_say_what_to_do(tmp_path):
         migraphx.quantize_fp16(program, ["dot"])
     with pytest.raises(ringlet.InvalidInput, match="calibration"):
         migraphx.quantize_int8(program, CPU)
+    with pytest.raises(ringlet.Unsupported, match="quantize_fp16"):
+        migraphx.quantize_int8(program, migraphx.get_target("hip"))
 
 
 def test_script_in_the_docs(tmp_path, monkeypatch, capsys):

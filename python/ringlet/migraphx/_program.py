@@ -210,6 +210,8 @@ def quantize_int8(
     ins_names: Iterable[str] = ("dot", "convolution"),
 ) -> None:
     """`calibration` has sample inputs, each as `run` takes them. They are run by `compile`."""
+    if t.name != "cpu":
+        raise Unsupported(f"only the cpu target has int8; on {t.name}, use quantize_fp16")
     samples = [{name: x.copy() for name, x in prog._inputs(each).items()} for each in calibration]
     if not samples:
         raise InvalidInput("int8 needs calibration: a list of sample inputs")

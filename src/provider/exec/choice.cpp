@@ -4,6 +4,7 @@
 #include "provider/exec/registration.hpp"
 #include "provider/exec/requests.hpp"
 #include "tools/json.hpp"
+#include "tools/parsing.hpp"
 
 namespace ringlet::provider {
 namespace {
@@ -71,7 +72,7 @@ Choice choose(const OrtEnv& environment, const OrtSessionOptions* asked) {
   choice.without_ringlet = copy_options(options.get());
   set_config(*choice.without_ringlet, holds_place_key, "1");
   check(ort().DisableProfiling(choice.without_ringlet.get()));
-  if (const int threads = std::atoi(entry(ours, "threads").c_str()); threads > 0) {
+  if (const int threads = tools::parse_number<int>(entry(ours, "threads")).value_or(0)) {
     check(ort().SetIntraOpNumThreads(choice.without_ringlet.get(), threads));
   }
 

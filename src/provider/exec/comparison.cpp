@@ -1,6 +1,8 @@
 // The method is that of python/ringlet/_exec/watch.py and difference.py, which give its reasons.
 #include "provider/exec/comparison.hpp"
 
+#include <algorithm>
+#include <cmath>
 #include <thread>
 
 #include "provider/host/values.hpp"

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include <chrono>
+#include <set>
 
 namespace ringlet::provider {
 namespace {

@@ -1,6 +1,7 @@
 // Where a session's model came from, and whether loading it again would give the same model.
 #pragma once
 
+#include <array>
 #include <filesystem>
 
 #include "provider/host/ort.hpp"

@@ -2,7 +2,9 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <filesystem>
+#include <mutex>
 #include <set>
 
 #include "provider/memory/listing.hpp"

@@ -1,5 +1,9 @@
 #include "provider/exec/requests.hpp"
 
+#include <algorithm>
+#include <atomic>
+#include <functional>
+
 #include "provider/exec/migraphx.hpp"
 #include "provider/exec/registration.hpp"
 #include "tools/json.hpp"

@@ -7,8 +7,10 @@
 #include <link.h>
 #include <sys/mman.h>
 
-#include <filesystem>
+#include <array>
+#include <cstring>
 #include <fstream>
+#include <mutex>
 
 #include "provider/exec/ledger.hpp"
 #include "provider/exec/registration.hpp"

@@ -1,5 +1,7 @@
 #include "provider/exec/watch.hpp"
 
+#include <unordered_map>
+
 #include "provider/exec/comparison.hpp"
 #include "provider/exec/registration.hpp"
 #include "provider/exec/requests.hpp"
@@ -155,10 +157,12 @@ OrtStatus* run_later(OrtSession* session, const OrtRunOptions* options,
   note_uncompared(*watch, "RunAsync");
   const PlainRun run{options,      input_names,  inputs, input_count,
                      output_names, output_count, outputs};
-  auto* pending = new PendingRun{watch, watch->has_given_up(), run, callback, user_data};
-  OrtStatus* status = start(pending->is_on_twin ? watch->twin() : session, finish_pending, pending);
-  if (status != nullptr) delete pending;
-  return status;
+  return guarded([&] {
+    auto pending = std::make_unique<PendingRun>(
+        PendingRun{watch, watch->has_given_up(), run, callback, user_data});
+    check(start(pending->is_on_twin ? watch->twin() : session, finish_pending, pending.get()));
+    std::ignore = pending.release();
+  });
 }
 
 }  // namespace
