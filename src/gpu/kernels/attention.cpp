@@ -209,7 +209,7 @@ class AttentionPlanner {
       Printer printer = scoring_;
       printer.define("SIDE", attention_side).define("DEPTH", 16).define("WIDTH", tile_width());
       argument::declare<QueryTileArguments>(printer).add(tile_loads_text);
-      return printer.print(*registry_, "attention_tiles", query_tiles_text);
+      return printer.without_table().print(*registry_, "attention_tiles", query_tiles_text);
     });
   }
 
@@ -225,7 +225,8 @@ class AttentionPlanner {
       printer.define("dense_keys(key)", fmt::format("Keys{{{}}}", fmt::join(offsets, ", ")));
       printer.define("HAS_MASK", terms_.has_tensors());
       add_matrix_cores(printer, hardware_, *core_factor_).add(embedded::attention);
-      return printer.print(*registry_, "attention_cores", "KERNEL {\n  attend_in_tiles(p);\n}");
+      return printer.without_table().print(*registry_, "attention_cores",
+                                           "KERNEL {\n  attend_in_tiles(p);\n}");
     });
   }
 

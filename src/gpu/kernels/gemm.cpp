@@ -239,14 +239,15 @@ Routine Gemm::print_tiles(const Tiling& tiling) const {
     // Left alone, the large tile takes just over half of a multiprocessor's registers. With codes
     // it needs them.
     if (tiling.rows == large_tiles.rows) printer.define("RESIDENT_GROUPS", factors_.codes ? 1 : 2);
-    return printer.print(*registry_, "gemm_tiles", gemm_tiles_text);
+    return printer.without_table().print(*registry_, "gemm_tiles", gemm_tiles_text);
   }
   printer.define("TILE_ROWS", tiling.rows).define("TILE_COLUMNS", tiling.columns);
   add_matrix_cores(printer, hardware_, *core_factor_);
   printer.define("IS_QUANTISED", factors_.codes.has_value());
   if (factors_.codes) printer.add(embedded::codes);
   printer.add(embedded::gemm);
-  return printer.print(*registry_, "gemm_cores", "KERNEL {\n  multiply_tiles(p);\n}");
+  return printer.without_table().print(*registry_, "gemm_cores",
+                                       "KERNEL {\n  multiply_tiles(p);\n}");
 }
 
 Routine Gemm::split_k_sum() const {

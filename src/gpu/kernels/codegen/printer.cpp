@@ -151,6 +151,11 @@ Printer& Printer::add(std::string_view text) {
   return *this;
 }
 
+Printer& Printer::without_table() {
+  may_take_table_ = false;
+  return *this;
+}
+
 Printer& Printer::prologue(std::string_view member, std::string_view text) {
   members_ += fmt::format("  {}\n", member);
   for_each_line(text, [&](std::string_view line) { prologue_.append(line) += '\n'; });
@@ -211,8 +216,7 @@ Routine Printer::print(KernelRegistry& registry, std::string_view name,
       fmt::format("typedef struct {{\n{}}} Arguments;\n{}", whole.members_, whole.body_);
   const Dialect dialect = registry.hardware().dialect;
   const Signature& signature = whole.signature_;
-  // OpenCL has no graphs, and a kernel that is short of registers runs too long to need one.
-  const bool takes_table = dialect != Dialect::opencl && whole.numbers_.at("RESIDENT_GROUPS") <= 1;
+  const bool takes_table = may_take_table_ && dialect != Dialect::opencl;  // That has no graphs.
   std::string opening = fmt::format("ENTRY {}({}", entry, entry_parameters(signature));
   opening += takes_table ? fmt::format(", {}) {{\n", table_parameter(dialect)) : ") {\n";
   if (takes_table) opening += table_reads(dialect, signature.pointer_count, signature.number_count);

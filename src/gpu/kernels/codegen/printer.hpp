@@ -77,6 +77,8 @@ class Printer {
   Printer& walk(std::string_view name, int64_t rank, const std::vector<std::string>& tensors);
 
   Printer& add(std::string_view text);
+  // For a kernel that runs too long to gain by a graph, and has no registers to spare for a table.
+  Printer& without_table();
   // Code that each kernel starts with, and a member of Arguments that it sets.
   Printer& prologue(std::string_view member, std::string_view text);
 
@@ -94,6 +96,7 @@ class Printer {
   std::string unpacking_;  // Fills them.
   std::string prologue_;
   std::string body_;
+  bool may_take_table_ = true;
 };
 
 }  // namespace ringlet::gpu::kernels
