@@ -260,6 +260,24 @@ def test_loop_is_one_launch(machine, target, launch):
     assert machine.verify(selective_scan, target=target)[launch] == 3
 
 
+@pytest.mark.parametrize(("target", "dtype"), [("cuda", "float16"), ("hip", "float")])
+def test_product_normalises_its_own_rows(machine, target, dtype):
+    text = f"""main ({dtype}[n, 300] x, {dtype}[300] scale, {dtype}[300, 9] w)
+                   => ({dtype}[n, 9] y) {{
+        normal = LayerNormalization (x, scale)
+        y = MatMul (normal, w)
+    }}"""
+
+    def normed(draw):
+        case = evaluated(text, [(3, 300), (300,), (300, 9)])(draw)
+        kind = "f2" if dtype == "float16" else "f4"
+        return Case(case.model, case.expect, [[(x / 4).astype(kind) for x in case.inputs[0]]])
+
+    flags = "--atol", 4e-3 if dtype == "float16" else 1e-5
+    calls = machine.verify(normed, *flags, target=target, debug="lazy,skip=fuse_steps")
+    assert calls["cuLaunchKernel"] + calls["hipModuleLaunchKernel"] == 1
+
+
 def test_body_that_waits_is_replayed(machine):
     def again_and_again(draw):
         case = table_reader(draw)

@@ -282,7 +282,10 @@ Work bind(Kernel* kernel, std::array<unsigned, 3> grid, unsigned threads, void**
     entry.indices[2] = threads;
     entry.indices[3] = grid[0];
     for (entry.indices[1] = 0; entry.indices[1] < grid[0]; ++entry.indices[1]) {
-      if (kernel->has_barriers) {
+      // A spare group must return before its first barrier.
+      const bool is_spare = !table.empty() && entry.indices[1] >= table[0];
+      if (is_spare) *entry.barrier = std::abort;
+      if (kernel->has_barriers && !is_spare) {
         Group::run(entry, words.data(), threads);
         continue;
       }
