@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import sys
 import warnings
@@ -148,6 +149,7 @@ def main(command: str, *words: str) -> None:
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
         sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
         sys.stdin.reconfigure(errors="surrogateescape")  # type: ignore[union-attr]
+    given = _Arguments(words)
     try:
         commands = {
             "generate": _generate,
@@ -156,7 +158,7 @@ def main(command: str, *words: str) -> None:
             "bench": _bench,
             "devices": _devices,
         }
-        commands[command](_Arguments(words))
+        commands[command](given)
     except KeyboardInterrupt:
         print(file=sys.stderr)
         sys.exit(128 + signal.SIGINT)
@@ -164,3 +166,6 @@ def main(command: str, *words: str) -> None:
         print(f"error: {error}", file=sys.stderr)
         is_fault = type(error) is Error
         sys.exit(_BAD_USAGE if isinstance(error, _UsageError) else _FAULT if is_fault else _REFUSED)
+    finally:
+        for folder in given.every("temporary"):  # From src/cli/preparation.cpp.
+            shutil.rmtree(folder, ignore_errors=True)

@@ -4,8 +4,10 @@
 #include <fstream>
 
 #include "cli/exec.hpp"
+#include "cli/in_python.hpp"
 #include "cli/report.hpp"
 #include "passes/quantise/ranges.hpp"
+#include "tools/inputs/calibration.hpp"
 #include "tools/inputs/inputs.hpp"
 
 namespace ringlet::cli {
@@ -49,6 +51,23 @@ void calibrate_on_inputs(const std::string& path, Arguments& arguments) {
   note("int8 is calibrated on this run's own inputs; to judge accuracy, give --calibration");
 }
 
+bool is_for_python(const Arguments& arguments) {
+  const auto command = arguments.command;
+  return command == generate || command == chat || command == serve ||
+         (command == bench && !arguments.python_flags.empty());
+}
+
+// Those of the samples or of the command's own inputs. Null if there are neither.
+std::shared_ptr<passes::Ranges> measured_ranges(const std::string& model,
+                                                const Arguments& arguments) {
+  if (!has_samples(arguments.options)) return arguments.options.ranges;
+  const std::string file = is_folder(model) ? path_in(model, "model.onnx") : model;
+  if (arguments.paths.size() > 1 || !std::filesystem::exists(file)) {
+    throw UsageError("--calibration must be a table, unless there is one model and it is a file");
+  }
+  return calibrated(file, arguments.options).ranges;
+}
+
 }  // namespace
 
 Preparation::Preparation(Arguments& arguments) {
@@ -67,6 +86,17 @@ Preparation::Preparation(Arguments& arguments) {
     model = convert_tensorflow(model, folder_.emplace().path, arguments);
   }
   if (calibrates) calibrate_on_inputs(model, arguments);
+  if (!is_for_python(arguments)) return;
+
+  // Python replaces this process. So it gets the ranges as a table, and removes the folder.
+  if (const std::shared_ptr<passes::Ranges> ranges = measured_ranges(model, arguments)) {
+    const std::string table = path_in((folder_ ? *folder_ : folder_.emplace()).path, "table");
+    if (!(std::ofstream(table) << ranges->text() << std::flush)) {
+      fail(ErrorKind::invalid_input, "cannot write {}", quote(table));
+    }
+    arguments.options_as_typed["calibration"] = table;
+  }
+  if (folder_) arguments.python_flags.emplace_back("temporary", folder_->path);
 }
 
 }  // namespace ringlet::cli

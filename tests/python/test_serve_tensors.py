@@ -323,3 +323,28 @@ def test_bench_with_clients(root, monkeypatch):
     assert (result["clients"], result["runs"], result["model"]) == (3, 20, "lookup: batched")
     assert 0 < result["median_ms"] <= result["p99_ms"] < 20e3 / result["requests_per_second"]
     assert "int64[5]" in printed.err
+
+
+def test_the_command_calibrates_on_samples_and_leaves_no_files(tmp_path, monkeypatch):
+    random = np.random.default_rng(0)
+    text = "main (float[n,256] x) => (float[n,256] y) { y = MatMul (x, w) }"
+    path = save(tmp_path / "product", parse(text, w=random.standard_normal((256, 256), np.float32)))
+    x = random.standard_normal((4, 256), np.float32)
+    np.savez(tmp_path / "sample.npz", x=x)
+    (tmp_path / "temporary").mkdir()
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "temporary"))
+    words = ["serve", path.parent, "--port=0", "--precision=int8"]
+    words += ["--calibration", tmp_path / "sample.npz"]
+    with subprocess.Popen(
+        [sys.executable, "-m", "ringlet", *words], stdout=subprocess.PIPE
+    ) as server:
+        try:
+            client = Client(int(server.stdout.readline().split(b":")[-1]))
+            _, answer = client.ask(
+                "/v2/models/product/infer", message(x.tolist(), "FP32", [4, 256])
+            )
+        finally:
+            server.terminate()
+    wanted = ringlet.load(path, precision="int8", calibration=[{"x": x}]).run({"x": x})["y"]
+    assert answer["outputs"][0]["data"] == wanted.ravel().tolist()
+    assert list((tmp_path / "temporary").iterdir()) == []

@@ -31,10 +31,14 @@ std::vector<Datum> read_sample(const Model& model, const std::string& path) {
 
 }  // namespace
 
+bool has_samples(const Options& options) {
+  const bool are_samples = options.calibration.ends_with(".npz") || is_folder(options.calibration);
+  return are_samples && options.precision == "int8" && options.target == "cpu";
+}
+
 Options calibrated(const std::string& model_path, Options options) {
+  if (!has_samples(options)) return options;
   const std::string path = options.calibration;
-  const bool are_samples = path.ends_with(".npz") || is_folder(path);
-  if (!are_samples || options.precision != "int8" || options.target != "cpu") return options;
   options.calibration.clear();
   options.ranges = std::make_shared<passes::Ranges>();
   Options measuring = options;

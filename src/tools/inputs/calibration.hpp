@@ -6,6 +6,7 @@
 
 namespace ringlet::tools {
 
+bool has_samples(const Options& options);
 // If the options name samples, runs the model on those, and gives options with the ranges instead.
 Options calibrated(const std::string& model_path, Options options);
 // Passes the model's warnings on.
