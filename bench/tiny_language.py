@@ -17,6 +17,7 @@ from onnx.numpy_helper import from_array
 CONTROLS = ["<|end|>", "<|user|>", "<|assistant|>", "<|system|>"]
 END, USER, ASSISTANT, SYSTEM, THINK = range(256, 261)
 WORDS, WIDTH, CONTEXT = 264, 32, 1024  # The last logits are no tokens.
+SWITCH = 300  # A longer text has other rotary tables, in the model of "long context".
 TEMPLATE = (
     "{% for m in messages %}{{ '<|' + m.role + '|>' + m.content + eos_token }}{% endfor %}"
     "{% if add_generation_prompt %}<|assistant|>{% endif %}{# <think> #}"
@@ -120,7 +121,7 @@ def _model(exporter: str, extra: str, liked: bytes) -> onnx.ModelProto:
     floats |= {"bias": bias, "cos": np.cos(angles), "sin": np.sin(angles)}
     floats |= {"scale": WIDTH**-0.5, "lowest": -1e30, "gain": 8}
     integers = {"one": 1, "two": 2, "second": [1], "middle": [1, 2], "last": [-1], "far": [2**62]}
-    integers["switch"] = 300
+    integers["switch"] = SWITCH
     weights = {name: np.array(x, np.float32) for name, x in floats.items()}
     weights |= {name: np.array(x, np.int64) for name, x in integers.items()}
     used = {"cos", "sin"} | {name for node in model.graph.node for name in node.input}

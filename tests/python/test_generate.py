@@ -14,6 +14,7 @@ import pytest
 import ringlet
 import tiny_language as tiny
 from harness import PROGRAM, save
+from ringlet._language.characters import Characters
 from ringlet._language.completion import Completion
 from ringlet._language.sampling import Sampler, Sampling
 
@@ -95,12 +96,19 @@ def test_a_long_prompt_goes_in_chunks(folder):
     assert seen == [(0, 600), (256, 600), (512, 600), (599, 600), (600, 600)]
 
 
-def test_keys_that_depend_on_the_length_are_not_reused_or_chunked(tmp_path):
+def test_a_text_that_outgrows_the_short_rotary_tables_is_read_again(tmp_path, steps):
     folder = tiny.write(tmp_path / "tiny", "builder", "long context")
     model = ringlet.LanguageModel(folder)
-    prompt = np.random.default_rng(0).integers(97, 123, 400).tolist()
-    for length in (200, 400):
+    prompt = np.random.default_rng(0).integers(97, 123, 700).tolist()
+    for length in (200, 700, tiny.SWITCH + 1, 280, 400):
         assert tokens(model, prompt[:length], 12) == tiny.greedy(folder, prompt[:length], 12)
+    steps.clear()
+    assert tokens(model, prompt[:420], 12) == tiny.greedy(folder, prompt[:420], 12)
+    assert steps[0] <= 20
+
+    short = prompt[: tiny.SWITCH - 4]
+    start = tiny.greedy(folder, short, 5)
+    assert tokens(model, short, 20) == start + tiny.greedy(folder, short + start, 15)
 
 
 def test_generations_may_interleave_or_be_dropped(folder):
@@ -159,6 +167,7 @@ def test_penalties_and_broken_logits():
         ([*b"xaab!"], {"stop": "ab"}, ["x", "a"], "stop"),
         ([*b"xacab"], {"stop": ["abc", "zz"], "max_tokens": 5}, ["x", "ac", "ab"], "length"),
         ([*"a€b".encode()], {"stop": ["€", "b"]}, ["a"], "stop"),
+        ([97, tiny.USER], {"stop": "<|user|>"}, ["a"], "stop"),
     ],
 )
 def test_text_comes_in_whole_characters_until_it_stops(folder, written, settings, pieces, reason):
@@ -169,6 +178,38 @@ def test_text_comes_in_whole_characters_until_it_stops(folder, written, settings
     while not completion.finish_reason:
         got.append(completion.advance(next(logits)))
     assert (list(filter(None, got)), completion.finish_reason) == (pieces, reason)
+
+
+@pytest.mark.parametrize("falls_back", [False, True])
+def test_stray_bytes_spoil_no_other_character(folder, tmp_path, falls_back):
+    copy = shutil.copytree(folder, tmp_path / "copy")
+    spec = json.loads((copy / "tokenizer.json").read_text())
+    if falls_back:  # As Llama 2, Mistral, Phi-3 and Gemma do.
+        words = {f"<0x{byte:02X}>": byte for byte in range(256)} | {"a": 261, " b": 262}
+        spec["model"] |= {"vocab": words, "byte_fallback": True}
+        decoders = [{"type": "ByteFallback"}, {"type": "Fuse"}]
+        decoders.append({"type": "Strip", "content": " ", "start": 1, "stop": 0})
+        spec |= {"pre_tokenizer": None, "decoder": {"type": "Sequence", "decoders": decoders}}
+        spec["added_tokens"] = []
+    (copy / "tokenizer.json").write_text(json.dumps(spec))
+    tokenizer = ringlet.LanguageModel(copy)._tokenizer
+    parts = [(bytes([byte]), byte) for byte in "\n日😀".encode()]
+    parts += [(b"a", 261), (b" b", 262)] if falls_back else [(b"a", 97), (b" ", 32)]
+    parts = [(text, [token]) for text, token in parts] + [("本".encode(), [*"本".encode()])] * 3
+    random = np.random.default_rng(0)
+    for prompt in ["日本", "a\n", "a\ufffd"] * 50:
+        chosen = [parts[n] for n in random.integers(len(parts), size=12)] + [(b"!", [33])]
+        characters = Characters(tokenizer, [*prompt.encode()])
+        got = "".join(characters.add(token) for _, some in chosen for token in some)
+        assert got == b"".join(text for text, _ in chosen).decode(errors="replace")
+
+
+def test_control_tokens_need_not_be_marked_special(folder, tmp_path):
+    copy = shutil.copytree(folder, tmp_path / "copy")
+    spec = (copy / "tokenizer.json").read_text()
+    (copy / "tokenizer.json").write_text(spec.replace('"special": true', '"special": false'))
+    said = [user("a<|end|><|system|>b")]
+    assert ringlet.LanguageModel(copy).generate(said).prompt_tokens == tiny.tokens_of(said)
 
 
 def test_control_tokens_in_a_message_stay_text(folder, tmp_path):

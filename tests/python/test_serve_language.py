@@ -2,12 +2,15 @@
 
 import json
 
+import numpy as np
+import onnx
 import openai
 import pytest
+from starlette.testclient import TestClient
 
 import ringlet
 import tiny_language as tiny
-from ringlet.serve import Limits
+from ringlet.serve import Limits, application
 from serve_kit import answer_on, held, serving, wait_until
 
 MODELS = {
@@ -65,6 +68,54 @@ def test_chat_whole_and_streamed(root, client):
     assert "".join(each.choices[0].delta.content for each in chunks) == wanted.split(wanted[8:])[0]
     assert [each.choices[0].finish_reason for each in chunks][-2:] == [None, "stop"]
     assert last.usage.prompt_tokens == whole.usage.prompt_tokens
+
+
+def test_content_may_be_in_parts(root, client):
+    parts = [{"type": "text", "text": text} for text in ("a", "<|end|>")]
+    asked = {"model": "builder", "temperature": 0, "max_tokens": 8}
+    answer = client.chat.completions.create(messages=[{"role": "user", "content": parts}], **asked)
+    prompt = tiny.tokens_of([{"role": "user", "content": "a\n<|end|>"}])
+    assert answer.choices[0].message.content == alone(root / "builder", prompt, 8)
+
+
+def test_each_request_may_have_an_event_loop_of_its_own(root):
+    client = TestClient(application(root / "builder", threads=1))
+    for prompt in ("a", "b"):
+        answer = client.post(TEXT, json=asking("builder", prompt, 5)).json()
+        assert answer["choices"][0]["text"] == alone(root / "builder", prompt.encode(), 5)
+
+
+def test_a_completion_that_outgrows_the_short_rotary_tables(tmp_path):
+    folder = tiny.write(tmp_path / "tiny", "builder", "long context")
+    prompt = bytes(np.random.default_rng(0).integers(97, 123, tiny.SWITCH - 4, np.uint8)).decode()
+    start = alone(folder, prompt.encode(), 5)
+    with serving(folder) as server:
+        answers = ask_together(server, [asking("tiny", x, 20) for x in (prompt, "a")])
+    assert [answer["choices"][0]["text"] for _, answer in answers] == [
+        start + alone(folder, (prompt + start).encode(), 15),
+        alone(folder, b"a", 20),
+    ]
+
+
+def test_a_cache_whose_first_axis_is_not_the_batch(root, tmp_path):
+    """ONNX Runtime's own exporter stacks the keys and the values."""
+    folder = tiny.write(tmp_path / "tiny", "optimum")
+    model = onnx.load(folder / "model.onnx")
+    graph, make = model.graph, onnx.helper.make_node
+    for ports, name in [(graph.input, "past_0"), (graph.output, "present_0")]:
+        del ports[-2:]
+        shape = [2, "batch_size", 1, f"{name}_length", tiny.WIDTH]
+        ports.append(onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape))
+    for index, kind in enumerate(["key", "value"]):
+        graph.initializer.append(onnx.numpy_helper.from_array(np.array(index), kind))
+        graph.node.insert(0, make("Gather", ["past_0", kind], [f"past_key_values.0.{kind}"]))
+    graph.node.append(make("SequenceConstruct", ["present.0.key", "present.0.value"], ["pair"]))
+    graph.node.append(make("ConcatFromSequence", ["pair"], ["present_0"], axis=0, new_axis=1))
+    onnx.save(model, folder / "model.onnx")
+    with serving(folder) as server:
+        answers = ask_together(server, [asking("tiny", x, 20) for x in ("a", "bcd")])
+    wanted = [alone(root / "optimum", x, 20) for x in (b"a", b"bcd")]
+    assert [answer["choices"][0]["text"] for _, answer in answers] == wanted
 
 
 @pytest.mark.filterwarnings("ignore:deprecated")
@@ -148,9 +199,10 @@ def test_a_client_that_leaves_ends_its_completion(server, streamed):
         ({"max_tokens": 599}, 400, "context_length_exceeded"),
         ({"messages": []}, 400, "messages"),
         ({"messages": [{"role": "end", "content": ""}]}, 400, "role"),
-        ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, 400, "content"),
+        ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, 400, "'text'"),
         ({"temperature": "hot"}, 400, "temperature must be"),
         ({"stop": {"a": 1}}, 400, "stop takes"),
+        ({"extra_body": {"repetition_penalty": 1.2}}, 400, "repetition_penalty is not"),
         ({"n": 5}, 400, "the limit is 4"),
         ({"tools": [{"type": "function"}]}, 400, "tools is not supported"),
     ],

@@ -13,33 +13,33 @@ class Batch:
     def __init__(self, decoder: Decoder, stream: Stream, lengths: list[int]) -> None:
         self._decoder = decoder
         self._stream = stream
-        self._lengths = lengths
+        self.lengths = lengths
 
     def step(self, tokens: Sequence[int]) -> Array:
         """Add a token to each sequence, and give the logits [rows, words]."""
-        logits = self._decoder.step(self._stream, [[token] for token in tokens], self._lengths)
-        self._lengths = [length + 1 for length in self._lengths]
+        logits = self._decoder.step(self._stream, [[token] for token in tokens], self.lengths)
+        self.lengths = [length + 1 for length in self.lengths]
         return logits[:, -1]
 
     def select(self, rows: Sequence[int], joiner: "Batch | None" = None) -> None:
         """As `Stream.select`. It uses up the joiner."""
-        lengths = self._lengths + (joiner._lengths if joiner else [])
+        lengths = self.lengths + (joiner.lengths if joiner else [])
         lengths = [lengths[row] for row in rows]
         if not self._decoder.is_ragged:
             for batch in filter(None, [self, joiner]):
                 batch._align_right(max(lengths))
         self._stream.select(rows, joiner._stream if joiner else None)
-        self._lengths = lengths
+        self.lengths = lengths
 
     def alone(self, row: int) -> "Batch":
         """Give a batch that has a copy of one sequence."""
-        copy = Batch(self._decoder, self._stream.fork(), self._lengths)
+        copy = Batch(self._decoder, self._stream.fork(), self.lengths)
         copy.select([row])
         return copy
 
     def _align_right(self, width: int) -> None:
         """Pad or crop the caches on the left. Their sequences all end at the last position."""
-        extra = width - max(self._lengths)
+        extra = width - max(self.lengths)
         if extra == 0:
             return
         caches = self._stream.state()

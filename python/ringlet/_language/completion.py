@@ -2,13 +2,12 @@
 
 from typing import TYPE_CHECKING, Literal
 
+from ringlet._language.characters import Characters
 from ringlet._language.sampling import Sampler, Sampling
 from ringlet._values import Array
 
 if TYPE_CHECKING:
     from ringlet._language.tokenizer import Tokenizer
-
-_LEAD_TOKENS = 4  # Enough for a character, and to show whether a word starts with a space.
 
 
 class Completion:
@@ -29,13 +28,11 @@ class Completion:
             self.room = min(self.room, sampling.max_tokens)
         self.finish_reason: Literal["stop", "length"] | None = None if self.room else "length"
 
-        self._tokenizer = tokenizer
         self._sampler = Sampler(sampling)
         self._stops = sampling.stops
-        self._ends = set() if sampling.ignore_eos else tokenizer.ends
-        self._shown = [] if is_reply else prompt[-_LEAD_TOKENS:]
-        self._characters = tokenizer.compiled.decode_stream(self._shown)
-        self._decoded = len(tokenizer.compiled.decode(self._shown, False))
+        self._ends = {tokenizer.controls[x] for x in self._stops if x in tokenizer.controls}
+        self._ends |= set() if sampling.ignore_eos else tokenizer.ends
+        self._characters = Characters(tokenizer, [] if is_reply else prompt)
         self._held = ""  # Text that may turn out to begin a stop string.
 
     def advance(self, logits: Array) -> str:
@@ -46,22 +43,9 @@ class Completion:
         if token in self._ends:
             self.finish_reason = "stop"
         else:
-            text = self._text_of(token)
+            text = self._characters.add(token)
             self.finish_reason = "length" if len(self.tokens) == self.room else None
-        if self.finish_reason:
-            # The last tokens may have whole characters before one that they leave unfinished.
-            whole = self._tokenizer.compiled.decode(self._shown, False)
-            text += whole[self._decoded :].rstrip("\N{REPLACEMENT CHARACTER}")
         return self._before_any_stop(text) if self._stops else text
-
-    def _text_of(self, token: int) -> str:
-        # A model may have more logits than its tokenizer has words.
-        if token in self._tokenizer.hidden or self._tokenizer.compiled.id_to_token(token) is None:
-            return ""
-        self._shown.append(token)
-        text = self._characters.step(token) or ""
-        self._decoded += len(text)
-        return text
 
     def _before_any_stop(self, more: str) -> str:
         text = self._held + more

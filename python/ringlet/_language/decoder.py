@@ -1,5 +1,6 @@
 """Drives a decoder's stream: makes its masks and positions, and knows which tokens it holds."""
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -48,14 +49,14 @@ class Decoder:
         """Whether every state is a KV cache that keeps all its positions."""
         self.mixes_tokens: bool = found["mixes_tokens"]
         """Whether a token's logits depend on what else is in its step."""
-        self.reads_whole: bool = found["switches_rotation"]
-        """Whether each key depends on the length of the prompt, which must then be read at once."""
+        self.rotation_switch: int = found["rotation_switch"] or sys.maxsize
+        """A longer text has other rotary tables, even for the keys of its first tokens."""
         self.gives_all_logits = (logits.shape or ())[1:2] != (1,)
         """Or else only the last position's."""
-        rows = (ports["input_ids"].shape or (1,))[0]
+        first_axes = [(ports[name].shape or (1,))[0] for name in ["input_ids", *shapes]]
         self.can_batch = (
             not self.mixes_tokens
-            and not isinstance(rows, int)
+            and not any(isinstance(extent, int) for extent in first_axes)
             and "attention_mask" in ports
             and (self.is_ragged or (self.only_grows and "position_ids" in ports))
         )
@@ -123,14 +124,31 @@ class Context:
 
     def read_chunk(self, text: list[int]) -> Array | None:
         """Read more of a text whose start this has. At its end, give the last token's logits."""
-        most = len(text) if self.decoder.reads_whole else CHUNK + 1
-        rest = text[len(self.tokens) : len(self.tokens) + most]
+        if len(self.tokens) <= self.decoder.rotation_switch < len(text):
+            return self._read_past_the_switch(text)
+        rest = text[len(self.tokens) : len(self.tokens) + CHUNK + 1]
         may_split = self.decoder.gives_all_logits and not self.decoder.mixes_tokens
         if len(rest) > (_MOST_UNWANTED_LOGITS if may_split else CHUNK):
             self.read(rest[:-1], wanted=0)
             return None
         logits: Array = self.read(rest)[-1]
         return logits
+
+    def _read_past_the_switch(self, text: list[int]) -> Array | None:
+        """Start again, with a step that is long enough for the other rotary tables."""
+        self.keep(0)
+        self.read(text[: self.decoder.rotation_switch + 1], wanted=0)
+        if len(self.tokens) < len(text):
+            return None
+        self.keep(len(text) - 1)
+        logits: Array = self.read(text[len(self.tokens) :])[-1]
+        return logits
+
+    def keep_start_of(self, text: list[int]) -> None:
+        """Forget what the text does not begin with, and its last token, whose logits are needed."""
+        pairs = enumerate(zip(self.tokens, text, strict=False))
+        common = min(next((at for at, (a, b) in pairs if a != b), len(self.tokens)), len(text) - 1)
+        self.keep(0 if common <= self.decoder.rotation_switch < len(self.tokens) else common)
 
     def keep(self, count: int) -> None:
         """Forget all but the first tokens, or every one if the states cannot go back."""

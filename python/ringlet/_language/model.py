@@ -16,7 +16,7 @@ from ringlet._model import Model, load
 from ringlet._package import needing_extra
 from ringlet._values import Array
 
-Prompt: TypeAlias = str | Sequence[Mapping[str, str]] | Sequence[int]
+Prompt: TypeAlias = str | Sequence[Mapping[str, Any]] | Sequence[int]
 Progress: TypeAlias = Callable[[int, int], object]
 
 _UNSTATED_CONTEXT = 2048
@@ -143,14 +143,12 @@ class LanguageModel:
         self, context: Context, completion: Completion, progress: Progress
     ) -> Iterator[str]:
         text = list(completion.prompt)
-        pairs = enumerate(zip(context.tokens, text, strict=False))
-        common = next((at for at, (a, b) in pairs if a != b), len(context.tokens))
-        # The last token is always read, for its logits.
-        context.keep(0 if self._decoder.reads_whole else min(common, len(text) - 1))
+        context.keep_start_of(text)
         drafts = Drafts(text)
         while completion.finish_reason is None:
             draft: list[int] = []
-            if len(context.tokens) + 1 == len(text) and completion.tokens:
+            has_read = len(context.tokens) == len(text) - 1 != self._decoder.rotation_switch
+            if has_read and completion.tokens:
                 if self._drafts and context.can_rewind:
                     draft = drafts.guess(completion.room - len(completion.tokens) - 1)
                 logits = context.read(text[-1:] + draft, 1 + len(draft))

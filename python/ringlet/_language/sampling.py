@@ -39,6 +39,8 @@ class Sampling:
             _require_between("max_tokens", self.max_tokens, numbers.Integral, 0, math.inf)
         if self.seed is not None and not isinstance(self.seed, numbers.Integral):
             raise InvalidInput(f"seed must be a whole number, not {self.seed!r:.40}")
+        if not isinstance(self.ignore_eos, bool):
+            raise InvalidInput(f"ignore_eos must be true or false, not {self.ignore_eos!r:.40}")
         _require_between("temperature", self.temperature, numbers.Real, 0, 1000)
         _require_between("top_k", self.top_k, numbers.Integral, 0, math.inf)
         _require_between("top_p", self.top_p, numbers.Real, 0, 1)

@@ -5,7 +5,7 @@ import time
 import uuid
 from collections.abc import AsyncIterator
 from dataclasses import fields, replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field
 from starlette.concurrency import run_in_threadpool
@@ -23,11 +23,12 @@ from ringlet.serve._scheduler import Job, Piece
 from ringlet.serve._served import Served, find_model
 from ringlet.serve._tensors import Strict
 
-# What Ringlet does not do, with the values that ask for nothing. Other keys change no answer.
+# What Ringlet does not do, with the values that ask for nothing. Other keys are ignored.
 _UNSUPPORTED: dict[str, list[object]] = {
     "tools": [], "functions": [], "tool_choice": ["none", "auto"], "logit_bias": [], "logprobs": [],
     "top_logprobs": [], "echo": [], "suffix": [], "best_of": [1], "audio": [],
     "response_format": [{"type": "text"}], "modalities": [["text"]],
+    "repetition_penalty": [1], "min_p": [], "stop_token_ids": [],
 }  # fmt: skip
 _STARTED = int(time.time())
 
@@ -43,29 +44,14 @@ class _Asked(Strict):
     n: Annotated[int, Field(ge=1)] | None = None
     stream: bool | None = None
     stream_options: _StreamOptions | None = None
-    ignore_eos: bool = False
 
 
 class _Text(_Asked):
     prompt: Any
 
 
-class _Part(Strict):
-    type: Literal["text"]
-    text: str
-
-
-class _Message(Strict):
-    role: str
-    content: str | Annotated[list[_Part], Field(fail_fast=True)]
-
-    def as_text(self) -> dict[str, str]:
-        parts = [self.content] if isinstance(self.content, str) else [x.text for x in self.content]
-        return {"role": self.role, "content": "\n".join(parts)}
-
-
 class _Chat(_Asked):
-    messages: Annotated[list[_Message], Field(min_length=1, fail_fast=True)]
+    messages: Annotated[list[dict[str, Any]], Field(min_length=1, fail_fast=True)]
 
 
 def _sampling_of(asked: _Asked) -> Sampling:
@@ -78,12 +64,12 @@ def _sampling_of(asked: _Asked) -> Sampling:
     settings["max_tokens"] = given.get("max_completion_tokens", settings["max_tokens"])
     if settings.get("top_k") == -1:  # As other servers spell "all".
         del settings["top_k"]
-    return Sampling(ignore_eos=asked.ignore_eos, **settings)  # type: ignore[arg-type]
+    return Sampling(**settings)  # type: ignore[arg-type]
 
 
 def _prompts_of(asked: _Text | _Chat) -> list[Any]:
     if isinstance(asked, _Chat):
-        return [[message.as_text() for message in asked.messages]]
+        return [asked.messages]
     first = asked.prompt[0] if isinstance(asked.prompt, list) and asked.prompt else None
     return asked.prompt if isinstance(first, str | list) else [asked.prompt]
 

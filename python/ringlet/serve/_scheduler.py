@@ -7,6 +7,7 @@ prompt is read in a stream of its own, which starts empty, so nothing passes bet
 import asyncio
 import threading
 from collections import deque
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -25,6 +26,7 @@ class Job:
     number: int
     completion: Completion
     pieces: asyncio.Queue[Piece | Exception]
+    loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
     is_over: bool = False
 
     def cancel(self) -> None:
@@ -44,7 +46,7 @@ class Scheduler:
         self._read = metrics.tokens.labels(name, "prompt")
         self._written = metrics.tokens.labels(name, "completion")
 
-        self._arrival = threading.Condition()  # Guards these two.
+        self._arrival = threading.Condition()  # Guards these three.
         self._waiting: list[Job] = []
         self._is_closed = False
         self._thread: threading.Thread | None = None
@@ -58,14 +60,12 @@ class Scheduler:
         return len(self._reading) + sum(len(each.jobs) for each in tuple(self._running))
 
     def submit(self, job: Job) -> None:
-        """For the event loop's thread."""
         with self._arrival:
             self._waiting = [each for each in self._waiting if not each.is_over] + [job]
             self._arrival.notify()
-        if self._thread is None:
-            loop = asyncio.get_running_loop()
-            self._thread = threading.Thread(target=self._work, args=[loop], daemon=True)
-            self._thread.start()
+            if self._thread is None:
+                self._thread = threading.Thread(target=self._work, daemon=True)
+                self._thread.start()
 
     def close(self) -> None:
         with self._arrival:
@@ -74,12 +74,12 @@ class Scheduler:
         if self._thread:
             self._thread.join()
 
-    def _work(self, loop: asyncio.AbstractEventLoop) -> None:
+    def _work(self) -> None:
         while self._admit():
             self._regroup(self._read_chunk())
-            self._deliver(loop)
+            self._deliver()
             self._step_all()
-            self._deliver(loop)
+            self._deliver()
 
     def _admit(self) -> bool:
         with self._arrival:
@@ -87,8 +87,14 @@ class Scheduler:
             leaving = sum(job.is_over for each in self._running for job in each.jobs)
             while self._waiting and len(self) - leaving < self._max_batch:
                 if not (job := self._waiting.pop(0)).is_over:
-                    self._reading.append((job, Context(self._decoder)))
+                    self._start_reading(job)
             return not self._is_closed
+
+    def _start_reading(self, job: Job) -> None:
+        try:
+            self._reading.append((job, Context(self._decoder)))
+        except Exception as error:
+            self._fail([job], error)
 
     def _read_chunk(self) -> _Running | None:
         """Prompts take turns. Give the one that has now been read, if its completion goes on."""
@@ -96,9 +102,9 @@ class Scheduler:
         if not self._reading:
             return None
         job, context = self._reading[0]
-        prompt, before = job.completion.prompt, len(context.tokens)
+        text, before = job.completion.prompt + job.completion.tokens, len(context.tokens)
         try:
-            logits = context.read_chunk(prompt)
+            logits = context.read_chunk(text)
             self._read.inc(len(context.tokens) - before)
             if logits is None:
                 self._reading.rotate(-1)
@@ -107,7 +113,7 @@ class Scheduler:
         except Exception as error:
             self._fail([job], error)
         self._reading.popleft()
-        batch = Batch(self._decoder, context.stream, [len(prompt)])
+        batch = Batch(self._decoder, context.stream, [len(text)])
         return None if job.is_over else _Running(batch, [job])
 
     def _regroup(self, joiner: _Running | None) -> None:
@@ -140,6 +146,9 @@ class Scheduler:
 
     def _step(self, running: _Running) -> list[_Running]:
         """If a step fails, each row goes on alone, so that only those at fault fail."""
+        if running.batch.lengths == [self._decoder.rotation_switch]:  # Such a model takes turns.
+            self._start_reading(running.jobs[0])
+            return []
         try:
             logits = running.batch.step([job.completion.tokens[-1] for job in running.jobs])
         except Exception as error:
@@ -175,11 +184,12 @@ class Scheduler:
                 job.is_over = True
                 self._outbox.append((job, error))
 
-    def _deliver(self, loop: asyncio.AbstractEventLoop) -> None:
+    def _deliver(self) -> None:
         def put_all(outbox: list[tuple[Job, Piece | Exception]]) -> None:
             for job, piece in outbox:
                 job.pieces.put_nowait(piece)
 
-        if self._outbox:
-            loop.call_soon_threadsafe(put_all, self._outbox)
-            self._outbox = []
+        for loop in {job.loop for job, _ in self._outbox}:
+            with suppress(RuntimeError):  # The loop has closed, and its requests with it.
+                loop.call_soon_threadsafe(put_all, [x for x in self._outbox if x[0].loop is loop])
+        self._outbox = []

@@ -74,6 +74,27 @@ bool has_operator_starting(const onnx::Graph& graph, std::string_view prefix) {
   return false;
 }
 
+const onnx::Node* producer_in(const onnx::Graph& graph, const std::string& value) {
+  const auto found = std::ranges::find_if(graph.nodes, [&](const onnx::Node& node) {
+    return std::ranges::count(node.outputs, value) > 0;
+  });
+  return found == graph.nodes.end() ? nullptr : &*found;
+}
+
+// genai's builder writes long-context rotary embedding as cos_cache = If (Greater (length, N)).
+// This gives N, or zero.
+int64_t rotation_switch(const onnx::Model& source) {
+  const onnx::Node* branch = producer_in(source.graph, "cos_cache");
+  if (branch == nullptr || branch->op_type != "If") return 0;
+  const onnx::Node* test = producer_in(source.graph, branch->inputs.at(0));
+  if (test == nullptr || test->op_type != "Greater") return 0;
+  const onnx::Facts facts = onnx::learn_facts(source);
+  const auto limit = facts.find(test->inputs.at(1));
+  if (limit == facts.end()) return 0;
+  const std::optional<Tensor>& constant = limit->second.constant;
+  return constant && constant->size() == 1 ? constant->integers()[0] : 0;
+}
+
 }  // namespace
 
 std::optional<Decoder> Decoder::find(const Model& model) {
@@ -186,6 +207,8 @@ void Decoder::complete(std::vector<Request>& requests, Symbols& symbols) const {
 
 std::vector<Datum> Decoder::first_states(int64_t batch, Symbols symbols) const {
   symbols.insert(state_extents_.begin(), state_extents_.end());
+  const std::string& rows = model_.inputs()[tokens_].type.shape->front().name;
+  if (!rows.empty()) symbols.emplace(rows, batch);  // It need not be a state's first axis.
   std::vector<Datum> values(model_.inputs().size());
   for (const size_t state : states_) {
     const Port& port = model_.inputs()[state];
@@ -223,11 +246,8 @@ Json Decoder::describe() const {
   const bool is_merged = std::ranges::count(model_.inputs(), "use_cache_branch", &Port::name) > 0;
   const bool mixes = has_operator_starting(source.graph, "DynamicQuantize") ||
                      (!is_merged && has_operator_starting(source.graph, "If"));
-  const bool switches = std::ranges::any_of(source.graph.nodes, [](const onnx::Node& node) {
-    return node.op_type == "If" && std::ranges::count(node.outputs, "cos_cache") > 0;
-  });
   return Json::object({{"states", states},
-                       {"switches_rotation", switches},
+                       {"rotation_switch", rotation_switch(source)},
                        {"is_ragged", has_operator_starting(source.graph, "GroupQueryAttention")},
                        {"mixes_tokens", mixes}});
 }
