@@ -72,6 +72,8 @@ class Instruction:
     """The counter that tells when they have come, as a bit."""
     waits: int = 0
     """The counters that it waits for."""
+    spares: int = 0
+    """How many of the latest loads it does not wait for."""
     multiplies: bool = False
     is_barrier: bool = False
     target: int | None = None
@@ -132,12 +134,14 @@ def amd_lines(code, architecture):
 def amd_instructions(binary, architecture):
     for address, size, text in amd_lines(text_section(binary), architecture):
         load = re.match(r"(?:global|flat|buffer)_load_(\w+)", text)
+        wait = re.search(r"(?:vmcnt\(|s_wait_loadcnt\w* )(\w+)", text)
         jump = re.match(r"s_c?branch\w* (\d+)", text)
         yield Instruction(
             address,
             text,
             loads=0 if not load else 16 if load[1] in ("dwordx4", "b128") else 4,
-            waits=bool(re.search(r"vmcnt|s_wait_loadcnt", text)),
+            waits=bool(wait),
+            spares=int(wait[1], 0) >> 8 * ("dscnt" in text) if wait else 0,
             multiplies=text.startswith(("v_mfma", "v_wmma")),
             is_barrier=text.split()[0] in ("s_barrier", "s_barrier_wait"),
             target=jump and address + size + 4 * ctypes.c_int16(int(jump[1])).value,
@@ -180,13 +184,16 @@ def can_check(architecture):
 
 def loads_in_single_file(code):
     """The most loads in a row that are each waited for before the next is asked for."""
-    longest = run = asked = pending = 0
+    longest, run, flying = 0, 0, []
     for instruction in code:
-        if instruction.waits & pending:
-            run = run + 1 if asked == 1 else 0
-            longest, asked, pending = max(longest, run), 0, 0
+        awaited = [counter for counter in flying if counter & instruction.waits]
+        if len(awaited) > instruction.spares:
+            run = run + 1 if len(flying) == 1 else 0
+            longest = max(longest, run)
+            flying = [counter for counter in flying if not counter & instruction.waits]
+            flying += awaited[len(awaited) - instruction.spares :]
         if instruction.loads:
-            asked, pending = asked + 1, pending | instruction.releases
+            flying.append(instruction.releases)
     return longest
 
 

@@ -46,7 +46,7 @@ DEVICE Reads reads_at(const Arguments p, Rows row, Index key) {
 
 DEVICE f32 score_of(const Arguments p, Reads reads, KeyRange seen, Index key, f32 product) {
   const f32 score = decode(formula(p, encode(product), reads));
-  return (key >= seen.begin) & (key < seen.end) ? score : LOWEST;
+  return ((key >= seen.begin) & (key < seen.end)) ? score : LOWEST;
 }
 )";
 

@@ -132,7 +132,7 @@ Printer Epilogue::printer() const {
                                                                          number(), "(a)", "(b)")));
   printer.output("y", terms_.dtype()).walk("Rows", rank_, terms_.tensors({"y"}));
   printer.walk("Columns", 1, terms_.tensors({"y"}));
-  terms_.print(printer, {"Rows", "Columns"});
+  terms_.print_apart(printer, {"Rows", "Columns"});
   return printer.add(epilogue_text);
 }
 

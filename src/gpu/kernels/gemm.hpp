@@ -40,7 +40,8 @@ struct Readings {
   Reading left, right;
 };
 
-// A node's epilogue. It prints apply_epilogue(p, row, column, sum), which writes one result.
+// A node's epilogue. It prints apply_epilogue(p, row, column, sum), which writes one result, and
+// that in parts, for a kernel which asks memory for several results' operands at once.
 class Epilogue {
  public:
   Epilogue(const ir::Node& node, const ir::Formula& formula);

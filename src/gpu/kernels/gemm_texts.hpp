@@ -17,11 +17,16 @@ DEVICE int depth_of(int along_depth, int i) {
 )";
 
 constexpr std::string_view epilogue_text = R"(
+DEVICE Reads epilogue_reads(const Arguments p, Rows across, Index column) {
+  return read_terms(p, across, locate_Columns(p, column));
+}
+
+#define epilogue_of(p, sum, reads) formula(p, as_product(sum), reads)
+
 DEVICE void apply_epilogue(const Arguments p, Index row, Index column, Number sum) {
   if (row < 0) return;
   const Rows across = locate_Rows(p, row);
-  const Columns along = locate_Columns(p, column);
-  p.y[across.y + along.y] = formula(p, as_product(sum), across, along);
+  p.y[across.y + column] = epilogue_of(p, sum, epilogue_reads(p, across, column));
 }
 )";
 
@@ -218,16 +223,28 @@ KERNEL {
   // The sums move up, so that the epilogue is compiled for one row and they stay in registers.
   NO_UNROLL for (int i = 0; i < SPAN; ++i) {
     const Index row = first_row + OWN(down, i);
-    UNROLL for (int j = 0; j < SPAN; ++j) {
-      const Index column = first_column + OWN(across, j);
-      if (row < p.rows && column < p.columns) {
-        if (p.k_splits.value == 1) {
-          apply_epilogue(p, result_row(p, batch, row), result_column(p, batch, column), sums[0][j]);
-        } else {
-          p.partial_sums[((split * p.batches + batch) * p.rows + row) * p.columns + column] = sums[0][j];
-        }
+    const Index line = row < p.rows ? result_row(p, batch, row) : -1;
+    if (p.k_splits.value > 1) {
+      const Index start = ((split * p.batches + batch) * p.rows + lesser(row, p.rows - 1)) * p.columns;
+      UNROLL for (int j = 0; j < SPAN; ++j) {
+        const Index column = first_column + OWN(across, j);
+        if (row < p.rows && column < p.columns) p.partial_sums[start + column] = sums[0][j];
       }
-      UNROLL for (int below = 1; below < SPAN; ++below) sums[below - 1][j] = sums[below][j];
+    } else if (line >= 0) {
+      const Rows at = locate_Rows(p, line);
+      const Index start = result_column(p, batch, 0);
+      Reads reads[SPAN];
+      UNROLL for (int j = 0; j < SPAN; ++j) {
+        reads[j] = epilogue_reads(p, at, start + lesser(first_column + OWN(across, j), p.columns - 1));
+      }
+      LOAD_BY_HERE();
+      UNROLL for (int j = 0; j < SPAN; ++j) {
+        const Index column = first_column + OWN(across, j);
+        if (column < p.columns) p.y[at.y + start + column] = epilogue_of(p, sums[0][j], reads[j]);
+      }
+    }
+    UNROLL for (int below = 1; below < SPAN; ++below) {
+      UNROLL for (int j = 0; j < SPAN; ++j) sums[below - 1][j] = sums[below][j];
     }
   }
 }

@@ -19,9 +19,11 @@ DEVICE void write_run(const Arguments& p, Index split, Index batch, Index row, I
   const Index line = result_row(p, batch, row), first = result_column(p, batch, column);
   if (line < 0) return;
   const Rows across = locate_Rows(p, line);
-  store_run(p.y + across.y + first, count, [&](int j) INLINED {
-    return formula(p, as_product(sums[j]), across, locate_Columns(p, first + lesser(j, count - 1)));
-  });
+  Reads reads[8];
+  FOR(j, 8) reads[j] = epilogue_reads(p, across, first + lesser(j, count - 1));
+  LOAD_BY_HERE();
+  store_run(p.y + across.y + first, count,
+            [&](int j) INLINED { return epilogue_of(p, sums[j], reads[j]); });
 }
 
 DEVICE void multiply_tiles(const Arguments& p) {
