@@ -191,6 +191,7 @@ class AttentionPlanner {
       Printer printer = scoring_;
       // OpenCL's compilers unroll as suits their devices.
       printer.define("LOADS", hardware_.dialect == Dialect::opencl ? 1 : 8).add(lanes_text);
+      printer.define("RESIDENT_GROUPS", 1);  // Or NVRTC saves registers by waiting for each load.
       argument::declare<SplitArguments>(printer).add(merging_text);
       return printer.print(*registry_, "attention_decode", decode_attention_text);
     });

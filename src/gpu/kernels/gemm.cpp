@@ -226,7 +226,7 @@ Routine Gemm::print_gemv() const {
                                                              : std::min<int64_t>(16 / run, 8);
   Printer printer = printer_;
   printer.define("ROWS", gemv_rows_).define("RUN", run).define("LOADS", loads);
-  if (run > 1) printer.define("RESIDENT_GROUPS", 1);  // Or NVRTC spills, to save a few registers.
+  printer.define("RESIDENT_GROUPS", 1);  // Or NVRTC saves registers by waiting for each load.
   argument::declare<GemvArguments>(printer).add(lanes_text).add(subgroups_text);
   return printer.print(*registry_, "gemv", gemv_text);
 }
@@ -236,9 +236,12 @@ Routine Gemm::print_tiles(const Tiling& tiling) const {
   argument::declare<TileArguments>(printer).define("DEPTH", tiling.depth);
   if (tiling.kind == Tiling::Kind::tiles) {
     printer.define("SIDE", tiling.rows).add(tile_loads_text);
-    // Left alone, the large tile takes just over half of a multiprocessor's registers. With codes
-    // it needs them.
-    if (tiling.rows == large_tiles.rows) printer.define("RESIDENT_GROUPS", factors_.codes ? 1 : 2);
+    // Left alone, the large tile takes just over half of NVIDIA's registers. It fits in half if its
+    // depth is not unrolled, unless it has codes.
+    const bool is_capped = tiling.rows == large_tiles.rows && !factors_.codes;
+    printer.define("RESIDENT_GROUPS", is_capped ? 2 : 1);
+    printer.define("UNROLL_DEPTH",
+                   is_capped && hardware_.dialect == Dialect::cuda ? "NO_UNROLL" : "UNROLL_SOME");
     return printer.without_table().print(*registry_, "gemm_tiles", gemm_tiles_text);
   }
   printer.define("TILE_ROWS", tiling.rows).define("TILE_COLUMNS", tiling.columns);

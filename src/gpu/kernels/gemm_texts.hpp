@@ -210,7 +210,7 @@ KERNEL {
     sync_shared();
     start += DEPTH;
     FETCH(start)
-    UNROLL_SOME for (int k = 0; k < DEPTH; ++k) {
+    UNROLL_DEPTH for (int k = 0; k < DEPTH; ++k) {
       UNROLL for (int i = 0; i < SPAN; ++i) {
         UNROLL for (int j = 0; j < SPAN; ++j) {
           sums[i][j] = multiply_add(lefts[k][OWN(down, i)], rights[k][OWN(across, j)], sums[i][j]);
