@@ -390,7 +390,10 @@ def test_tuning_tries_the_library_against_the_kernel(machine):
 @pytest.mark.parametrize("target", ["cuda", "hip"])
 def test_runs_on_a_stream_of_the_callers(machine, target):
     script = Path(__file__).with_name("device_streams.py")
-    machine.run("-W", "error", script, target, program=sys.executable, debug="lazy")
+    path = os.pathsep.join(sys.path)
+    machine.run(
+        "-W", "error", script, target, program=sys.executable, debug="lazy", PYTHONPATH=path
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""A model goes to other processes: as a file, as a pickle, through fork, and through Ray."""
+"""A model goes to other processes: as a file, as a pickle, and through fork."""
 
 import copy
 import multiprocessing
@@ -6,9 +6,7 @@ import pickle
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
-import numpy as np
 import onnx
 import pytest
 from onnx import helper
@@ -19,7 +17,6 @@ from harness import TARGETS, assert_same, save
 
 DRAW = Draw("processes")
 X, W = DRAW(256, 128), DRAW(128, 128)
-EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 def layer():
@@ -115,11 +112,3 @@ def test_forked_child_gets_its_threads_back_and_exits(tmp_path):
     paths = save(tmp_path / "layer", layer()), save(tmp_path / "late", late)
     words = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", FORK, *paths]
     assert subprocess.check_output(words, text=True, timeout=300) == "0" * 8
-
-
-def test_ray_data_example(tmp_path):
-    np.save(tmp_path / "rows.npy", X[:250])
-    paths = save(tmp_path, layer()), tmp_path / "rows.npy", tmp_path / "outputs.npz"
-    words = [sys.executable, EXAMPLES / "ray_batch_inference.py", *paths]
-    subprocess.run(words, check=True, timeout=600)
-    assert_same(np.load(paths[-1])["y"], X[:250] @ W)

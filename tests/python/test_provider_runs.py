@@ -2,8 +2,8 @@
 
 import os
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -135,21 +135,16 @@ def test_workers_sleep_after_each_job_if_spinning_is_not_allowed():
     session = wholly_on_ringlet(in_steps, {"threads": 2}, config, intra_op_num_threads=1)
     session.run(None, {"count": i64(1), "x": draw(256, 64)})
     (worker,) = set(os.listdir("/proc/self/task")) - before
-    cores = sorted(os.sched_getaffinity(0))  # On the caller's core, it would seldom get a turn.
-    os.sched_setaffinity(0, cores[:1])
-    os.sched_setaffinity(int(worker), cores[-1:])
+    workers_clock = ~int(worker) << 3 | 6  # Linux's number for a thread's processor time.
 
-    def sleeps():
-        status = Path(f"/proc/self/task/{worker}/status").read_text().split()
-        return int(status[status.index("voluntary_ctxt_switches:") + 1])
+    def spent_on_a_run():
+        start = time.clock_gettime(workers_clock)
+        session.run(None, {"count": i64(1), "x": draw(256, 64)})
+        time.sleep(0.005)
+        return time.clock_gettime(workers_clock) - start
 
-    def sleeps_in_a_run():
-        start = sleeps()
-        session.run(None, {"count": i64(1000), "x": draw(4096, 64)})
-        return sleeps() - start
-
-    # One that spins sleeps only after 2 ms without a job. On a busy machine it may seldom wake.
-    assert any(sleeps_in_a_run() > 100 for _ in range(50))
+    # One that spins uses 2 ms after its last job. A busy machine can only make that less.
+    assert min(spent_on_a_run() for _ in range(50)) < 0.001
 
 
 def test_unsupported_request_does_not_make_python_load_a_newer_file(tmp_path):

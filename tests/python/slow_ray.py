@@ -1,25 +1,40 @@
-"""The application as replicas on a local Ray cluster. It is slow, so scripts/test-all runs it."""
+"""Ray Data and Ray Serve on a local cluster. It is slow to start, so scripts/test-all runs this."""
 
 import runpy
 import socket
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import openai
 
 import tiny_language as tiny
-from harness import save
+from casekit import Draw, parse
+from harness import assert_same, save
 from ringlet.serve import deployment
 from serve_kit import Client
 
+EXAMPLE = Path(__file__).parents[2] / "examples/ray_batch_inference.py"
 TOTAL = """main (float[n] x, float[n] state) => (float[n] y, float[n] stateN) {
   stateN = Add (state, x)
   y = Identity (stateN)
 }"""
 
 
+def test_ray_data_example(tmp_path):
+    draw = Draw("ray")
+    x, w = draw(250, 128), draw(128, 128)
+    layer = parse("main (float[n,128] x) => (float[n,128] y) { y = MatMul (x, w) }", w=w)
+    np.save(tmp_path / "rows.npy", x)
+    paths = save(tmp_path, layer), tmp_path / "rows.npy", tmp_path / "outputs.npz"
+    subprocess.run([sys.executable, EXAMPLE, *paths], check=True, timeout=600)
+    assert_same(np.load(paths[-1])["y"], x @ w)
+
+
 def test_two_replicas(tmp_path):
-    example = runpy.run_path(Path(__file__).parents[2] / "examples/ray_batch_inference.py")
+    example = runpy.run_path(EXAMPLE)
     from ray import serve  # After the example, which turns its usage reports off.
 
     with socket.create_server(("127.0.0.1", 0)) as free:
