@@ -35,7 +35,7 @@ struct Command {
   void** list_words(std::vector<void*>& list) const {
     list.clear();
     for (const int64_t& word : words) list.push_back(const_cast<int64_t*>(&word));
-    if (function->takes_table) list.push_back(const_cast<const std::byte**>(&table));
+    if (function->takes_table) list.push_back(const_cast<void*>(static_cast<const void*>(&table)));
     return list.data();
   }
 };

@@ -75,9 +75,9 @@ class Loaded {
   }
 
   // If two threads have made the same, both get the first.
-  static T* add(const Device& device, const std::string& key, std::shared_ptr<T> item) {
+  static T* add(const Device& device, const std::string& key, const std::shared_ptr<T>& item) {
     const std::scoped_lock lock(all().mutex_);
-    return all().items_.try_emplace({&device, key}, std::move(item)).first->second.get();
+    return all().items_.try_emplace({&device, key}, item).first->second.get();
   }
 
  private:

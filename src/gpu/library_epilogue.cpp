@@ -33,6 +33,7 @@ class EpilogueReader {
   const ir::Instruction& unrounded(const ir::Instruction& value) const {
     const bool is_rounding = value.op == ScalarOp::cast && is_library_type(value.dtype) &&
                              is_library_type(argument(value, 0).dtype);
+    // NOLINTNEXTLINE(*-return-const-ref-from-parameter): every instruction lies in the formula.
     return is_rounding ? unrounded(argument(value, 0)) : value;
   }
 

@@ -100,7 +100,8 @@ Factory::Factory(const Listing& listing) : OrtEpFactory{ORT_API_VERSION}, listin
                 OrtEp** provider) noexcept {
     return guarded([&] {
       DeviceMemory* memory = of(self).memory_of(ort().HardwareDevice_DeviceId(devices[0]));
-      *provider = new Provider(of(self).listing_, memory, *session, *logger);
+      *provider =
+          std::make_unique<Provider>(of(self).listing_, memory, *session, *logger).release();
     });
   };
   ReleaseEp = [](OrtEpFactory*, OrtEp* provider) noexcept {
@@ -117,8 +118,10 @@ Factory::Factory(const Listing& listing) : OrtEpFactory{ORT_API_VERSION}, listin
     if (allocator != nullptr) static_cast<DeviceMemory*>(allocator)->trim();
   };
   CreateDataTransfer = [](OrtEpFactory* self, OrtDataTransferImpl** transfer) noexcept {
-    return guarded(
-        [&] { *transfer = of(self).gpus_.empty() ? nullptr : new DataTransfer(of(self).gpus_); });
+    return guarded([&] {
+      const auto& gpus = of(self).gpus_;
+      *transfer = gpus.empty() ? nullptr : std::make_unique<DataTransfer>(gpus).release();
+    });
   };
   IsStreamAware = [](const OrtEpFactory*) noexcept { return false; };
 }

@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 
+import ringlet
 from casekit import Draw, f32, i64, parse
 from compile_kernels import batched, compile_text, find_compiler, kernels_of, spills, target_of
 from gpu_kit import sample
@@ -51,7 +52,10 @@ EVERY_FAMILY = """main (
 
 
 @pytest.mark.parametrize("case", sample(CASES, 40))
-def test_node_on_opencl(case):
+def test_node_on_opencl(case, request):
+    if "tree_ensemble" in request.node.name:
+        reason = "trees run on the host, which these tests forbid"
+        request.applymarker(pytest.mark.xfail(reason=reason, raises=ringlet.Unsupported))
     check_case(case, as_given, "opencl")
 
 
