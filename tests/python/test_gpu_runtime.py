@@ -241,3 +241,11 @@ def test_provider_runs_on_the_target_that_it_is_given():
     np.testing.assert_equal(session("opencl").run(None, feed), case.expect(*case.inputs[1]))
     with pytest.raises(Exception, match="there is no device 99"):
         session("opencl:99")
+
+
+def test_sigmoid_reaches_the_subnormals():
+    text = "main (float[n] x) => (float[n] y) { s = Sigmoid (x)  y = Log (s) }"
+    x = np.float32([-95, -89, -3, 0, 3, 200, np.inf, -np.inf, np.nan])
+    y = ringlet.load(parse(text), "opencl").run({"x": x})["y"]
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_allclose(y, -np.logaddexp(0, -x), rtol=1e-4, atol=1e-6)

@@ -200,7 +200,10 @@ DEVICE $T larger_$T($T a, $T b) { return b > a || b != b ? b : a; }
 
 DEVICE $T sign_$T($T a) { return a != a ? a : ($T)((a > 0) - (a < 0)); }
 
-DEVICE $T sigmoid_$T($T a) { return 1 / (1 + exp(-a)); }
+DEVICE $T sigmoid_$T($T a) {
+  const $T small = exp(-fabs(a));  // Unlike exp(-a), it cannot overflow while the result is above 0.
+  return (a < 0 ? small : 1) / (1 + small);
+}
 
 DEVICE $T softplus_$T($T a) { return larger_$T(a, 0) + log1p(exp(-fabs(a))); }
 
