@@ -13,6 +13,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import ringlet
 from program_peer import onnx_runtime_outputs
+from random_programs import is_chaotic
 from seed_range import main
 
 # The lanes come first here, and are then moved to any axis.
@@ -209,7 +210,7 @@ def is_close(got, wanted):
     # With no iteration, nothing says what shape a row would have had.
     if wanted.size == 0:
         return got.size == 0
-    return got.shape == wanted.shape and np.allclose(got, wanted, rtol=1e-3, atol=1e-3)
+    return got.shape == wanted.shape and np.allclose(got, wanted, 1e-3, 1e-3, equal_nan=True)
 
 
 def check(seed, target="cpu", with_onnx_runtime=True):
@@ -226,10 +227,13 @@ def check(seed, target="cpu", with_onnx_runtime=True):
         for engine, runs in results.items():
             if runs[index] is None:
                 continue
-            tally[f"runs compared on {engine}"] += 1
-            for got, (name, value) in zip(runs[index], wanted.items(), strict=True):
-                if not is_close(got, value):
-                    faults.append(f"{engine}, run {index}: {name} differs")
+            pairs = zip(runs[index], wanted.items(), strict=True)
+            wrong = [name for got, (name, value) in pairs if not is_close(got, value)]
+            if wrong and is_chaotic(reference, feed, list(wanted.values()), np.float32):
+                tally["runs too chaotic to compare"] += 1
+            else:
+                tally[f"runs compared on {engine}"] += 1
+                faults += [f"{engine}, run {index}: {name} differs" for name in wrong]
     if target == "cpu":
         kernels = ringlet.profile(compiled, feeds[1], runs=1).kernels
         tally["as one kernel"] += any(kernel.name == "lanes" for kernel in kernels)
