@@ -59,6 +59,30 @@ def test_each_run_chooses_by_its_sizes():
         assert calls_of(ringlet.profile(model, feed, runs=1), "fused_steps") == fused
 
 
+def test_in_a_loop_one_larger_step_does_not_cut_a_run():
+    # The If keeps the loop from being one kernel.
+    text = """main (float[1, 256] x, int64 count) => (float[1, 256] y) {
+        y = Loop (count, "", x) <body = body (int64 i, bool go, float[1, 256] h) => (again, next) {
+            again = Identity (go)
+            a = Softmax (h)
+            b = MatMul (a, w)
+            c = Softmax (b)
+            half = Slice (c, zero, end, one)
+            d = Softmax (half)
+            odd = Cast <to = 9> (i)
+            next = If (odd) <then_branch = t () => (p) { p = Identity (d) },
+                             else_branch = e () => (q) { q = Identity (h) }>
+        }>
+    }"""
+    proto = parse(text, w=draw(256, 400), zero=i64([0]), end=i64([256]), one=i64([1]))
+    feed = {"x": draw(1, 256), "count": i64(5)}
+    model, reference = ringlet.load(proto, "opencl"), ringlet.load(proto, "reference")
+    np.testing.assert_allclose(model.run(feed)["y"], reference.run(feed)["y"], rtol=1e-4)
+    profile = ringlet.profile(model, feed, runs=1)
+    assert calls_of(profile, "fused_steps") >= 4
+    assert calls_of(profile, "matmul") == 0
+
+
 def test_loop_whose_check_fails_reports_the_iteration():
     text = """main (float[n, 3] x, int64 count) => (float[3] y) {
         y = Loop (count, "", start) <body = body (int64 i, bool go, float[3] h) => (again, next) {

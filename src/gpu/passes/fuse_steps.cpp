@@ -130,6 +130,11 @@ bool has_fixed_shapes(const Node& node, const SymbolSet& varying) {
 
 bool is_wait(const Node& node) { return node.is<Move>() && !node.as<Move>()->to_device; }
 
+bool is_in_loop(const Node& node) {
+  const Node* owner = node.parent().owner();
+  return owner != nullptr && (owner->is<Loop>() || is_in_loop(*owner));
+}
+
 // Whether fusing would make the host wait for what it could have worked out itself.
 bool would_add_a_wait(const Node& loop) {
   if (std::ranges::any_of(loop.region(), is_wait)) return false;
@@ -186,6 +191,15 @@ class StepFuser {
            node.result_count() == 0 || node.result()->type.memory == Memory::host;
   }
 
+  // A loop repeats every launch. So there a step of up to twice the work may join a run whose other
+  // steps make up for it, rather than cut it in two.
+  bool is_small(const Node& node, const Load& load, const Run& run) const {
+    const int64_t work = likely(load.work());
+    if (work <= work_of_a_launch) return true;
+    return is_in_loop(node) && work <= 2 * work_of_a_launch &&
+           likely(run.load.work()) + work <= (run.load.launches + load.launches) * work_of_a_launch;
+  }
+
   bool join(Run& run, Node& node) const {
     const bool is_step = node.traits().needs_kernel() ||
                          (node.traits().has(Traits::view) && reads(node, run)) ||
@@ -195,7 +209,7 @@ class StepFuser {
       return false;
     }
     const Load load = Share().load_of(node);
-    if (likely(load.work()) > work_of_a_launch) return false;
+    if (!is_small(node, load, run)) return false;
     ParameterCount parameters = run.parameters;
     parameters.add(node);
     if (load.launches > 0) parameters.add_result();
